@@ -1,0 +1,175 @@
+use super::boundary::{Output, call, groupable};
+use super::config::{gxclConfig_t, read_blocking};
+use super::types::*;
+use crate::bootstrap::UniqueId;
+use crate::comm::calls::When;
+use crate::comm::lifecycle::{self, Blocking};
+use crate::error::Result;
+use crate::sys::ViewMut;
+use std::ffi::{c_char, c_int};
+use std::ptr::null_mut;
+
+/// The color of a rank that joins no communicator in gxclCommSplit.
+pub const GXCL_SPLIT_NOCOLOR: c_int = -1;
+
+/// Clears the place for a new handle, which must stay valid until the call is complete.
+unsafe fn handle_output(name: &str, place: *mut gxclComm_t) -> Result<ViewMut<'static>> {
+    // SAFETY: the caller's pointer is valid once it is known not to be NULL.
+    unsafe {
+        Output::new(name, place)?.set(null_mut());
+        Ok(ViewMut::from_raw(place.cast(), size_of::<gxclComm_t>()))
+    }
+}
+
+/// Makes an id for one new communicator; hand its bytes to every rank. This process must live until they have all
+/// joined. If GXCL_COMM_ID is set, every rank may call this instead, and gets the same id. It does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclGetUniqueId(uniqueId: *mut gxclUniqueId) -> gxclResult_t {
+    call("GetUniqueId", || {
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = unsafe { Output::new("uniqueId", uniqueId) }?;
+        UniqueId::new().map(|id| output.set(gxclUniqueId { internal: id.0.map(|byte| byte as c_char) }))
+    })
+}
+
+/// Joins the communicator that commId names, as one of nranks (1 to 4096), and blocks until all have joined. The
+/// caller owns *comm, and ends it with gxclCommDestroy or gxclCommAbort; after a failure it is NULL. One thread can
+/// make several ranks in a group; comm must then stay valid until the group ends.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommInitRank(
+    comm: *mut gxclComm_t,
+    nranks: c_int,
+    commId: gxclUniqueId,
+    rank: c_int,
+) -> gxclResult_t {
+    // SAFETY: the conditions are the same.
+    unsafe { gxclCommInitRankConfig(comm, nranks, commId, rank, null_mut()) }
+}
+
+/// gxclCommInitRank with options; config may be NULL, and is not kept. With blocking = 0 it stores the handle and may
+/// return gxclInProgress: poll gxclCommGetAsyncError, and end the communicator even if that reports a failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommInitRankConfig(
+    comm: *mut gxclComm_t,
+    nranks: c_int,
+    commId: gxclUniqueId,
+    rank: c_int,
+    config: *mut gxclConfig_t,
+) -> gxclResult_t {
+    groupable("CommInitRank", || {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (output, blocking) = unsafe { (handle_output("comm", comm)?, read_blocking(config)?) };
+        let (id, blocking) =
+            (UniqueId(commId.internal.map(|byte| byte as u8)), Blocking::Configured(blocking.unwrap_or(true)));
+        lifecycle::init_rank(id, rank.into(), nranks.into(), blocking, output, When::GroupEnd)
+    })
+}
+
+/// gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`
+/// sets it. Without a launcher the process is the only rank.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResult_t {
+    groupable("CommInitFromEnv", || {
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = unsafe { handle_output("comm", comm) }?;
+        lifecycle::init_from_environment(Blocking::Configured(true), output, When::GroupEnd)
+    })
+}
+
+/// Makes all ndev ranks of a blocking communicator in this process, and stores them in comms, which the caller then
+/// owns. Drive them from a thread each, or from one thread in groups. Host communicators ignore devlist.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, devlist: *const c_int) -> gxclResult_t {
+    let _ = devlist;
+    // SAFETY: the caller's array is NULL or has room for `ndev` handles.
+    call("CommInitAll", || unsafe {
+        Output::new("comms", comms)?;
+        for (rank, made) in lifecycle::init_all(ndev.into())?.into_iter().enumerate() {
+            Output::new("comms", comms.add(rank))?.set(made.0 as gxclComm_t);
+        }
+        Ok(())
+    })
+}
+
+/// Makes a communicator of the ranks that give the same color, ordered by key and then by their rank in comm. All
+/// ranks of comm call it, and it blocks as their collectives do. The caller owns *newcomm, which is NULL until the call
+/// is complete, and for GXCL_SPLIT_NOCOLOR. A NULL config inherits comm's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommSplit(
+    comm: gxclComm_t,
+    color: c_int,
+    key: c_int,
+    newcomm: *mut gxclComm_t,
+    config: *mut gxclConfig_t,
+) -> gxclResult_t {
+    groupable("CommSplit", || {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (output, blocking) =
+            convert(comm, || unsafe { Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?)) })?;
+        lifecycle::split(handle(comm), color, key, blocking.map(Blocking::Configured), output, When::GroupEnd)
+    })
+}
+
+/// Blocks until every peer has made this rank's collective calls, and reports any mismatch in them. No call but
+/// destroy, abort and the queries may follow. It is optional. NULL is accepted.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclCommFinalize(comm: gxclComm_t) -> gxclResult_t {
+    if comm.is_null() {
+        gxclResult_t::gxclSuccess
+    } else {
+        groupable("CommFinalize", || lifecycle::finalize(handle(comm), When::GroupEnd))
+    }
+}
+
+/// Frees the communicator. What it has sent is still delivered, and it never waits for a peer's own destroy. It is
+/// refused while a call is under way. NULL is accepted.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclCommDestroy(comm: gxclComm_t) -> gxclResult_t {
+    call("CommDestroy", || if comm.is_null() { Ok(()) } else { lifecycle::destroy(handle(comm)) })
+}
+
+/// Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
+/// has let go of its buffers when this returns. NULL is accepted.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclCommAbort(comm: gxclComm_t) -> gxclResult_t {
+    call("CommAbort", || if comm.is_null() { Ok(()) } else { lifecycle::abort(handle(comm)) })
+}
+
+/// Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
+/// safe from any thread and does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommGetAsyncError(comm: gxclComm_t, asyncError: *mut gxclResult_t) -> gxclResult_t {
+    const NAME: &str = "CommGetAsyncError";
+    call(NAME, || {
+        // SAFETY: the caller's pointer is NULL or valid.
+        let (control, output) = (handle(comm).control()?, unsafe { Output::new("asyncError", asyncError) }?);
+        output.set(call(NAME, || control.status().map_err(|failure| control.sign(failure))));
+        Ok(())
+    })
+}
+
+/// Stores the number of ranks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommCount(comm: gxclComm_t, count: *mut c_int) -> gxclResult_t {
+    // SAFETY: the caller's pointer is NULL or valid.
+    call("CommCount", || unsafe { answer("count", count, handle(comm).control()?.ranks as c_int) })
+}
+
+/// Stores this rank's number.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommUserRank(comm: gxclComm_t, rank: *mut c_int) -> gxclResult_t {
+    // SAFETY: the caller's pointer is NULL or valid.
+    call("CommUserRank", || unsafe { answer("rank", rank, handle(comm).control()?.rank as c_int) })
+}
+
+/// Stores the rank's CUDA device, which is -1 for a host communicator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommCuDevice(comm: gxclComm_t, device: *mut c_int) -> gxclResult_t {
+    // SAFETY: the caller's pointer is NULL or valid.
+    call("CommCuDevice", || handle(comm).control().and_then(|_| unsafe { answer("device", device, -1) }))
+}
+
+unsafe fn answer(name: &str, place: *mut c_int, value: c_int) -> Result<()> {
+    // SAFETY: the caller's pointer is NULL or valid.
+    unsafe { Output::new(name, place) }.map(|output| output.set(value))
+}

@@ -1,0 +1,25 @@
+//! The C interface. `include/gxcl.h` is generated from this module, comments included.
+//!
+//! Every pointer must be NULL, which is refused where a value is needed, or valid for what its function says.
+#![allow(unsafe_code, non_camel_case_types, non_snake_case, clippy::missing_safety_doc)]
+
+mod boundary;
+mod collectives;
+mod comm;
+mod config;
+mod group;
+mod library;
+mod memory;
+mod operators;
+mod transfers;
+mod types;
+
+pub use collectives::*;
+pub use comm::*;
+pub use config::*;
+pub use group::*;
+pub use library::*;
+pub use memory::*;
+pub use operators::*;
+pub use transfers::*;
+pub use types::*;

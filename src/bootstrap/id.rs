@@ -1,0 +1,133 @@
+use super::handshake::{Credentials, digest};
+use super::service::Service;
+use crate::config::{Settings, Variable};
+use crate::error::{Result, ensure, error};
+use crate::sys::socket::Address;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+
+const MAGIC: [u8; 5] = *b"GXID\x01";
+
+/// Names one communicator that is about to be made. One rank creates it and hands its bytes to the others, by any
+/// means. It holds a secret: whoever has it can join.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct UniqueId(pub [u8; 128]);
+
+impl UniqueId {
+    /// A fresh id, served by this process; or, if `GXCL_COMM_ID` is set, the id that every rank derives from it.
+    pub fn new() -> Result<Self> {
+        let settings = Settings::from_process()?;
+        let rendezvous = match &settings.comm_id {
+            Some(address) => Rendezvous::at(address, &settings)?,
+            None => Rendezvous::fresh()?,
+        };
+        Ok(rendezvous.encode())
+    }
+}
+
+/// What a unique id says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rendezvous {
+    pub credentials: Credentials,
+    /// The address was agreed beforehand: rank 0 listens there during its init, and the others wait for it.
+    pub agreed: bool,
+    pub addresses: Vec<Address>,
+}
+
+impl Rendezvous {
+    pub fn fresh() -> Result<Self> {
+        let service = Service::get()?;
+        Ok(Self { credentials: service.issue()?, agreed: false, addresses: vec![service.address()] })
+    }
+
+    /// For the ranks of a job on one host, which share nothing but the job's name.
+    pub fn local(job: &str, settings: &Settings) -> Self {
+        let id = digest(&[b"job", job.as_bytes()]);
+        Self::agreed(id, settings, vec![Address::Local(u64::from_le_bytes(std::array::from_fn(|i| id[i])))])
+    }
+
+    /// For `host:port`, `a.b.c.d:port` or `[v6]:port`.
+    pub fn at(address: &Variable, settings: &Settings) -> Result<Self> {
+        let resolved = address.value.to_socket_addrs();
+        let resolved = resolved.map_err(|cause| address.invalid(format_args!("host:port or [ipv6]:port ({cause})")))?;
+        // Every rank must pick the same one, so the order is ours and not the resolver's.
+        let first = resolved.min().filter(|first| first.port() != 0);
+        let first = first.ok_or_else(|| address.invalid("a port from 1 to 65535"))?;
+        // Ranks may spell the host differently, so only the port goes into the id.
+        Ok(Self::agreed(digest(&[b"port", &first.port().to_le_bytes()]), settings, vec![Address::Tcp(first)]))
+    }
+
+    fn agreed(id: [u8; 16], settings: &Settings, addresses: Vec<Address>) -> Self {
+        let secret = digest(&[b"secret", settings.secret.as_bytes()]);
+        Self { credentials: Credentials { id, secret }, agreed: true, addresses }
+    }
+
+    /// Addresses that do not fit are left out.
+    pub fn encode(&self) -> UniqueId {
+        let mut id = [0; 128];
+        let mut bytes = [&MAGIC[..], &[self.agreed.into()], &self.credentials.id, &self.credentials.secret].concat();
+        for address in self.addresses.iter().map(encode_address) {
+            if bytes.len() + address.len() <= id.len() {
+                bytes.extend(address);
+            }
+        }
+        id[..bytes.len()].copy_from_slice(&bytes);
+        UniqueId(id)
+    }
+
+    pub fn decode(id: &UniqueId) -> Result<Self> {
+        let mut reader = Reader(&id.0);
+        let mut read = || {
+            let ([agreed], id, secret) =
+                (reader.take().filter(|magic| *magic == MAGIC).and(reader.take())?, reader.take()?, reader.take()?);
+            let addresses = std::iter::from_fn(|| reader.address()).collect();
+            Some(Self { credentials: Credentials { id, secret }, agreed: agreed != 0, addresses })
+        };
+        let invalid = "the unique id was not made by gxclGetUniqueId; pass all of its 128 bytes to every rank";
+        let rendezvous = read().ok_or_else(|| error!(InvalidArgument, "{invalid}"))?;
+        ensure!(!rendezvous.addresses.is_empty(), InvalidArgument, "{invalid}");
+        Ok(rendezvous)
+    }
+}
+
+pub fn encode_address(address: &Address) -> Vec<u8> {
+    match address {
+        Address::Local(token) => [&[1][..], &token.to_le_bytes()].concat(),
+        Address::Tcp(SocketAddr::V4(tcp)) => [&[4][..], &tcp.ip().octets(), &tcp.port().to_le_bytes()].concat(),
+        Address::Tcp(SocketAddr::V6(tcp)) => [&[6][..], &tcp.ip().octets(), &tcp.port().to_le_bytes()].concat(),
+    }
+}
+
+/// Takes fields off the front of some bytes.
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    /// Bytes that follow their `u32` length.
+    pub fn sized(&mut self) -> Option<&'a [u8]> {
+        let len = u32::from_le_bytes(self.take()?);
+        self.0.split_off(..len as usize)
+    }
+
+    pub fn address(&mut self) -> Option<Address> {
+        let ip = match self.take()? {
+            [1] => return Some(Address::Local(u64::from_le_bytes(self.take()?))),
+            [4] => IpAddr::from(self.take::<4>()?),
+            [6] => IpAddr::from(self.take::<16>()?),
+            _ => return None,
+        };
+        Some(Address::Tcp(SocketAddr::new(ip, u16::from_le_bytes(self.take()?))))
+    }
+}
+
+#[test]
+fn an_id_round_trips_with_the_addresses_that_fit() {
+    let tcp = ["127.0.0.1:1", "[::1]:65535"].map(|text| Address::Tcp(text.parse().unwrap()));
+    let addresses = [vec![Address::Local(7)], tcp.repeat(5)].concat();
+    let made = Rendezvous { credentials: Credentials { id: [1; 16], secret: [2; 16] }, agreed: true, addresses };
+    let read = Rendezvous::decode(&made.encode()).unwrap();
+    assert_eq!(read, Rendezvous { addresses: made.addresses[..7].to_vec(), ..made });
+    assert!(Rendezvous::decode(&UniqueId([0; 128])).is_err());
+}

@@ -1,0 +1,333 @@
+//! The one thread that gxcl keeps in a process. It sleeps until someone dials, and never blocks on anything else.
+//! It is the root of the process's unique ids, hands out boards, and holds the lifelines of the process's ranks.
+
+use super::channel::Channel;
+use super::handshake::{self, Credentials, Frame, Hello, Nonce, PAYLOAD_LIMIT, Purpose, Transcript, digest};
+use super::session::Session;
+use crate::error::{Error, OrSystem, Result, error};
+use crate::sys::process::{self, ParentOnly, PerProcess};
+use crate::sys::socket::{Address, Doorbell, PollSet, Ready, Socket};
+use crate::sys::{self, MemoryFile, lock};
+use crate::transport::shm::{Board, HeldLifeline};
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+type Id = [u8; 16];
+type Command = Box<dyn FnOnce(&mut State) + Send>;
+
+/// Connections that have yet to prove themselves. Beyond this many the oldest is dropped; a real rank dials again.
+const MAX_STRANGERS: usize = 256;
+const STRANGER_LIMIT: Duration = Duration::from_secs(10);
+/// Ended sessions that are remembered, to tell a latecomer why it cannot join.
+const REMEMBERED: usize = 256;
+
+pub struct Service {
+    /// The secret of every id that this process issues derives from it, so an unused id costs nothing.
+    key: [u8; 16],
+    token: u64,
+    doorbell: Arc<Doorbell>,
+    commands: mpsc::Sender<Command>,
+}
+
+impl Service {
+    pub fn get() -> Result<&'static Self> {
+        static SERVICE: PerProcess<Mutex<Option<&'static Service>>> = PerProcess::new();
+        match &mut *lock(SERVICE.get()) {
+            Some(service) => Ok(service),
+            none => Ok(none.insert(Box::leak(Box::new(Self::start()?)))),
+        }
+    }
+
+    fn start() -> Result<Self> {
+        let (key, token) = (sys::random()?, u64::from_le_bytes(sys::random()?));
+        let listener = Listener::open(Address::Local(token)).or_system("open a local socket")?;
+        let doorbell = Arc::new(Doorbell::bind(!token).or_system("open a local socket")?);
+        let spare = Some(MemoryFile::create("gxcl-spare")?);
+        let (commands, inbox) = mpsc::channel();
+        let service = Self { key, token, doorbell: doorbell.clone(), commands };
+        process::spawn("gxcl-service", move || {
+            State { key, listeners: vec![(None, listener)], spare, ..State::default() }.serve(&doorbell, &inbox)
+        })?;
+        Ok(service)
+    }
+
+    pub fn address(&self) -> Address {
+        Address::Local(self.token)
+    }
+
+    /// The credentials of a new rendezvous with this service as its root.
+    pub fn issue(&self) -> Result<Credentials> {
+        let id = sys::random()?;
+        Ok(Credentials { id, secret: digest(&[&self.key, &id]) })
+    }
+
+    /// Runs `command` on the service thread, and waits for it.
+    fn call<T: Send + 'static>(&self, command: impl FnOnce(&mut State) -> Result<T> + Send + 'static) -> Result<T> {
+        let (reply, result) = mpsc::sync_channel(1);
+        let _ = self.commands.send(Box::new(move |state| drop(reply.send(command(state)))));
+        loop {
+            self.doorbell.ring(!self.token);
+            match result.recv_timeout(Duration::from_millis(100)) {
+                Ok(result) => return result,
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(_) => return Err(error!(Internal, "gxcl's service thread has ended")),
+            }
+        }
+    }
+
+    /// Lets those who know `credentials` reach a rank of this process. With `root`, the rank is also the root of a
+    /// rendezvous at an agreed address, until that ends.
+    pub fn register(&'static self, credentials: Credentials, root: Option<(Id, Listener)>) -> Result<Registration> {
+        self.call(move |state| {
+            let (root, listener) = root.unzip();
+            state.ranks.insert(credentials.id, Rank { secret: credentials.secret, root, board: None, lifeline: None });
+            state.listeners.extend(listener.map(|listener| (Some(credentials.id), listener)));
+            Ok(())
+        })?;
+        Ok(Registration { service: self, id: credentials.id })
+    }
+}
+
+/// A rank's entry in the service. Dropping it lets go of the rank's lifeline.
+pub struct Registration {
+    service: &'static Service,
+    id: Id,
+}
+
+impl Registration {
+    fn update(&self, change: impl FnOnce(&mut Rank) -> Result<()> + Send + 'static) -> Result<()> {
+        let id = self.id;
+        self.service.call(move |state| state.ranks.get_mut(&id).map_or(Ok(()), change))
+    }
+
+    pub fn hold_lifeline(&self, board: Arc<Board>) -> Result<()> {
+        self.update(|rank| board.hold_lifeline().map(|held| rank.lifeline = Some(held)))
+    }
+
+    /// Ends the handing out of the board. The call also waits for the service to finish telling the other ranks that
+    /// init is complete, so this process may then exit at once.
+    pub fn finish_init(&self) -> Result<()> {
+        self.update(|rank| {
+            rank.board = None;
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let id = self.id;
+        let _ = self.service.call(move |state| {
+            if let Some(root) = state.ranks.get(&id).and_then(|rank| rank.root) {
+                state.end_session(root, Err(error!(Remote, "rank 0 left during init; see its log")));
+            }
+            state.ranks.remove(&id);
+            Ok(())
+        });
+    }
+}
+
+pub struct Listener {
+    _parent_only: ParentOnly,
+    socket: Socket,
+}
+
+impl Listener {
+    pub fn open(address: Address) -> std::io::Result<Self> {
+        let socket = Socket::listen(address)?;
+        Ok(Self { _parent_only: ParentOnly::new(socket.as_fd()), socket })
+    }
+}
+
+struct Rank {
+    secret: [u8; 16],
+    /// The id of the rendezvous at an agreed address that this rank is the root of.
+    root: Option<Id>,
+    board: Option<MemoryFile>,
+    lifeline: Option<HeldLifeline>,
+}
+
+struct Stranger {
+    channel: Channel,
+    nonce: Nonce,
+    since: Instant,
+}
+
+#[derive(Default)]
+struct State {
+    key: [u8; 16],
+    /// With the rank that each belongs to, if any.
+    listeners: Vec<(Option<Id>, Listener)>,
+    /// A descriptor to give up when none is left, so that a caller can be told so.
+    spare: Option<MemoryFile>,
+    ranks: HashMap<Id, Rank>,
+    strangers: VecDeque<Stranger>,
+    sessions: HashMap<Id, Session>,
+    ended: VecDeque<(Id, Error)>,
+    /// Channels whose last frame has yet to leave.
+    closing: Vec<Channel>,
+}
+
+impl State {
+    fn serve(mut self, doorbell: &Doorbell, commands: &mpsc::Receiver<Command>) {
+        let mut set = PollSet::default();
+        loop {
+            set.clear();
+            set.add(doorbell, false);
+            self.listeners.iter().for_each(|(_, listener)| set.add(&listener.socket, false));
+            self.strangers
+                .iter()
+                .map(|it| &it.channel)
+                .chain(&self.closing)
+                .for_each(|channel| channel.watch(&mut set));
+            self.sessions.values().for_each(|session| session.watch(&mut set));
+            let oldest = self.strangers.front().map(|stranger| stranger.since + STRANGER_LIMIT);
+            let deadline = self.sessions.values().filter_map(|session| session.deadline).chain(oldest).min();
+            set.wait(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
+
+            let (ready, now) = (set.ready(), Instant::now());
+            doorbell.silence();
+            self.hear_strangers(&ready, now);
+            self.accept(&ready, now);
+            let outcomes =
+                self.sessions.iter_mut().filter_map(|(id, it)| Some((*id, it.poll(&ready, now).transpose()?)));
+            for (id, outcome) in outcomes.collect::<Vec<_>>() {
+                self.end_session(id, outcome);
+            }
+            self.closing.retain_mut(|channel| channel.receive(PAYLOAD_LIMIT).is_ok() && !channel.is_flushed());
+            commands.try_iter().for_each(|command| command(&mut self));
+        }
+    }
+
+    fn accept(&mut self, ready: &Ready, now: Instant) {
+        let mut failure = None;
+        for (_, listener) in self.listeners.iter().filter(|(_, listener)| ready.contains(&listener.socket)) {
+            // A few at a time, so that those already here get to answer before they are crowded out.
+            for _ in 0..MAX_STRANGERS / 8 {
+                match (listener.socket.accept(), sys::random()) {
+                    (Ok(Some(socket)), Ok(nonce)) => {
+                        let mut channel = Channel::new(socket);
+                        channel.send(handshake::challenge(nonce).encode());
+                        self.strangers.push_back(Stranger { channel, nonce, since: now });
+                    }
+                    (Err(cause), _) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                        // Only once the strangers have had a moment to become members or leave.
+                        match self.strangers.front() {
+                            Some(oldest) if now > oldest.since + STRANGER_LIMIT / 10 => {
+                                drop(self.strangers.pop_front())
+                            }
+                            Some(_) => std::thread::sleep(Duration::from_millis(1)),
+                            None => failure = Self::turn_away(listener, &mut self.spare, cause),
+                        }
+                        break;
+                    }
+                    _ => break,
+                }
+            }
+        }
+        self.strangers.drain(..self.strangers.len().saturating_sub(MAX_STRANGERS));
+        if let Some(failure) = failure {
+            for id in self.sessions.keys().copied().collect::<Vec<_>>() {
+                self.end_session(id, Err(failure.clone()));
+            }
+        }
+    }
+
+    /// Tells one caller that this process is out of descriptors.
+    fn turn_away(listener: &Listener, spare: &mut Option<MemoryFile>, cause: std::io::Error) -> Option<Error> {
+        let failure = Err::<(), _>(cause).or_system("accept a rank's connection at the rendezvous").err()?;
+        *spare = None;
+        let accepted = listener.socket.accept();
+        let turned_away =
+            accepted.map(|socket| socket.map(|it| Channel::new(it).send(Frame::abort(&failure).encode())));
+        *spare = MemoryFile::create("gxcl-spare").ok();
+        // The kernel reports the shortage before it looks whether anyone is waiting.
+        (!matches!(turned_away, Ok(None))).then_some(failure)
+    }
+
+    fn hear_strangers(&mut self, ready: &Ready, now: Instant) {
+        for mut stranger in std::mem::take(&mut self.strangers) {
+            let heard = if ready.contains(&stranger.channel.socket) { stranger.channel.receive(64) } else { Ok(None) };
+            match heard {
+                Ok(Some(answer)) => self.greet(stranger, &answer, now),
+                Ok(None) if now < stranger.since + STRANGER_LIMIT => self.strangers.push_back(stranger),
+                _ => {}
+            }
+        }
+    }
+
+    fn secret_for(&self, hello: &Hello) -> Option<[u8; 16]> {
+        match hello.purpose {
+            Purpose::Board => self.ranks.get(&hello.id).map(|rank| rank.secret),
+            Purpose::Rendezvous => {
+                let root = self.ranks.values().find(|rank| rank.root == Some(hello.id));
+                Some(root.map_or_else(|| digest(&[&self.key, &hello.id]), |rank| rank.secret))
+            }
+        }
+    }
+
+    fn greet(&mut self, Stranger { mut channel, nonce, .. }: Stranger, answer: &Frame, now: Instant) {
+        let transcript = Transcript::verify(answer, nonce, |hello| self.secret_for(hello));
+        let transcript = transcript.ok_or_else(|| {
+            error!(
+                InvalidUsage,
+                "the rendezvous refused this rank's id or secret; give every rank the same id and GXCL_SECRET"
+            )
+        });
+        let outcome = transcript.and_then(|transcript| match transcript.hello.purpose {
+            Purpose::Board => self.pass_board(&transcript, &mut channel).map(|()| None),
+            Purpose::Rendezvous => self.check_place(&transcript.hello).map(|()| Some(transcript)),
+        });
+        match outcome {
+            Ok(Some(transcript)) => {
+                let hello = &transcript.hello;
+                channel.send(transcript.welcome().encode());
+                self.sessions.entry(hello.id).or_insert_with(|| Session::new(hello.ranks)).admit(hello, channel, now);
+            }
+            Ok(None) => {}
+            Err(refusal) => channel.send(Frame::abort(&refusal).encode()),
+        }
+    }
+
+    fn pass_board(&mut self, transcript: &Transcript, channel: &mut Channel) -> Result<()> {
+        let rank = self.ranks.get_mut(&transcript.hello.id).expect("its secret was found");
+        let board = match &mut rank.board {
+            Some(board) => board,
+            none => none.insert(Board::create(transcript.hello.ranks)?),
+        };
+        channel.pass(&transcript.welcome(), board.as_fd()).or_system("pass shared memory to a rank")
+    }
+
+    /// A rank that contradicts the others ends the rendezvous, unless that is complete without it.
+    fn check_place(&mut self, hello: &Hello) -> Result<()> {
+        if let Some((_, why)) = self.ended.iter().find(|ended| ended.0 == hello.id) {
+            return Err(why.clone());
+        }
+        let Some(session) = self.sessions.get(&hello.id) else { return Ok(()) };
+        let (checked, is_full) = (session.check(hello), session.is_full());
+        if let (Err(conflict), false) = (&checked, is_full) {
+            self.end_session(hello.id, Err(conflict.clone()));
+        }
+        checked
+    }
+
+    fn end_session(&mut self, id: Id, outcome: Result<Frame>) {
+        // An agreed address is given up before anyone is told, since the next init may use it again.
+        if let Some((&owner, rank)) = self.ranks.iter_mut().find(|(_, rank)| rank.root == Some(id)) {
+            rank.root = None;
+            self.listeners.retain(|listener| listener.0 != Some(owner));
+        } else {
+            let used =
+                || error!(InvalidUsage, "this unique id has been used, and all its ranks are taken; make a new id");
+            self.ended.push_back((id, outcome.as_ref().err().cloned().unwrap_or_else(used)));
+            self.ended.drain(..self.ended.len().saturating_sub(REMEMBERED));
+        }
+        let last = outcome.unwrap_or_else(|failure| Frame::abort(&failure)).encode();
+        for mut channel in self.sessions.remove(&id).into_iter().flat_map(Session::into_channels) {
+            channel.send(last.clone());
+            self.closing.push(channel);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Issuing calls: at once, or at the end of the thread's group.
+#![allow(unsafe_code)]
+
+use super::control::Control;
+use super::core::{Core, Task, Work};
+use super::registry::{Entered, Handle};
+use super::request::{Counts, Request, TransferRequest};
+use super::wait::drive;
+use super::{Status, group, worker};
+use crate::engine::Scalar;
+use crate::error::{Result, panicked};
+use crate::types::ElementType;
+
+/// Whether a call may wait for the end of an open group. Borrowed buffers cannot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Now,
+    GroupEnd,
+}
+
+impl When {
+    #[inline(always)]
+    pub(super) fn defers(self) -> bool {
+        self == Self::GroupEnd && group::is_open()
+    }
+}
+
+/// Inlined into each entry point, where the kind of call is a constant, so that a small call is straight-line code.
+///
+/// # Safety
+/// As for [`Request::check`].
+#[inline(always)]
+pub unsafe fn collective(handle: Handle, request: Request, when: When) -> Result<Status> {
+    let mut entered = handle.enter()?;
+    let core = &mut *entered;
+    if let Err(refusal) = core.check_open() {
+        return Err(core.control.sign(refusal));
+    }
+    // SAFETY: the conditions are ours.
+    let call = match unsafe { request.check(core) } {
+        Ok(call) => call,
+        Err(refusal) => return Err(core.control.sign(refusal)),
+    };
+    let (Some(seated), true) = (&mut core.seated, core.control.blocking && !when.defers()) else {
+        return issue(entered, Work::Task(Task::Collective(call, None)), when);
+    };
+    let fuse = PanicFuse(&core.control);
+    let mut run = seated.collectives.begin(&call);
+    let finished =
+        if run.is_brief(&call) { seated.collectives.try_brief(&call, &mut run, !core.crowded) } else { Ok(false) };
+    std::mem::forget(fuse);
+    match finished {
+        Ok(true) => Ok(Status::Done),
+        Ok(false) => {
+            core.resume(call, run);
+            launch(entered)
+        }
+        Err(failure) => {
+            let failure = core.fail(failure);
+            Err(core.control.sign(failure))
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Request::check_variable`].
+pub unsafe fn variable_collective(handle: Handle, request: Request, counts: [Counts; 2], when: When) -> Result<Status> {
+    // SAFETY: the conditions are ours.
+    submit(handle, when, |core| {
+        core.check_open().and_then(|()| unsafe { request.check_variable(counts, core) }).map(Work::Task)
+    })
+}
+
+/// Ends the communicator if it is dropped by a panic, which would leave the rank out of step.
+struct PanicFuse<'a>(&'a Control);
+
+impl Drop for PanicFuse<'_> {
+    fn drop(&mut self) {
+        self.0.fail(panicked());
+    }
+}
+
+/// # Safety
+/// As for [`TransferRequest::check`].
+pub unsafe fn transfer(handle: Handle, request: &TransferRequest, when: When) -> Result<Status> {
+    // SAFETY: the conditions are ours.
+    submit(handle, when, |core| core.check_open().and_then(|()| unsafe { request.check(core) }).map(Work::Transfer))
+}
+
+pub(super) fn submit(handle: Handle, when: When, check: impl FnOnce(&mut Core) -> Result<Work>) -> Result<Status> {
+    let mut core = handle.enter()?;
+    let work = check(&mut core).map_err(|refusal| core.control.sign(refusal))?;
+    issue(core, work, when)
+}
+
+#[inline(never)]
+fn issue(mut core: Entered, work: Work, when: When) -> Result<Status> {
+    if when.defers() {
+        return group::defer(&core, work).map(|()| Status::Done);
+    }
+    core.queue(work);
+    core.serve_self().map_err(|refusal| core.control.sign(refusal))?;
+    launch(core)
+}
+
+/// Runs what is queued.
+pub(super) fn launch(core: Entered) -> Result<Status> {
+    if core.control.blocking { drive(&mut [Some(core)]).map(|()| Status::Done) } else { worker::hand_off(core) }
+}
+
+pub fn create_operator(handle: Handle, element: ElementType, scalar: Scalar<'static>) -> Result<i32> {
+    let mut core = handle.enter()?;
+    core.operators.create(element, scalar).map_err(|refusal| core.control.sign(refusal))
+}
+
+pub fn destroy_operator(handle: Handle, id: i32) -> Result<()> {
+    let mut core = handle.enter()?;
+    core.operators.destroy(id).map_err(|refusal| core.control.sign(refusal))
+}

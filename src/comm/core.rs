@@ -1,0 +1,272 @@
+//! A communicator as one state machine: init first, then whatever calls have been queued.
+
+use super::control::Control;
+use super::operators::CreatedOperators;
+use super::registry::Handle;
+use super::split::Split;
+use super::worker::Worker;
+use crate::bootstrap::{Join, Membership};
+use crate::config::LogLevel;
+use crate::engine::board::{BoardEngine, Run};
+use crate::engine::{Collective, Layout, Mailbox, Transfer, serve_self};
+use crate::error::{Error, Result, ensure};
+use crate::health;
+use crate::reduce::Kernels;
+use crate::sys::socket::PollSet;
+use crate::transport::shm::{Awaited, Board, Departure};
+use crate::types::Progress;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+/// A call that has been checked and has yet to run.
+pub enum Work {
+    Task(Task),
+    Transfer(Transfer),
+}
+
+/// Calls that all ranks make, and that run in order.
+pub enum Task {
+    Collective(Collective<'static>, Option<Box<Layout>>),
+    Split(Box<Split>),
+    Finalize,
+}
+
+pub struct Seated {
+    pub board: Arc<Board>,
+    pub collectives: BoardEngine,
+    mailbox: Mailbox,
+    _membership: Membership,
+}
+
+impl Drop for Seated {
+    fn drop(&mut self) {
+        self.board.depart(&Departure::Destroyed);
+    }
+}
+
+pub struct Core {
+    pub handle: Handle,
+    pub control: Arc<Control>,
+    pub kernels: &'static Kernels,
+    pub operators: CreatedOperators,
+    /// Spinning would hold up the ranks that this one waits for.
+    pub crowded: bool,
+    pub finalized: bool,
+    /// Kept for reuse, so that steady state allocates nothing.
+    #[expect(clippy::vec_box, reason = "a box moves into each call")]
+    pub spare_layouts: Vec<Box<Layout>>,
+    pub poll_set: PollSet,
+    pub worker: Option<Worker>,
+    pub seated: Option<Seated>,
+    join: Option<Box<Join>>,
+    tasks: VecDeque<Task>,
+    /// Of the first task, if that is a collective that has begun.
+    run: Option<Run>,
+    transfers: Vec<Transfer>,
+    /// What the next poll fails with, unless it makes progress.
+    obstacle: Option<Error>,
+    lying_down: Option<Awaited>,
+}
+
+impl Core {
+    pub fn new(control: Control, join: Option<Join>) -> Self {
+        Self {
+            handle: Handle(0),
+            control: Arc::new(control),
+            kernels: Kernels::best(),
+            operators: CreatedOperators::default(),
+            crowded: false,
+            finalized: false,
+            spare_layouts: Vec::new(),
+            poll_set: PollSet::with_capacity(4),
+            worker: None,
+            seated: None,
+            join: join.map(Box::new),
+            tasks: VecDeque::with_capacity(1),
+            run: None,
+            transfers: Vec::new(),
+            obstacle: None,
+            lying_down: None,
+        }
+    }
+
+    pub fn seat(&mut self, membership: Membership) {
+        let board = membership.board.clone();
+        self.crowded |= board.is_crowded();
+        let Control { rank, ranks, .. } = *self.control;
+        if rank == 0 {
+            LogLevel::Version
+                .log(format_args!("version {}, {ranks} ranks, transports: shm", env!("CARGO_PKG_VERSION")));
+        }
+        let waiting = if self.crowded { "yields at once: ranks outnumber CPUs" } else { "spins first" };
+        LogLevel::Info.log(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", self.kernels.name));
+        self.control.board.get_or_init(|| board.clone());
+        let (collectives, mailbox) = (BoardEngine::new(board.clone()), Mailbox::new(board.clone()));
+        (self.seated, self.join) = (Some(Seated { board, collectives, mailbox, _membership: membership }), None);
+    }
+
+    /// Whether a new call may be made.
+    #[inline(always)]
+    pub fn check_open(&mut self) -> Result<()> {
+        match &self.seated {
+            Some(seated) if !self.finalized && !seated.board.alarm_is_raised() && self.control.check().is_ok() => {
+                Ok(())
+            }
+            _ => self.check_open_slowly(),
+        }
+    }
+
+    #[cold]
+    fn check_open_slowly(&mut self) -> Result<()> {
+        let audit = || self.seated.as_ref().map_or(Ok(()), |seated| health::audit(&seated.board));
+        self.control.check().and_then(|()| audit()).map_err(|failure| self.fail(failure))?;
+        ensure!(
+            self.seated.is_some(),
+            InvalidUsage,
+            "init is not complete; end its group before using the communicator"
+        );
+        ensure!(!self.finalized, InvalidUsage, "the communicator has been finalized; only destroy it now");
+        Ok(())
+    }
+
+    pub fn queue(&mut self, work: Work) {
+        match work {
+            Work::Task(task) => self.tasks.push_back(task),
+            Work::Transfer(transfer) => self.transfers.push(transfer),
+        }
+    }
+
+    /// Takes over a collective that has begun outside the queue.
+    #[inline(always)]
+    pub fn resume(&mut self, call: Collective<'static>, run: Run) {
+        self.tasks.push_back(Task::Collective(call, None));
+        self.run = Some(run);
+    }
+
+    /// Serves the queued transfers of this rank with itself. If they do not match, the queue is dropped unrun.
+    pub fn serve_self(&mut self) -> Result<()> {
+        serve_self(self.control.rank, &mut self.transfers).inspect_err(|_| self.drop_queue())
+    }
+
+    pub fn drop_queue(&mut self) {
+        self.tasks.clear();
+        self.transfers.clear();
+    }
+
+    /// Ends this rank's part for good, and tells the peers why. Nothing touches the caller's buffers afterwards.
+    #[cold]
+    pub fn fail(&mut self, failure: Error) -> Error {
+        let error = self.control.fail(failure);
+        self.get_up();
+        self.drop_queue();
+        (self.join, self.run) = (None, None);
+        if let Some(Seated { board, mailbox, .. }) = &self.seated {
+            let sender = mailbox.refused_sender();
+            let aborted = self.control.is_aborted();
+            board.depart(&if aborted {
+                Departure::Aborted
+            } else {
+                Departure::Failed { error: error.clone(), sender }
+            });
+            if sender.is_some() {
+                board.raise_alarm();
+            }
+        }
+        error
+    }
+
+    pub fn poll(&mut self) -> Result<Progress> {
+        let obstacle = self.obstacle.take();
+        match (self.advance(), obstacle) {
+            (Err(failure), _) | (Ok(Progress::Idle), Some(failure)) => Err(self.fail(failure)),
+            (Ok(Progress::Idle), None) => Ok(Progress::Idle),
+            (Ok(progress), _) => {
+                self.get_up();
+                self.seated.iter().for_each(|seated| seated.board.wake_watchers());
+                Ok(progress)
+            }
+        }
+    }
+
+    fn advance(&mut self) -> Result<Progress> {
+        self.control.check()?;
+        if let Some(join) = &mut self.join {
+            match join.poll(Instant::now())? {
+                Some(membership) => self.seat(membership),
+                None => return Ok(Progress::Idle),
+            }
+        }
+        let Some(Seated { collectives, mailbox, .. }) = &mut self.seated else { return Ok(Progress::Done) };
+        let started = !self.transfers.is_empty();
+        self.transfers.drain(..).try_for_each(|transfer| mailbox.start(transfer))?;
+        let had_mail = started || !mailbox.is_idle();
+        let mail = if had_mail { mailbox.advance()? } else { Progress::Done };
+        let task = match self.tasks.front_mut() {
+            None => return Ok(mail),
+            Some(Task::Collective(call, layout)) => {
+                let call = &Collective { layout: layout.as_deref(), ..*call };
+                let run = self.run.get_or_insert_with(|| collectives.begin(call));
+                collectives.advance(call, run)?
+            }
+            Some(Task::Split(split)) => split.advance(collectives, self.crowded)?,
+            Some(Task::Finalize) => collectives.settle()?,
+        };
+        if task != Progress::Done {
+            return Ok(Progress::moved_if(task == Progress::Moved || (had_mail && mail != Progress::Idle)));
+        }
+        self.run = None;
+        if let Some(Task::Collective(_, Some(layout))) = self.tasks.pop_front() {
+            self.spare_layouts.push(layout);
+        }
+        Ok(if self.tasks.is_empty() && mail == Progress::Done { Progress::Done } else { Progress::Moved })
+    }
+
+    /// The rendezvous that this communicator is in, for itself or for a child.
+    fn joining(&self) -> Option<&Join> {
+        match self.tasks.front() {
+            Some(Task::Split(split)) => split.joining(),
+            _ => self.join.as_deref(),
+        }
+    }
+
+    /// Whether it waits for sockets, where spinning gains nothing.
+    pub fn is_joining(&self) -> bool {
+        self.joining().is_some()
+    }
+
+    fn awaited(&self) -> Option<Awaited> {
+        let Seated { collectives, mailbox, .. } = self.seated.as_ref()?;
+        Some(if mailbox.is_idle() { collectives.awaited() } else { Awaited::Anyone })
+    }
+
+    /// Looks for a reason to stop waiting, and asks the peers for a wake-up. A poll must follow before any sleep.
+    pub fn lie_down(&mut self) {
+        let (Some(Seated { board, collectives, mailbox, .. }), Some(awaited)) = (&self.seated, self.awaited()) else {
+            return;
+        };
+        let task = || match self.tasks.front()? {
+            Task::Split(split) => split.obstacle(collectives, board),
+            Task::Collective(..) | Task::Finalize => collectives.obstacle(self.run.as_ref()),
+        };
+        // A peer may have left because of a mismatch, which is then the better explanation.
+        let loss = task().or_else(|| mailbox.obstacle());
+        self.obstacle = health::audit(board).err().or(loss);
+        board.lie_down(awaited);
+        self.lying_down = Some(awaited);
+    }
+
+    /// Adds what to sleep on. False if the last poll changed whom it waits for, so that it might not be woken.
+    pub fn watch(&self, set: &mut PollSet) -> bool {
+        self.joining().inspect(|join| join.watch(set));
+        self.seated.iter().for_each(|seated| set.add(&seated.board.doorbell, false));
+        self.lying_down == self.awaited()
+    }
+
+    #[inline]
+    pub fn get_up(&mut self) {
+        if let (Some(_), Some(seated)) = (self.lying_down.take(), &self.seated) {
+            seated.board.get_up();
+        }
+    }
+}

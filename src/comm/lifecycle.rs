@@ -1,0 +1,152 @@
+//! Making and ending communicators. Functions that make one store its handle in `output`, and 0 if they fail.
+
+use super::calls::{self, When};
+use super::control::Control;
+use super::core::{Core, Task, Work};
+use super::registry::Handle;
+use super::split::Split;
+use super::wait::drive;
+use super::{Status, group};
+use crate::bootstrap::{Join, Launch, UniqueId};
+use crate::config::{Environment, Settings};
+use crate::error::{Result, ensure};
+use crate::sys::ViewMut;
+use crate::transport::shm::Departure;
+use crate::types::MAX_RANKS;
+
+/// Whether a new communicator's calls wait.
+#[derive(Clone, Copy)]
+pub enum Blocking {
+    /// What the config says, unless the environment overrides it.
+    Configured(bool),
+    Always,
+}
+
+impl Blocking {
+    fn resolve(self, settings: &Settings) -> bool {
+        match self {
+            Self::Configured(blocking) => settings.blocking.unwrap_or(blocking),
+            Self::Always => true,
+        }
+    }
+}
+
+fn check_size(ranks: i64) -> Result<usize> {
+    ensure!(
+        (1..=MAX_RANKS as i64).contains(&ranks),
+        InvalidArgument,
+        "{ranks} ranks are out of range: give 1 to {MAX_RANKS}"
+    );
+    Ok(ranks as usize)
+}
+
+/// Registers a communicator that has yet to join.
+fn create(launch: &Launch, blocking: bool, settings: &Settings, output: ViewMut) -> Result<Handle> {
+    let join = Join::new(&launch.id, launch.rank, launch.ranks, settings.clone())?;
+    let handle = Handle::register(Core::new(Control::new(launch.rank, launch.ranks, blocking), Some(join)))?;
+    output.set_word(0, handle.0 as u64);
+    Ok(handle)
+}
+
+/// Takes back a communicator whose init failed.
+pub(super) fn discard(handle: Handle, output: ViewMut) {
+    output.set_word(0, 0);
+    let _ = abort(handle);
+}
+
+fn init(
+    launch: &Launch,
+    blocking: Blocking,
+    settings: &Settings,
+    output: ViewMut<'static>,
+    when: When,
+) -> Result<Status> {
+    let blocking = blocking.resolve(settings);
+    let create = || create(launch, blocking, settings, output);
+    if when.defers() {
+        return group::defer_init(blocking, output, create).map(|()| Status::Done);
+    }
+    let handle = create()?;
+    calls::launch(handle.enter()?).inspect_err(|_| {
+        if blocking {
+            discard(handle, output);
+        }
+    })
+}
+
+pub fn init_rank(
+    id: UniqueId,
+    rank: i64,
+    ranks: i64,
+    blocking: Blocking,
+    output: ViewMut<'static>,
+    when: When,
+) -> Result<Status> {
+    let last = check_size(ranks)? as i64 - 1;
+    ensure!((0..=last).contains(&rank), InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}");
+    init(&Launch { id, rank: rank as usize, ranks: ranks as usize }, blocking, &Settings::from_process()?, output, when)
+}
+
+pub fn init_from_environment(blocking: Blocking, output: ViewMut<'static>, when: When) -> Result<Status> {
+    let settings = Settings::from_process()?;
+    init(&Launch::read(&Environment::PROCESS, &settings)?, blocking, &settings, output, when)
+}
+
+/// Makes every rank of a communicator in this process, at once, even inside a group.
+pub fn init_all(ranks: i64) -> Result<Vec<Handle>> {
+    let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, Join::fresh_id()?);
+    let mut handles = Vec::new();
+    let created = (0..ranks).map(|rank| {
+        let handle = create(&Launch { id, rank, ranks }, true, &settings, ViewMut::of(&mut [0; 8]))?;
+        handles.push(handle);
+        handle.enter().map(Some)
+    });
+    match created.collect::<Result<Vec<_>>>().and_then(|mut cores| drive(&mut cores)) {
+        Ok(()) => Ok(handles),
+        Err(failure) => {
+            handles.into_iter().for_each(|handle| drop(abort(handle)));
+            Err(failure)
+        }
+    }
+}
+
+/// `blocking` is the parent's if `None`.
+pub fn split(
+    parent: Handle,
+    colour: i32,
+    key: i32,
+    blocking: Option<Blocking>,
+    output: ViewMut<'static>,
+    when: When,
+) -> Result<Status> {
+    calls::submit(parent, when, |core| {
+        core.check_open()?;
+        ensure!(colour >= -1, InvalidArgument, "color {colour} is negative; only GXCL_SPLIT_NOCOLOR (-1) may be");
+        let settings = Settings::from_process()?;
+        let blocking = blocking.map_or(core.control.blocking, |blocking| blocking.resolve(&settings));
+        Ok(Work::Task(Task::Split(Box::new(Split::new(&core.control, colour, key, blocking, settings, output)))))
+    })
+}
+
+pub fn finalize(handle: Handle, when: When) -> Result<Status> {
+    calls::submit(handle, when, |core| {
+        ensure!(!core.finalized, InvalidArgument, "the communicator has been finalized already");
+        core.check_open()?;
+        core.finalized = true;
+        Ok(Work::Task(Task::Finalize))
+    })
+}
+
+/// Refused while a call is under way. It never waits for peers: what was sent stays on the board for them.
+pub fn destroy(handle: Handle) -> Result<()> {
+    drop(handle.enter()?);
+    // Hurries a call that another thread has begun since, against the rules.
+    handle.retire(Control::abort).map(drop)
+}
+
+/// Frees a call that is under way, and returns once that has let go of its buffers.
+pub fn abort(handle: Handle) -> Result<()> {
+    let core = handle.retire(Control::abort)?;
+    core.seated.iter().for_each(|seated| seated.board.depart(&Departure::Aborted));
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! Communicators: their state, the checking and grouping of calls, and waiting.
+
+mod api;
+pub(crate) mod calls;
+mod control;
+mod core;
+pub(crate) mod group;
+mod layout;
+pub(crate) mod lifecycle;
+mod operators;
+mod registry;
+pub(crate) mod request;
+mod split;
+mod wait;
+mod worker;
+
+pub use api::{Communicator, Element};
+pub(crate) use registry::Handle;
+
+/// How a call that did not fail ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)] // so that a `Result` of it is returned in two registers
+pub(crate) enum Status {
+    /// Complete, or deferred to the end of a group.
+    Done,
+    InProgress,
+}

@@ -1,0 +1,60 @@
+//! The thread that finishes a non-blocking communicator's calls. It starts with the first call that has to wait.
+
+use super::Status;
+use super::registry::{Entered, Handle};
+use super::wait::drive;
+use crate::error::{Result, panicked};
+use crate::sys::process;
+use crate::types::Progress;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread::{self, JoinHandle};
+
+/// A small call whose peers are there completes within this many polls, with no hand-off.
+const POLLS_IN_PLACE: usize = 8;
+
+/// It must be dropped after its handle has been retired, and not from inside the communicator.
+pub struct Worker(Option<JoinHandle<()>>);
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if let Some(worker) = self.0.take() {
+            worker.thread().unpark();
+            let _ = worker.join();
+        }
+    }
+}
+
+/// Starts the queued calls, and leaves what remains to the worker.
+pub fn hand_off(mut core: Entered) -> Result<Status> {
+    let control = core.control.clone();
+    for _ in 0..POLLS_IN_PLACE {
+        let polled = catch_unwind(AssertUnwindSafe(|| core.poll())).unwrap_or_else(|_| Err(core.fail(panicked())));
+        if polled.map_err(|failure| control.sign(failure))? == Progress::Done {
+            return Ok(Status::Done);
+        }
+    }
+    if core.worker.is_none() {
+        let (handle, theirs) = (core.handle, Arc::clone(&control));
+        let spawned = process::spawn("gxcl-worker", move || work(handle, &theirs));
+        core.worker = Some(Worker(Some(spawned.map_err(|failure| control.sign(core.fail(failure)))?)));
+    }
+    let thread = core.worker.as_ref().and_then(|worker| Some(worker.0.as_ref()?.thread().clone()));
+    control.in_progress.store(true, Release);
+    drop(core);
+    thread.inspect(|thread| thread.unpark());
+    Ok(Status::InProgress)
+}
+
+fn work(handle: Handle, control: &super::control::Control) {
+    while handle.control().is_ok() {
+        if control.in_progress.load(Acquire) {
+            // A failure is sticky, so the caller finds it with the status.
+            let _ = drive(&mut [handle.enter_for_work()]);
+            control.in_progress.store(false, Release);
+        } else {
+            thread::park();
+        }
+    }
+}

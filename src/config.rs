@@ -1,0 +1,197 @@
+//! Settings from the environment, read once for each communicator.
+
+use crate::error::{Error, Result, ensure, error};
+use std::fmt::Display;
+use std::io::Write;
+use std::time::Duration;
+
+/// One variable that is set, with its name for messages.
+#[derive(Clone)]
+pub(crate) struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+/// Where variables come from; tests supply their own.
+pub(crate) struct Environment<'a>(pub &'a dyn Fn(&str) -> Option<String>);
+
+impl Environment<'_> {
+    pub const PROCESS: Environment<'static> = Environment(&|name| {
+        let value = std::env::var_os(name)?;
+        // Escaped rather than replaced, so that different secrets stay different.
+        Some(value.into_string().unwrap_or_else(|raw| raw.as_encoded_bytes().escape_ascii().to_string()))
+    });
+
+    /// The variable with exactly this name. Empty means unset.
+    pub fn exact(&self, name: &str) -> Option<Variable> {
+        let value = (self.0)(name).filter(|value| !value.is_empty())?;
+        Some(Variable { name: name.to_owned(), value })
+    }
+
+    /// Like [`Self::exact`], for a value that surrounding spaces do not change.
+    pub fn trimmed(&self, name: &str) -> Option<Variable> {
+        let Variable { name, value } = self.exact(name)?;
+        Some(Variable { name, value: value.trim().to_owned() }).filter(|variable| !variable.value.is_empty())
+    }
+
+    /// `GXCL_<suffix>`, or else `NCCL_<suffix>`.
+    fn either(&self, suffix: &str) -> Option<Variable> {
+        self.trimmed(&format!("GXCL_{suffix}")).or_else(|| self.trimmed(&format!("NCCL_{suffix}")))
+    }
+}
+
+impl Variable {
+    pub fn invalid(&self, expected: impl Display) -> Error {
+        error!(InvalidArgument, "{}={:?} is not valid: expected {expected}", self.name, self.value)
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, expected: &str) -> Result<T> {
+        self.value.parse().map_err(|_| self.invalid(expected))
+    }
+
+    fn flag(&self) -> Result<bool> {
+        self.keyword(&[("0", false), ("1", true)])
+    }
+
+    fn keyword<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        self.keyword_in(&self.value, choices)
+    }
+
+    fn keyword_in<T: Copy>(&self, word: &str, choices: &[(&str, T)]) -> Result<T> {
+        let found = choices.iter().find(|(name, _)| word.trim().eq_ignore_ascii_case(name));
+        let names = || choices.iter().map(|choice| choice.0).collect::<Vec<_>>().join(", ");
+        found.map(|choice| choice.1).ok_or_else(|| self.invalid(format_args!("one of {}", names())))
+    }
+
+    /// Milliseconds, where 0 switches the clock off.
+    fn clock(&self) -> Result<Option<Duration>> {
+        let millis: u32 = self.number("a whole number of milliseconds below 2^32, or 0 for no limit")?;
+        Ok((millis > 0).then(|| Duration::from_millis(millis.into())))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LogLevel {
+    None,
+    Version,
+    Warn,
+    Info,
+}
+
+impl LogLevel {
+    fn read(environment: &Environment) -> Result<Self> {
+        use LogLevel::*;
+        let Some(variable) = environment.either("DEBUG") else { return Ok(None) };
+        let levels =
+            [("NONE", None), ("VERSION", Version), ("WARN", Warn), ("INFO", Info), ("ABORT", Info), ("TRACE", Info)];
+        let level = variable.keyword(&levels);
+        if variable.name.starts_with("NCCL") { Ok(level.unwrap_or(None)) } else { level }
+    }
+
+    /// Writes a line to stderr if `GXCL_DEBUG` asks for this level.
+    pub fn log(self, message: impl Display) {
+        if Self::read(&Environment::PROCESS).is_ok_and(|level| level >= self) {
+            let _ = std::io::stderr().write_all(format!("gxcl: {message}\n").as_bytes());
+        }
+    }
+}
+
+/// The transports that `GXCL_TRANSPORTS` allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Transports {
+    pub shm: bool,
+    pub tcp: bool,
+}
+
+impl Transports {
+    fn read(environment: &Environment) -> Result<Self> {
+        let Some(variable) = environment.trimmed("GXCL_TRANSPORTS") else {
+            let no_shm = environment.either("SHM_DISABLE").map(|variable| variable.flag()).transpose()?;
+            return Ok(Self { shm: no_shm != Some(true), tcp: true });
+        };
+        let mut allowed = Self { shm: false, tcp: false };
+        for word in variable.value.split(',') {
+            let names = ["shm", "tcp", "rdma", "cuda-peer"].map(|name| (name, name));
+            let name = variable.keyword_in(word, &names)?;
+            allowed.shm |= name == "shm";
+            allowed.tcp |= name == "tcp";
+        }
+        Ok(allowed)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub init_timeout: Option<Duration>,
+    pub transports: Transports,
+    /// `host:port` of the rendezvous, for ranks that exchange no id.
+    pub comm_id: Option<Variable>,
+    pub secret: String,
+    /// Overrides the config's `blocking`.
+    pub blocking: Option<bool>,
+}
+
+impl Settings {
+    pub fn from_process() -> Result<Self> {
+        Self::read(&Environment::PROCESS)
+    }
+
+    pub fn read(environment: &Environment) -> Result<Self> {
+        LogLevel::read(environment)?;
+        if let Some(device) = environment.trimmed("GXCL_DEVICE") {
+            let cuda = device.keyword(&[("host", false), ("cuda", true)])?;
+            ensure!(!cuda, InvalidUsage, "GXCL_DEVICE=cuda: this version has host communicators only; unset it");
+        }
+        let init_timeout = environment.either("INIT_TIMEOUT_MS").map(|variable| variable.clock()).transpose()?;
+        Ok(Self {
+            init_timeout: init_timeout.unwrap_or(Some(Duration::from_secs(600))),
+            transports: Transports::read(environment)?,
+            comm_id: environment.either("COMM_ID"),
+            secret: environment.exact("GXCL_SECRET").map(|variable| variable.value).unwrap_or_default(),
+            blocking: environment.either("COMM_BLOCKING").map(|variable| variable.flag()).transpose()?,
+        })
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub fn with_variables<T>(pairs: &[(&str, &str)], read: impl FnOnce(&Environment) -> T) -> T {
+        read(&Environment(&|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())))
+    }
+
+    fn settings(pairs: &[(&str, &str)]) -> Result<Settings> {
+        with_variables(pairs, Settings::read)
+    }
+
+    #[test]
+    fn keywords_ignore_case_and_spaces_and_secrets_do_not() {
+        let read = settings(&[("GXCL_TRANSPORTS", " SHM , rdma"), ("GXCL_SECRET", " a "), ("GXCL_DEBUG", "warn ")]);
+        let read = read.unwrap();
+        assert_eq!(read.transports, Transports { shm: true, tcp: false });
+        assert_eq!(read.secret, " a ");
+    }
+
+    #[test]
+    fn nccl_spelling_counts_where_ours_is_unset() {
+        let blocking = |pairs| settings(pairs).unwrap().blocking;
+        assert_eq!(blocking(&[("NCCL_COMM_BLOCKING", "0"), ("GXCL_COMM_BLOCKING", "")]), Some(false));
+        assert_eq!(blocking(&[("NCCL_COMM_BLOCKING", "0"), ("GXCL_COMM_BLOCKING", "1")]), Some(true));
+        assert!(!settings(&[("NCCL_SHM_DISABLE", "1")]).unwrap().transports.shm);
+        assert!(settings(&[("NCCL_DEBUG", "chatty")]).is_ok());
+    }
+
+    #[test]
+    fn zero_switches_a_clock_off() {
+        assert_eq!(settings(&[("GXCL_INIT_TIMEOUT_MS", "0")]).unwrap().init_timeout, None);
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable() {
+        for name in ["GXCL_INIT_TIMEOUT_MS", "GXCL_TRANSPORTS", "GXCL_DEBUG", "GXCL_DEVICE", "NCCL_COMM_BLOCKING"] {
+            let error = settings(&[(name, "-7")]).err().unwrap();
+            assert!(error.message().contains(name), "{error}");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The first step of AlltoAllv, in which the ranks agree on their counts.
+//!
+//! Each rank posts its largest block, which fixes the number of steps, and a balance: the hashes of what it sends
+//! less the hashes of what it expects. The balances cancel when all pairs agree, so every rank can check all n^2 pairs
+//! by reading n words. The counts themselves go in the tile, where they are read only to name a pair that differs.
+
+use super::step::Step;
+use crate::error::{Error, Result, error};
+use crate::sys::ViewMut;
+use crate::types::{Kind, mix};
+
+const BALANCE: usize = 0;
+const LARGEST: usize = 1;
+
+#[inline(always)]
+pub fn is_due(step: &Step) -> bool {
+    step.index == 0 && step.call.descriptor.kind == Kind::AlltoAllv
+}
+
+/// For each peer, the bytes that `rank` sends and the bytes that it expects.
+fn table<'a>(step: &Step<'a>, rank: usize) -> ViewMut<'a> {
+    step.tile(rank, 16 * step.board.ranks())
+}
+
+pub fn publish(step: &Step) {
+    let hash = |from: usize, to: usize, bytes: usize| mix(mix(mix(0, (from << 32 | to) as u64), bytes as u64), 0);
+    let me = step.board.rank;
+    let (mut balance, table) = (0u64, table(step, me));
+    for peer in 0..step.board.ranks() {
+        let (sent, expected) = (step.call.send_block(peer).len(), step.call.recv_block(peer).len());
+        balance = balance.wrapping_add(hash(me, peer, sent)).wrapping_sub(hash(peer, me, expected));
+        table.set_word(2 * peer, sent as u64);
+        table.set_word(2 * peer + 1, expected as u64);
+    }
+    step.post_payload(me).set_word(BALANCE, balance);
+    step.post_payload(me).set_word(LARGEST, own_largest(step) as u64);
+}
+
+fn own_largest(step: &Step) -> usize {
+    (0..step.board.ranks()).map(|peer| step.call.send_block(peer).len()).max().unwrap_or(0)
+}
+
+/// Returns the largest block of any rank.
+pub fn consume(step: &Step) -> Result<usize> {
+    let words = |index| (0..step.board.ranks()).map(move |rank| step.post_payload(rank).word(index));
+    match words(BALANCE).fold(0, u64::wrapping_add) {
+        _ if step.board.ranks() == 1 => Ok(own_largest(step)),
+        0 => Ok(words(LARGEST).max().unwrap_or(0) as usize),
+        _ => Err(differing_pair(step)),
+    }
+}
+
+#[cold]
+fn differing_pair(step: &Step) -> Error {
+    let ranks = 0..step.board.ranks();
+    let differing = ranks.clone().flat_map(|from| ranks.clone().map(move |to| (from, to))).find_map(|(from, to)| {
+        let (sent, expected) = (table(step, from).word(2 * to), table(step, to).word(2 * from + 1));
+        let (from, to) = (step.board.member(from), step.board.member(to));
+        (sent != expected).then(|| format!("rank {from} sends {sent} bytes to rank {to}, which expects {expected}"))
+    });
+    let pair = differing.unwrap_or_default();
+    error!(InvalidUsage, "the counts of AlltoAllv differ: {pair}; each receive count must equal the peer's send count")
+}

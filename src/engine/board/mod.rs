@@ -1,0 +1,301 @@
+//! Collectives on the board.
+//!
+//! All ranks number the steps of their calls alike. In a call's first step every rank posts, whatever the algorithm,
+//! and a rank reads nothing before it has seen every peer's post carry its own history hash: agreement costs no round
+//! trip. A rank writes a slot or a post again only when every peer is done with the step that used it last.
+
+mod counts;
+mod deal;
+mod spread;
+mod step;
+mod two_shot;
+
+use super::Collective;
+use crate::error::{Error, Result};
+use crate::health;
+use crate::plan::board::{Algorithm, POSTS, Ranks, SLOTS, Schedule, WINDOW};
+use crate::reduce::{DefaultFloatMode, Folder, widen_scalar};
+use crate::sys::View;
+use crate::transport::shm::{Awaited, Board, Borrower, Role};
+use crate::types::{Kind, Progress};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use step::{Lent, Step};
+
+pub struct BoardEngine {
+    board: Arc<Board>,
+    /// The first step of the current or next call.
+    base: u64,
+    /// Every peer is known to be done with the steps below this.
+    floor: u64,
+    history: u64,
+    /// Whether all peers have been seen to share `history`.
+    agreed: bool,
+    /// Who held up the last poll.
+    awaited: usize,
+    folder: Folder,
+    borrower: Borrower,
+    /// Results that a rank without a receive buffer has yet to publish.
+    scratch: Vec<u8>,
+}
+
+/// How far one call has come. Steps count from the call's first.
+pub struct Run {
+    schedule: Schedule,
+    posted: u64,
+    taken: u64,
+    /// The ranks below this have posted step `taken`.
+    seen: usize,
+    lent: Lent,
+}
+
+impl Run {
+    /// Whether a call with fixed counts is a single step, without scalars or loans.
+    #[inline(always)]
+    pub fn is_brief(&self, call: &Collective) -> bool {
+        self.schedule.steps == 1 && !self.schedule.lendable && call.scalar.is_none()
+    }
+}
+
+impl BoardEngine {
+    pub fn new(board: Arc<Board>) -> Self {
+        let (folder, borrower) = (Folder::new(board.ranks()), Borrower::new(board.ranks()));
+        Self { board, base: 0, floor: 0, history: 0, agreed: true, awaited: 0, folder, borrower, scratch: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, call: &Collective) -> Run {
+        self.history = call.descriptor.chain(self.history);
+        self.agreed = false;
+        self.board.own_seat().journal.record(&call.descriptor, self.history);
+        let mut schedule = Schedule::choose(&call.descriptor, &self.board.geometry);
+        if call.descriptor.is_empty() {
+            schedule.steps = 0;
+        }
+        Run { schedule, posted: 0, taken: 0, seen: 0, lent: Lent::default() }
+    }
+
+    /// [`Self::advance`] for a brief call, compiled without what such a call cannot need. It returns whether the call
+    /// is complete, after a few microseconds at most, and has woken the board's watchers.
+    #[inline(always)]
+    pub fn try_brief(&mut self, call: &Collective, run: &mut Run, may_spin: bool) -> Result<bool> {
+        const SPINS: u32 = 128;
+        if !self.publish::<true>(call, run) {
+            return Ok(false);
+        }
+        run.posted = 1;
+        self.board.wake_watchers();
+        // Reading the mode is slow enough to be worth doing while the post is on its way.
+        let mode = DefaultFloatMode::enter_if(call.kernel.is_some());
+        let mut spins = 0;
+        while !self.consume::<true>(call, run, &mode)? {
+            if !may_spin || spins == SPINS {
+                return Ok(false);
+            }
+            spins += 1;
+            std::hint::spin_loop();
+        }
+        self.base += 1;
+        self.board.own_seat().done.store(self.base, Release);
+        self.board.wake_watchers();
+        Ok(true)
+    }
+
+    /// Writes and reads what can be, a bounded amount. After any progress the caller must wake the board's watchers.
+    pub fn advance(&mut self, call: &Collective, run: &mut Run) -> Result<Progress> {
+        let mut moved = false;
+        while run.posted < run.schedule.steps.min(run.taken + WINDOW) && self.publish::<false>(call, run) {
+            run.posted += 1;
+            moved = true;
+        }
+        if run.taken < run.posted
+            && self.consume::<false>(call, run, &DefaultFloatMode::enter_if(call.kernel.is_some()))?
+        {
+            run.taken += 1;
+            self.board.own_seat().done.store(self.base + run.taken, Release);
+            moved = true;
+        }
+        let end = self.base + run.schedule.steps;
+        if run.taken < run.schedule.steps || (run.lent.any() && !self.peers_reached(end)) {
+            return Ok(Progress::moved_if(moved));
+        }
+        self.base = end;
+        self.borrower.give_back();
+        Ok(Progress::Done)
+    }
+
+    /// Whether every peer is done with the steps below `step`.
+    #[inline(always)]
+    fn peers_reached(&mut self, step: u64) -> bool {
+        self.floor >= step || self.raise_floor() >= step
+    }
+
+    fn raise_floor(&mut self) -> u64 {
+        let slowest = self.board.peers().map(|peer| (self.board.seat(peer).done.load(Acquire), peer)).min();
+        (self.floor, self.awaited) = slowest.unwrap_or((u64::MAX, 0));
+        self.floor
+    }
+
+    #[inline(always)]
+    fn publish<const BRIEF: bool>(&mut self, call: &Collective, run: &mut Run) -> bool {
+        let (index, number) = (run.posted, self.base + run.posted);
+        let writes = run.schedule.writers.contains(self.board.rank) && self.board.ranks() > 1;
+        let posts = writes || index == 0;
+        let reuse_distance = if writes && !run.schedule.inline { SLOTS } else { POSTS };
+        if posts && !self.peers_reached((number + 1).saturating_sub(reuse_distance)) {
+            return false;
+        }
+        if !BRIEF && index == 0 && (run.schedule.lendable || call.scalar.is_some()) {
+            self.declare(call, run, writes);
+        }
+        let step = Step::new(&self.board, (!BRIEF).then_some(&self.borrower), call, run, self.base, index);
+        let counts = !BRIEF && counts::is_due(&step);
+        match run.schedule.algorithm {
+            _ if !writes => {}
+            Algorithm::Deal if counts => counts::publish(&step),
+            Algorithm::Deal => deal::publish(&step),
+            Algorithm::TwoShot if !BRIEF => two_shot::publish(&step, &mut self.scratch),
+            _ => spread::publish(&step),
+        }
+        if posts {
+            self.board.own_seat().post(number).stamp(number, self.history);
+        }
+        // After the stamp, so that peers need not wait for it.
+        match run.schedule.algorithm {
+            _ if counts || call.kernel.is_some() => {}
+            Algorithm::Deal => deal::keep_own(&step),
+            _ => spread::keep_own(&step),
+        }
+        true
+    }
+
+    /// Adds this rank's scalar and loans to its first post.
+    fn declare(&mut self, call: &Collective, run: &mut Run, writes: bool) {
+        let (board, schedule) = (&*self.board, &run.schedule);
+        let post = board.own_seat().post(self.base);
+        if let Some(scalar) = call.scalar {
+            post.scalar.store(widen_scalar(call.descriptor.element, scalar.bits()), Relaxed);
+        }
+        if schedule.lendable {
+            // In these, a rank would overwrite input that a peer has yet to read.
+            let overwrites = call.send.overlaps(*call.recv)
+                && matches!(
+                    (call.descriptor.kind, schedule.algorithm),
+                    (Kind::AllReduce, Algorithm::Spread) | (Kind::AlltoAll, _)
+                );
+            let input = if writes && !overwrites { call.send } else { View::EMPTY };
+            let output = if schedule.algorithm == Algorithm::TwoShot { *call.recv } else { View::EMPTY };
+            run.lent.input = board.lend(post.payload(), Role::Input, input);
+            run.lent.output = board.lend(post.payload(), Role::Output, output);
+            self.borrower.probe(board);
+        }
+    }
+
+    #[inline(always)]
+    fn consume<const BRIEF: bool>(&mut self, call: &Collective, run: &mut Run, _: &DefaultFloatMode) -> Result<bool> {
+        if !run.schedule.readers.contains(self.board.rank) {
+            return Ok(true);
+        }
+        if !self.all_posted(run)? {
+            return Ok(false);
+        }
+        if BRIEF {
+            let next = self.board.own_seat().post(self.base + 1).payload();
+            next.prefetch_for_write();
+            if run.schedule.inline && run.schedule.piece > 48 {
+                next.slice(48, 0).prefetch_for_write();
+            }
+        }
+        if !BRIEF && run.taken == 0 && (run.schedule.lendable || call.scalar.is_some()) {
+            self.read_declarations(call, run)?;
+        }
+        let step = Step::new(&self.board, (!BRIEF).then_some(&self.borrower), call, run, self.base, run.taken);
+        match run.schedule.algorithm {
+            Algorithm::Deal if !BRIEF && counts::is_due(&step) => {
+                let largest = counts::consume(&step)?;
+                run.schedule.extend(largest, &self.board.geometry);
+            }
+            Algorithm::Deal => deal::consume(&step, &mut self.folder),
+            Algorithm::TwoShot if !BRIEF => two_shot::consume(&step, &mut self.folder, &mut self.scratch),
+            _ => spread::consume(&step, &mut self.folder),
+        }
+        if !BRIEF {
+            self.borrower.confirm(&self.board)?;
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn all_posted(&mut self, run: &mut Run) -> Result<bool> {
+        let (board, number) = (&*self.board, self.base + run.taken);
+        let posters = if run.taken == 0 { Ranks::All } else { run.schedule.writers };
+        for peer in run.seen..board.ranks() {
+            if peer == board.rank || !posters.contains(peer) {
+                continue;
+            }
+            match board.seat(peer).post(number).history_at(number) {
+                Some(history) if history == self.history => {}
+                Some(_) => return Err(health::mismatch(board, peer)),
+                None => {
+                    (run.seen, self.awaited) = (peer, peer);
+                    return Ok(false);
+                }
+            }
+        }
+        run.seen = 0;
+        self.agreed = true;
+        if posters == Ranks::All {
+            // Nobody posts before it is done with earlier calls, or further ahead than the window.
+            self.floor = self.floor.max(self.base + (run.taken + 1).saturating_sub(WINDOW));
+        }
+        Ok(true)
+    }
+
+    fn read_declarations(&mut self, call: &Collective, run: &Run) -> Result<()> {
+        let board = &*self.board;
+        for rank in 0..board.ranks() {
+            let post = board.seat(rank).post(self.base);
+            if call.scalar.is_some() {
+                self.folder.set_scalar(rank, post.scalar.load(Relaxed));
+            }
+            if run.schedule.lendable && rank != board.rank {
+                self.borrower.borrow(board, rank, *post.payload())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until every peer has made this rank's calls, and checks them. This is how a rank whose last calls only
+    /// sent learns of a mismatch.
+    pub fn settle(&mut self) -> Result<Progress> {
+        let laggard = self.board.peers().find(|&peer| self.needs(None, peer));
+        health::audit(&self.board)?;
+        self.awaited = laggard.unwrap_or(0);
+        Ok(if laggard.is_none() { Progress::Done } else { Progress::Idle })
+    }
+
+    pub fn awaited(&self) -> Awaited {
+        Awaited::Rank(self.awaited)
+    }
+
+    /// Whether `peer` has yet to finish its part of the run, or without one, of [`Self::settle`].
+    fn needs(&self, run: Option<&Run>, peer: usize) -> bool {
+        let seat = self.board.seat(peer);
+        match run {
+            Some(run) => seat.done.load(Acquire) < self.base + run.schedule.steps,
+            None => !self.agreed && seat.journal.calls() < self.board.own_seat().journal.calls(),
+        }
+    }
+
+    /// Why the run, or the settling, can never finish, if that is so.
+    #[cold]
+    pub fn obstacle(&self, run: Option<&Run>) -> Option<Error> {
+        let board = &*self.board;
+        board.peers().filter(|&peer| self.needs(run, peer)).find_map(|peer| {
+            // The peer may do its part at any moment, so the need is checked again after the finding.
+            let loss = board.loss_of(peer);
+            let overtook = board.seat(peer).journal.calls() > board.own_seat().journal.calls();
+            self.needs(run, peer).then(|| loss.or_else(|| overtook.then(|| health::mismatch(board, peer))))?
+        })
+    }
+}

@@ -1,0 +1,240 @@
+//! The protocol between two mailboxes.
+//!
+//! A small message goes at once (*eager*), against a budget that the receiver refills (*credit*). Any other is
+//! announced (*offer*), and follows (*data*) once a receive has matched it (*accept*). So whatever is on a link can be
+//! taken off it into bounded memory, and no message blocks another behind it.
+
+use super::Receive;
+use crate::error::{Result, error};
+use crate::sys::{View, ViewMut};
+use crate::transport::{Envelope, Link, Packet};
+use std::collections::VecDeque;
+
+const EAGER_LIMIT: usize = 64 << 10;
+/// Credit is returned in batches of [`EAGER_LIMIT`], so a sender whose messages have all been received can always
+/// afford the largest.
+const BUDGET: usize = 2 * EAGER_LIMIT;
+
+/// The floor also bounds the number of unreceived messages.
+fn cost(bytes: usize) -> usize {
+    bytes.next_multiple_of(64).max(4 << 10)
+}
+
+/// A message that arrived before its receive.
+struct Early {
+    envelope: Envelope,
+    /// Which of the peer's offers this is, if it is one.
+    offer: u64,
+    payload: Vec<u8>,
+}
+
+/// Where the payload of the packet that is arriving goes.
+enum Arriving {
+    Buffer(Envelope, ViewMut<'static>),
+    Early(Early),
+}
+
+pub struct Peer {
+    rank: usize,
+    pub link: Box<dyn Link>,
+    /// Sends that have not been turned into packets.
+    pub sends: VecDeque<(u64, View<'static>)>,
+    outbox: VecDeque<(Envelope, View<'static>)>,
+    /// Numbered offers that await their accept.
+    offered: VecDeque<(u64, View<'static>)>,
+    /// Receives that await their data, which comes in the order of the accepts.
+    accepted: VecDeque<ViewMut<'static>>,
+    arriving: Option<Arriving>,
+    early: VecDeque<Early>,
+    offers_made: u64,
+    offers_seen: u64,
+    credit: usize,
+    credit_owed: usize,
+    /// Whether it is in the mailbox's list of active peers.
+    pub active: bool,
+}
+
+/// What all peers share.
+pub struct Desk {
+    rank: usize,
+    /// Receives that no message has matched, oldest first.
+    pub unmatched: VecDeque<Receive>,
+    spare_payloads: Vec<Vec<u8>>,
+    /// The sender of a message that did not fit its receive.
+    pub refused: Option<usize>,
+}
+
+impl Desk {
+    pub fn new(rank: usize) -> Self {
+        Self { rank, unmatched: VecDeque::new(), spare_payloads: Vec::new(), refused: None }
+    }
+
+    fn claim(&mut self, sender: usize, tag: u64) -> Option<Receive> {
+        self.unmatched.remove(self.unmatched.iter().position(|receive| receive.matches(sender, tag))?)
+    }
+
+    fn take(&mut self, receive: Receive, sender: usize, bytes: usize) -> Result<ViewMut<'static>> {
+        receive.take(sender, self.rank, bytes).inspect_err(|_| self.refused = Some(sender))
+    }
+
+    fn expects(&self, sender: usize) -> bool {
+        self.unmatched.iter().any(|receive| receive.from.is_none_or(|from| from == sender))
+    }
+}
+
+impl Peer {
+    pub fn new(rank: usize, link: Box<dyn Link>) -> Self {
+        Self {
+            rank,
+            link,
+            sends: VecDeque::new(),
+            outbox: VecDeque::with_capacity(4),
+            offered: VecDeque::with_capacity(4),
+            accepted: VecDeque::with_capacity(4),
+            arriving: None,
+            early: VecDeque::new(),
+            offers_made: 0,
+            offers_seen: 0,
+            credit: BUDGET,
+            credit_owed: 0,
+            active: false,
+        }
+    }
+
+    /// Whether a transfer that involves this peer is under way.
+    pub fn is_busy(&self) -> bool {
+        !(self.sends.is_empty() && self.outbox.is_empty() && self.offered.is_empty() && self.accepted.is_empty())
+            || matches!(self.arriving, Some(Arriving::Buffer(..)))
+    }
+
+    fn needs_input(&self, desk: &Desk) -> bool {
+        self.arriving.is_some()
+            || !self.offered.is_empty()
+            || !self.accepted.is_empty()
+            || desk.expects(self.rank)
+            || (!self.sends.is_empty() && self.credit < self.sends.iter().map(|send| cost(send.1.len())).sum())
+    }
+
+    pub fn advance(&mut self, desk: &mut Desk) -> Result<()> {
+        // Sends first where credit allows, so that an exchange is not held up by a miss on the incoming lane.
+        self.write(false)?;
+        // Bounded, so that one peer's stream of packets cannot keep the poll from returning.
+        for _ in 0..256 {
+            if !self.needs_input(desk) || !self.read(desk)? {
+                break;
+            }
+        }
+        self.write(true)
+    }
+
+    fn write(&mut self, credit_is_current: bool) -> Result<()> {
+        while let Some(&(tag, buffer)) = self.sends.front() {
+            let bytes = buffer.len();
+            if bytes <= EAGER_LIMIT && cost(bytes) <= self.credit {
+                self.credit -= cost(bytes);
+                self.outbox.push_back((Envelope { packet: Packet::Eager, tag, bytes }, buffer));
+            } else if bytes > EAGER_LIMIT || credit_is_current {
+                self.offered.push_back((self.offers_made, buffer));
+                self.offers_made += 1;
+                self.outbox.push_back((Envelope { packet: Packet::Offer, tag, bytes }, View::EMPTY));
+            } else {
+                break;
+            }
+            self.sends.pop_front();
+        }
+        while let Some((envelope, payload)) = self.outbox.front()
+            && self.link.send(envelope, *payload)?
+        {
+            self.outbox.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Returns whether a whole packet was read.
+    fn read(&mut self, desk: &mut Desk) -> Result<bool> {
+        let mut arriving = match self.arriving.take() {
+            Some(arriving) => arriving,
+            None => match self.link.peek()? {
+                Some(envelope) => self.open(envelope, desk)?,
+                None => return Ok(false),
+            },
+        };
+        let complete = self.link.receive(match &mut arriving {
+            Arriving::Buffer(_, buffer) => *buffer,
+            Arriving::Early(early) => ViewMut::of(&mut early.payload),
+        })?;
+        match arriving {
+            _ if !complete => self.arriving = Some(arriving),
+            Arriving::Buffer(Envelope { packet: Packet::Eager, bytes, .. }, _) => self.refund(bytes),
+            Arriving::Buffer(..) => {}
+            Arriving::Early(early) => match desk.claim(self.rank, early.envelope.tag) {
+                Some(receive) => self.deliver(early, receive, desk)?,
+                None => self.early.push_back(early),
+            },
+        }
+        Ok(complete)
+    }
+
+    /// Acts on an envelope, and decides where its payload goes.
+    fn open(&mut self, envelope: Envelope, desk: &mut Desk) -> Result<Arriving> {
+        let Envelope { packet, tag, bytes } = envelope;
+        let stray = || error!(Remote, "rank {} sent {envelope:?}, which breaks the protocol", self.rank);
+        let buffer = match packet {
+            Packet::Eager if bytes > EAGER_LIMIT => return Err(stray()),
+            Packet::Eager => match desk.claim(self.rank, tag) {
+                Some(receive) => desk.take(receive, self.rank, bytes)?,
+                None => {
+                    let mut payload = desk.spare_payloads.pop().unwrap_or_default();
+                    payload.resize(bytes, 0);
+                    return Ok(Arriving::Early(Early { envelope, offer: 0, payload }));
+                }
+            },
+            Packet::Offer => {
+                self.offers_seen += 1;
+                return Ok(Arriving::Early(Early { envelope, offer: self.offers_seen - 1, payload: Vec::new() }));
+            }
+            Packet::Accept => {
+                let index = self.offered.iter().position(|offer| offer.0 == tag);
+                let (_, buffer) = index.and_then(|index| self.offered.remove(index)).ok_or_else(stray)?;
+                self.outbox.push_back((Envelope { packet: Packet::Data, tag, bytes: buffer.len() }, buffer));
+                ViewMut::EMPTY
+            }
+            Packet::Data => self.accepted.pop_front().filter(|buffer| buffer.len() == bytes).ok_or_else(stray)?,
+            Packet::Credit => {
+                self.credit = self.credit.saturating_add(bytes);
+                ViewMut::EMPTY
+            }
+        };
+        Ok(Arriving::Buffer(envelope, buffer))
+    }
+
+    /// Matches a new receive with a message that came before it, if there is one.
+    pub fn serve_from_early(&mut self, receive: Receive, desk: &mut Desk) -> Result<bool> {
+        let index = self.early.iter().position(|early| early.envelope.tag == receive.tag);
+        match index.and_then(|index| self.early.remove(index)) {
+            Some(early) => self.deliver(early, receive, desk).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    fn deliver(&mut self, early: Early, receive: Receive, desk: &mut Desk) -> Result<()> {
+        let buffer = desk.take(receive, self.rank, early.envelope.bytes)?;
+        if early.envelope.packet == Packet::Offer {
+            self.accepted.push_back(buffer);
+            self.outbox.push_back((Envelope { packet: Packet::Accept, tag: early.offer, bytes: 0 }, View::EMPTY));
+        } else {
+            buffer.copy_from(View::of(&early.payload));
+            self.refund(buffer.len());
+            desk.spare_payloads.push(early.payload);
+        }
+        Ok(())
+    }
+
+    fn refund(&mut self, bytes: usize) {
+        self.credit_owed += cost(bytes);
+        if self.credit_owed >= EAGER_LIMIT {
+            let bytes = std::mem::take(&mut self.credit_owed);
+            self.outbox.push_back((Envelope { packet: Packet::Credit, tag: 0, bytes }, View::EMPTY));
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! AVX2 blocks for f32, f16 and bf16. The types here are reached only through [`Avx2::fold`].
+
+use super::format::F32_NAN;
+use super::number::{Number, op};
+use super::table::InstructionSet;
+use super::tree::{self, Block};
+use std::arch::x86_64::*;
+
+pub struct Avx2;
+
+impl Avx2 {
+    pub fn detected() -> bool {
+        is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
+    }
+}
+
+impl InstructionSet for Avx2 {
+    const NAME: &str = "AVX2";
+    type F32 = F32;
+    type F16 = F16;
+    type Bf16 = Bf16;
+
+    #[target_feature(enable = "avx2,f16c")]
+    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], scalars: &[u64]) {
+        // SAFETY: the caller's conditions are the same.
+        unsafe { tree::fold::<B, OP>(output, bytes, inputs, scalars) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Floats(__m256);
+
+impl Number for Floats {
+    #[inline(always)]
+    fn splat(bits: u64) -> Self {
+        // SAFETY: the CPU has AVX2; see the module's comment.
+        Self(unsafe { _mm256_set1_ps(f32::from_bits(bits as u32)) })
+    }
+
+    #[inline(always)]
+    fn combine<const OP: u8>(self, other: Self) -> Self {
+        let (a, b) = (self.0, other.0);
+        // SAFETY: as in `splat`.
+        Self(unsafe {
+            // The instructions give `b` when either is NaN, and on a tie.
+            let (chosen, on_tie) = match OP {
+                op::MIN => (_mm256_min_ps(a, b), _mm256_or_ps(a, b)),
+                op::MAX => (_mm256_max_ps(a, b), _mm256_and_ps(a, b)),
+                op::PRODUCT => return Self(_mm256_mul_ps(a, b)),
+                _ => return Self(_mm256_add_ps(a, b)),
+            };
+            let chosen = _mm256_blendv_ps(chosen, a, _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
+            _mm256_blendv_ps(chosen, on_tie, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b))
+        })
+    }
+
+    #[inline(always)]
+    fn divide(self, ranks: u32) -> Self {
+        // SAFETY: as in `splat`.
+        Self(unsafe { _mm256_div_ps(self.0, _mm256_set1_ps(ranks as f32)) })
+    }
+}
+
+impl Floats {
+    #[inline(always)]
+    fn canonical(self) -> __m256 {
+        // SAFETY: as in `splat`.
+        unsafe {
+            _mm256_blendv_ps(self.0, Self::splat(F32_NAN.into()).0, _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0))
+        }
+    }
+}
+
+pub struct F32;
+
+impl Block for F32 {
+    type Wide = [Floats; 2];
+    const BYTES: usize = 64;
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> [Floats; 2] {
+        // SAFETY: the caller provides a block.
+        unsafe { [Floats(_mm256_loadu_ps(from.cast())), Floats(_mm256_loadu_ps(from.add(32).cast()))] }
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut u8, [low, high]: [Floats; 2]) {
+        // SAFETY: the caller provides a block.
+        unsafe {
+            _mm256_storeu_ps(to.cast(), low.canonical());
+            _mm256_storeu_ps(to.add(32).cast(), high.canonical());
+        }
+    }
+}
+
+pub struct F16;
+
+impl Block for F16 {
+    type Wide = [Floats; 2];
+    const BYTES: usize = 32;
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> [Floats; 2] {
+        // SAFETY: the caller provides a block.
+        unsafe {
+            let (low, high) = (_mm_loadu_si128(from.cast()), _mm_loadu_si128(from.add(16).cast()));
+            [Floats(_mm256_cvtph_ps(low)), Floats(_mm256_cvtph_ps(high))]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut u8, [low, high]: [Floats; 2]) {
+        // SAFETY: the caller provides a block.
+        unsafe {
+            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low.canonical()));
+            _mm_storeu_si128(to.add(16).cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high.canonical()));
+        }
+    }
+}
+
+/// Even elements go to one register and odd ones to the other, which needs no shuffle.
+pub struct Bf16;
+
+impl Block for Bf16 {
+    type Wide = [Floats; 2];
+    const BYTES: usize = 32;
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> [Floats; 2] {
+        // SAFETY: the caller provides a block.
+        unsafe {
+            let stored = _mm256_loadu_si256(from.cast());
+            let (even, odd) = (_mm256_slli_epi32::<16>(stored), _mm256_and_si256(stored, _mm256_set1_epi32(!0xffff)));
+            [Floats(_mm256_castsi256_ps(even)), Floats(_mm256_castsi256_ps(odd))]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut u8, [even, odd]: [Floats; 2]) {
+        const ODD_WORDS: i32 = 0xaa;
+        // SAFETY: the caller provides a block.
+        unsafe {
+            let (even, odd) = (_mm256_castps_si256(even.canonical()), _mm256_castps_si256(odd.canonical()));
+            let kept = _mm256_blend_epi16::<ODD_WORDS>(_mm256_srli_epi32::<16>(even), odd);
+            let dropped = _mm256_blend_epi16::<ODD_WORDS>(even, _mm256_slli_epi32::<16>(odd));
+            // An odd kept part turns a tie into more than a half; the flip makes the comparison unsigned.
+            let biased = _mm256_or_si256(dropped, _mm256_and_si256(kept, _mm256_set1_epi16(1)));
+            let up = _mm256_cmpgt_epi16(_mm256_xor_si256(biased, _mm256_set1_epi16(i16::MIN)), _mm256_setzero_si256());
+            _mm256_storeu_si256(to.cast(), _mm256_sub_epi16(kept, up));
+        }
+    }
+}

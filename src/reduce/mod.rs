@@ -1,0 +1,54 @@
+//! The arithmetic of reductions; `docs/arithmetic.md` states its rules.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod float_mode;
+mod format;
+mod number;
+pub mod oracle;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+pub(crate) use float_mode::DefaultFloatMode;
+pub(crate) use format::widen_scalar;
+pub(crate) use table::{Kernel, Kernels};
+
+use crate::sys::{View, ViewMut};
+
+/// Runs kernels over one input from each rank, without allocating.
+pub(crate) struct Folder {
+    inputs: Box<[*const u8]>,
+    /// Each rank's scalar, from [`widen_scalar`]. Only a pre-multiplied sum reads them.
+    scalars: Box<[u64]>,
+}
+
+// SAFETY: the pointers are scratch space, dead between calls.
+unsafe impl Send for Folder {}
+
+impl Folder {
+    pub fn new(ranks: usize) -> Self {
+        assert!((1..=crate::types::MAX_RANKS).contains(&ranks));
+        Self { inputs: vec![std::ptr::null(); ranks].into(), scalars: vec![0; ranks].into() }
+    }
+
+    pub fn set_scalar(&mut self, rank: usize, scalar: u64) {
+        self.scalars[rank] = scalar;
+    }
+
+    /// Fills `output` with the reduction of the ranks' inputs. An input may be the output itself. The caller
+    /// must be in [`DefaultFloatMode`].
+    #[inline(always)]
+    pub fn fold<'a>(&mut self, kernel: Kernel, output: ViewMut, input_of: impl Fn(usize) -> View<'a>) {
+        for (rank, input) in self.inputs.iter_mut().enumerate() {
+            *input = input_of(rank).slice(0, output.len()).as_ptr();
+        }
+        // SAFETY: every input covers the output's length, there is a scalar for each, and `Kernels` hands out
+        // only kernels that this CPU can run.
+        unsafe { kernel.0(output.as_mut_ptr(), output.len(), &self.inputs, &self.scalars) }
+    }
+}

@@ -1,0 +1,33 @@
+//! What gxcl needs from Linux and from raw memory, behind safe interfaces.
+#![allow(unsafe_code)]
+
+pub mod cpu;
+mod lifeline;
+mod lock;
+mod memory;
+pub mod process;
+pub mod socket;
+mod view;
+
+pub use lifeline::Lifeline;
+pub use lock::{TryLock, TryLockGuard, lock};
+pub use memory::{Access, HUGE_PAGE, Mapping, MemoryFile, PAGE};
+pub use view::{View, ViewMut};
+
+use crate::error::{OrSystem, Result};
+
+/// Random bytes from the kernel.
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    // Up to 256 bytes are never cut short.
+    const { assert!(N <= 256) };
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty()))
+        .or_system("get random bytes")?;
+    Ok(bytes)
+}
+
+/// The host's memory and swap space, in bytes.
+pub fn total_memory() -> usize {
+    let info = rustix::system::sysinfo();
+    ((info.totalram + info.totalswap) as usize).saturating_mul(info.mem_unit as usize)
+}

@@ -1,0 +1,191 @@
+//! Sockets that never block, never raise SIGPIPE and close on exec.
+
+use rustix::event::Timespec;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+};
+use std::collections::HashSet;
+use std::fmt;
+use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// A name in Linux's abstract socket namespace, which leaves no file.
+    Local(u64),
+    Tcp(SocketAddr),
+}
+
+impl Address {
+    fn resolve(self) -> io::Result<SocketAddrAny> {
+        Ok(match self {
+            Self::Local(token) => {
+                let mut name = [0; 21];
+                write!(&mut name[..], "gxcl-{token:016x}")?;
+                SocketAddrUnix::new_abstract_name(&name)?.into()
+            }
+            Self::Tcp(address) => address.into(),
+        })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(token) => write!(f, "@gxcl-{token:016x}"),
+            Self::Tcp(address) => address.fmt(f),
+        }
+    }
+}
+
+/// `None` where the call would have blocked.
+fn unless_blocked<T>(call: impl FnMut() -> rustix::io::Result<T>) -> io::Result<Option<T>> {
+    match retry_on_intr(call) {
+        Err(Errno::AGAIN) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+#[derive(Debug)]
+pub struct Socket(OwnedFd);
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Socket {
+    fn stream(address: &SocketAddrAny) -> io::Result<Self> {
+        let socket = net::socket_with(address.address_family(), SocketType::STREAM, FLAGS, None)?;
+        if address.address_family() != AddressFamily::UNIX {
+            sockopt::set_tcp_nodelay(&socket, true)?;
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+        }
+        Ok(Self(socket))
+    }
+
+    pub fn listen(address: Address) -> io::Result<Self> {
+        let address = address.resolve()?;
+        let socket = Self::stream(&address)?;
+        net::bind(&socket, &address)?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(socket)
+    }
+
+    /// Starts to connect. A failure may show only at the first read.
+    pub fn connect(address: Address) -> io::Result<Self> {
+        let address = address.resolve()?;
+        let socket = Self::stream(&address)?;
+        match net::connect(&socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(socket),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
+    pub fn accept(&self) -> io::Result<Option<Self>> {
+        Ok(unless_blocked(|| net::accept_with(self, FLAGS))?.map(Self))
+    }
+
+    /// Sends what fits. A local socket can pass a descriptor along with the first byte.
+    pub fn send(&self, bytes: &[u8], fd: Option<BorrowedFd>) -> io::Result<Option<usize>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        unless_blocked(|| net::sendmsg(self, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL))
+    }
+
+    /// Receives what has arrived; 0 bytes is the end of the stream.
+    pub fn receive(&self, bytes: &mut [u8], fd: &mut Option<OwnedFd>) -> io::Result<Option<usize>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received =
+            unless_blocked(|| net::recvmsg(self, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC));
+        if let Some(RecvAncillaryMessage::ScmRights(mut fds)) = control.drain().next() {
+            *fd = fds.next();
+        }
+        Ok(received?.map(|message| message.bytes))
+    }
+}
+
+/// A local datagram socket to sleep on. Unlike a futex it can be awaited together with other sockets, and unlike
+/// an eventfd it can be rung by name, so a rank holds one descriptor however many peers it has.
+#[derive(Debug)]
+pub struct Doorbell(OwnedFd);
+
+impl AsFd for Doorbell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Doorbell {
+    pub fn bind(token: u64) -> io::Result<Self> {
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None)?;
+        net::bind(&socket, &Address::Local(token).resolve()?)?;
+        Ok(Self(socket))
+    }
+
+    /// A ring may be lost when buffers are full, so sleepers also wake on a timer.
+    pub fn ring(&self, token: u64) {
+        if let Ok(address) = Address::Local(token).resolve() {
+            let _ = retry_on_intr(|| net::sendto(self, &[0], SendFlags::NOSIGNAL, &address));
+        }
+    }
+
+    pub fn silence(&self) {
+        // Bounded, since anyone on the host can ring.
+        for _ in (0..16).take_while(|_| net::recv(self, &mut [0], RecvFlags::empty()).is_ok()) {}
+    }
+}
+
+/// Descriptors to sleep on.
+#[derive(Default)]
+pub struct PollSet(Vec<libc::pollfd>);
+
+impl PollSet {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(Vec::with_capacity(capacity))
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Watches for input, and for room to write if `writing`.
+    pub fn add(&mut self, fd: impl AsFd, writing: bool) {
+        let events = libc::POLLIN | if writing { libc::POLLOUT } else { 0 };
+        self.0.push(libc::pollfd { fd: fd.as_fd().as_raw_fd(), events, revents: 0 });
+    }
+
+    /// Sleeps until a descriptor is ready, a signal arrives or the time is up.
+    pub fn wait(&mut self, limit: Option<Duration>) {
+        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+        let limit = limit.map(|limit| libc::timespec { tv_sec: limit.tv_sec, tv_nsec: limit.tv_nsec });
+        let limit = limit.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+        // SAFETY: the array and the time limit outlive the call. A closed descriptor is only reported.
+        unsafe { libc::ppoll(self.0.as_mut_ptr(), self.0.len() as _, limit, std::ptr::null()) };
+    }
+
+    pub fn ready(&self) -> Ready {
+        Ready(self.0.iter().filter(|entry| entry.revents != 0).map(|entry| entry.fd).collect())
+    }
+}
+
+/// The descriptors that ended a wait.
+pub struct Ready(HashSet<RawFd>);
+
+impl Ready {
+    pub fn contains(&self, fd: impl AsFd) -> bool {
+        self.0.contains(&fd.as_fd().as_raw_fd())
+    }
+}

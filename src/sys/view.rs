@@ -1,0 +1,146 @@
+//! Bounds-checked views of memory that Rust does not own: a caller's buffers, and memory shared with peers.
+//! Unlike slices, views may alias each other, as the buffers of an in-place call do.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::ptr;
+
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    start: *const u8,
+    len: usize,
+    memory: PhantomData<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ViewMut<'a>(View<'a>);
+
+// SAFETY: a view is tied to no thread. It is not `Sync`, and the protocols that hand out views order their use.
+unsafe impl Send for View<'_> {}
+
+impl<'a> View<'a> {
+    pub const EMPTY: Self = Self { start: ptr::dangling(), len: 0, memory: PhantomData };
+
+    /// # Safety
+    /// `len` bytes at `start` must be readable for as long as the view or a copy of it is used.
+    #[inline(always)]
+    pub unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        Self { start, len, memory: PhantomData }
+    }
+
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len(), memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(self) -> *const u8 {
+        self.start
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.start as usize
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    #[inline(always)]
+    pub fn slice(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset, "a slice leaves its buffer");
+        Self { start: self.start.wrapping_add(offset), len, memory: PhantomData }
+    }
+
+    /// As much of the slice as lies inside the view.
+    #[inline(always)]
+    pub fn clip(self, offset: usize, len: usize) -> Self {
+        let offset = offset.min(self.len);
+        Self { start: self.start.wrapping_add(offset), len: len.min(self.len - offset), memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn overlaps(self, other: View) -> bool {
+        self.address().max(other.address()) < (self.address() + self.len).min(other.address() + other.len)
+    }
+
+    /// The view as an array of 64-bit words, at `index`.
+    #[inline(always)]
+    pub fn word(self, index: usize) -> u64 {
+        // SAFETY: `slice` checks that the eight bytes are inside the view.
+        unsafe { self.slice(index * 8, 8).start.cast::<u64>().read_unaligned() }
+    }
+}
+
+impl<'a> ViewMut<'a> {
+    pub const EMPTY: Self = Self(View::EMPTY);
+
+    /// # Safety
+    /// `len` bytes at `start` must be writable for as long as the view or a copy of it is used.
+    #[inline(always)]
+    pub unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
+        Self(View { start, len, memory: PhantomData })
+    }
+
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        Self(View { start: bytes.as_mut_ptr(), len: bytes.len(), memory: PhantomData })
+    }
+
+    #[inline(always)]
+    pub fn as_mut_ptr(self) -> *mut u8 {
+        self.0.start.cast_mut()
+    }
+
+    #[inline(always)]
+    pub fn slice(self, offset: usize, len: usize) -> Self {
+        Self(self.0.slice(offset, len))
+    }
+
+    #[inline(always)]
+    pub fn clip(self, offset: usize, len: usize) -> Self {
+        Self(self.0.clip(offset, len))
+    }
+
+    /// Copies `source` to the start of the view, unless it is there already.
+    #[inline(always)]
+    pub fn copy_from(self, source: View) {
+        let target = self.slice(0, source.len);
+        if target.0.start != source.start {
+            // SAFETY: both views cover `source.len` bytes, and `copy` allows overlap.
+            unsafe { ptr::copy(source.start, target.as_mut_ptr(), source.len) }
+        }
+    }
+
+    /// Starts to take the first cache line from other cores, ahead of a write.
+    #[inline(always)]
+    pub fn prefetch_for_write(self) {
+        // SAFETY: a prefetch has no effect but on timing.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("prefetchw [{}]", in(reg) self.as_ptr(), options(nostack, readonly, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) self.as_ptr(), options(nostack, readonly, preserves_flags));
+        }
+    }
+
+    #[inline(always)]
+    pub fn set_word(self, index: usize, value: u64) {
+        // SAFETY: `slice` checks that the eight bytes are inside the view.
+        unsafe { self.slice(index * 8, 8).as_mut_ptr().cast::<u64>().write_unaligned(value) }
+    }
+}
+
+impl<'a> Deref for ViewMut<'a> {
+    type Target = View<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &View<'a> {
+        &self.0
+    }
+}

@@ -1,0 +1,313 @@
+//! One memory file holds a hall that all ranks write, a seat and tiles for each rank, and a lane for each pair.
+//! Zero is the initial state of everything in it. Ranks here are numbered within the host.
+#![allow(unsafe_code)]
+
+use super::fate::{Departure, Fate};
+use super::journal::Journal;
+use super::lane;
+use crate::error::{Error, OrSystem, Result, ensure};
+use crate::plan::board::{Geometry, INLINE_BYTES, POSTS};
+use crate::sys::socket::Doorbell;
+use crate::sys::{Access, Lifeline, Mapping, MemoryFile, PAGE, ViewMut, cpu};
+use crate::types::MAX_RANKS;
+use std::cell::UnsafeCell;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence, fence};
+
+/// A value on cache lines of its own. Two lines, since CPUs fetch them in pairs.
+#[repr(C, align(128))]
+pub struct Apart<T>(T);
+
+impl<T> Deref for Apart<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+#[repr(C)]
+struct Hall {
+    /// Set once any rank has seen a mismatch.
+    alarm: Apart<AtomicU32>,
+    sleepers: Apart<AtomicU32>,
+    /// The union of the ranks' affinity masks.
+    cpus: [AtomicU64; 16],
+    /// Whom each sleeping rank waits for: 0 if it is awake, else that rank plus one, or [`ANYONE`].
+    awaited: [AtomicU32; MAX_RANKS],
+}
+
+const ANYONE: u32 = u32::MAX;
+
+/// Whose action would let a rank go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    Rank(usize),
+    Anyone,
+}
+
+/// A rank's word for one step.
+#[repr(C, align(128))]
+pub struct Post {
+    /// The step plus one, stored last.
+    stamp: AtomicU64,
+    /// The hash of all the rank's calls, up to the one that this step belongs to.
+    history: AtomicU64,
+    payload: UnsafeCell<[u8; INLINE_BYTES]>,
+    /// For a pre-multiplied sum.
+    pub scalar: AtomicU64,
+}
+
+impl Post {
+    #[inline(always)]
+    pub fn payload(&self) -> ViewMut<'_> {
+        // SAFETY: the bytes are in a cell, and stamps order their use.
+        unsafe { ViewMut::from_raw(self.payload.get().cast(), INLINE_BYTES) }
+    }
+
+    #[inline(always)]
+    pub fn stamp(&self, step: u64, history: u64) {
+        self.history.store(history, Relaxed);
+        self.stamp.store(step + 1, Release);
+    }
+
+    /// The poster's history, once it has posted `step`.
+    #[inline(always)]
+    pub fn history_at(&self, step: u64) -> Option<u64> {
+        (self.stamp.load(Acquire) == step + 1).then(|| self.history.load(Relaxed))
+    }
+}
+
+#[repr(C)]
+pub struct Seat {
+    posts: [Post; POSTS as usize],
+    /// The steps that the rank has finished reading.
+    pub done: Apart<AtomicU64>,
+    pub fate: Apart<Fate>,
+    pub journal: Apart<Journal>,
+    lifeline: Apart<Lifeline>,
+    /// Where the rank's `gxclHostAlloc` memory can be opened, once it has used some.
+    pub arena: [AtomicU64; 3],
+    /// The peers that have been able to open it.
+    pub arena_readers: AtomicU32,
+    /// A bit for each peer that has opened its lane to this rank.
+    callers: [AtomicU64; MAX_RANKS / 64],
+}
+
+impl Seat {
+    #[inline(always)]
+    pub fn post(&self, step: u64) -> &Post {
+        &self.posts[(step % POSTS) as usize]
+    }
+}
+
+/// Where the parts of the file begin.
+struct Offsets {
+    tiles: usize,
+    lanes: usize,
+    end: u64,
+}
+
+impl Offsets {
+    fn new(geometry: &Geometry) -> Self {
+        let ranks = geometry.ranks;
+        // Starting mid-page keeps copies clear of 4 KiB aliasing with page-aligned buffers.
+        let tiles = (size_of::<Hall>() + ranks * size_of::<Seat>()).next_multiple_of(PAGE) + 1024;
+        let lanes = (tiles + ranks * geometry.share()).next_multiple_of(PAGE);
+        Self { tiles, lanes, end: (lanes + ranks * (ranks - 1) / 2 * lane::pair_bytes(ranks)) as u64 }
+    }
+}
+
+pub struct Board {
+    pub rank: usize,
+    pub geometry: Geometry,
+    pub file: MemoryFile,
+    pub doorbell: Doorbell,
+    mapping: Mapping,
+    offsets: Offsets,
+    /// Rank r's doorbell is this plus r.
+    first_doorbell: u64,
+    /// Each seat's rank in the communicator.
+    members: Box<[usize]>,
+}
+
+impl Board {
+    pub fn create(ranks: usize) -> Result<MemoryFile> {
+        let offsets = Offsets::new(&Geometry::new(ranks));
+        let file = MemoryFile::create("gxcl-board")?;
+        file.set_len(offsets.end)?;
+        file.commit(0, offsets.tiles)?;
+        Ok(file)
+    }
+
+    /// Takes seat `rank`. No peer may use the board until all have attached.
+    pub fn attach(file: MemoryFile, rank: usize, members: Box<[usize]>, first_doorbell: u64) -> Result<Self> {
+        assert!(rank < members.len() && members.len() <= MAX_RANKS);
+        let geometry = Geometry::new(members.len());
+        let offsets = Offsets::new(&geometry);
+        ensure!(file.len()? == offsets.end, Remote, "the host's shared memory has an unexpected size");
+        file.commit((offsets.tiles + rank * geometry.share()) as u64, geometry.share())?;
+        let mapping = file.map(0, offsets.lanes, Access::ReadWrite)?.hide_from_children();
+        let doorbell = Doorbell::bind(first_doorbell.wrapping_add(rank as u64)).or_system("open a local socket")?;
+        let board = Self { rank, geometry, file, doorbell, mapping, offsets, first_doorbell, members };
+        for cpu in cpu::allowed() {
+            board.hall().cpus[cpu / 64].fetch_or(1 << (cpu % 64), Relaxed);
+        }
+        Ok(board)
+    }
+
+    #[inline(always)]
+    fn hall(&self) -> &Hall {
+        // SAFETY: the mapping starts with the hall, which is all atomics.
+        unsafe { &*self.mapping.view().as_ptr().cast() }
+    }
+
+    #[inline(always)]
+    pub fn seat(&self, rank: usize) -> &Seat {
+        assert!(rank < self.ranks());
+        // SAFETY: a seat for each rank follows the hall. It is all atomics and cells, and valid when zeroed.
+        unsafe { &*self.mapping.view().as_ptr().add(size_of::<Hall>()).cast::<Seat>().add(rank) }
+    }
+
+    #[inline(always)]
+    pub fn own_seat(&self) -> &Seat {
+        self.seat(self.rank)
+    }
+
+    #[inline(always)]
+    pub fn ranks(&self) -> usize {
+        self.geometry.ranks
+    }
+
+    /// The other ranks, from the next one round, so that they do not all start on the same peer.
+    #[inline(always)]
+    pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
+        let (rank, ranks) = (self.rank, self.ranks());
+        (rank + 1..rank + ranks).map(move |peer| if peer < ranks { peer } else { peer - ranks })
+    }
+
+    /// The communicator's rank for a seat.
+    pub fn member(&self, rank: usize) -> usize {
+        self.members[rank]
+    }
+
+    /// `len` bytes at an offset from [`Geometry`].
+    #[inline(always)]
+    pub fn tiles(&self, offset: usize, len: usize) -> ViewMut<'_> {
+        self.mapping.view_mut().slice(self.offsets.tiles + offset, len)
+    }
+
+    /// Maps the two lanes between this rank and `peer`, and tells it so.
+    pub(super) fn open_lanes(&self, peer: usize) -> Result<Mapping> {
+        let (low, high, len) = (self.rank.min(peer), self.rank.max(peer), lane::pair_bytes(self.ranks()));
+        assert!(low < high && high < self.ranks());
+        let offset = (self.offsets.lanes + (high * (high - 1) / 2 + low) * len) as u64;
+        self.file.commit(offset, len)?;
+        let mapping = self.file.map(offset, len, Access::ReadWrite)?.hide_from_children();
+        self.seat(peer).callers[self.rank / 64].fetch_or(1 << (self.rank % 64), Release);
+        Ok(mapping)
+    }
+
+    pub fn has_called(&self, peer: usize) -> bool {
+        self.own_seat().callers[peer / 64].load(Acquire) >> (peer % 64) & 1 == 1
+    }
+
+    /// Whether the ranks outnumber their CPUs, so that spinning would hold up the awaited peer.
+    pub fn is_crowded(&self) -> bool {
+        let cpus = self.hall().cpus.iter().map(|mask| mask.load(Relaxed).count_ones() as usize).sum::<usize>();
+        self.ranks() > cpus.min(cpu::quota().unwrap_or(cpus))
+    }
+
+    /// Announces a sleep. The caller must poll once more before it sleeps on the doorbell, and sleep with a time limit.
+    ///
+    /// [`Self::wake_watchers`] has no fence, which would cost a small call a third of its time. So a peer may miss the
+    /// announcement while its own last store is still on its way. That store is given time to land before the last
+    /// poll; the time limit covers the case, which the architectures allow, that it takes longer.
+    pub fn lie_down(&self, awaited: Awaited) {
+        let code = match awaited {
+            Awaited::Rank(rank) => rank as u32 + 1,
+            Awaited::Anyone => ANYONE,
+        };
+        self.hall().awaited[self.rank].store(code, Relaxed);
+        self.hall().sleepers.fetch_add(1, Release);
+        fence(SeqCst);
+        (0..64).for_each(|_| std::hint::spin_loop());
+    }
+
+    pub fn get_up(&self) {
+        self.hall().sleepers.fetch_sub(1, Relaxed);
+        self.hall().awaited[self.rank].store(0, Relaxed);
+        self.doorbell.silence();
+    }
+
+    /// Wakes those who sleep until this rank acts.
+    #[inline(always)]
+    pub fn wake_watchers(&self) {
+        compiler_fence(SeqCst);
+        if self.hall().sleepers.load(Acquire) != 0 {
+            self.wake(|code| code == ANYONE || code == self.rank as u32 + 1);
+        }
+    }
+
+    #[cold]
+    fn wake(&self, concerned: impl Fn(u32) -> bool) {
+        for peer in self.peers() {
+            let awaited = &self.hall().awaited[peer];
+            if concerned(awaited.load(Relaxed)) && awaited.swap(0, Relaxed) != 0 {
+                self.ring(peer);
+            }
+        }
+    }
+
+    pub fn ring(&self, rank: usize) {
+        self.doorbell.ring(self.first_doorbell.wrapping_add(rank as u64));
+    }
+
+    #[inline(always)]
+    pub fn alarm_is_raised(&self) -> bool {
+        self.hall().alarm.load(Acquire) != 0
+    }
+
+    pub fn raise_alarm(&self) {
+        self.hall().alarm.store(1, Release);
+    }
+
+    /// Tells the peers that this rank takes no further part, unless it has said so already.
+    pub fn depart(&self, departure: &Departure) {
+        self.own_seat().fate.announce(departure);
+        // Also orders the announcement before the caller's next writes to a buffer that it had lent.
+        fence(SeqCst);
+        self.wake(|code| code != 0);
+    }
+
+    /// Why a peer takes no further part, if so.
+    pub fn departure_of(&self, peer: usize) -> Option<Departure> {
+        let seat = self.seat(peer);
+        if seat.fate.is_present() && seat.lifeline.is_cut() {
+            seat.fate.announce(&Departure::Died);
+        }
+        seat.fate.read()
+    }
+
+    /// The error of a call that needs a peer that has departed.
+    pub fn loss_of(&self, peer: usize) -> Option<Error> {
+        Some(self.departure_of(peer)?.into_error(self.member(peer)))
+    }
+
+    /// Makes the calling thread this rank's sign of life. The board is kept mapped until the result is dropped,
+    /// which must happen on the same thread.
+    pub fn hold_lifeline(self: std::sync::Arc<Self>) -> Result<HeldLifeline> {
+        // SAFETY: only its rank initialises a lifeline, once, before peers use the board; the guard keeps it mapped.
+        unsafe { self.own_seat().lifeline.hold() }?;
+        Ok(HeldLifeline(self, std::marker::PhantomData))
+    }
+}
+
+pub struct HeldLifeline(std::sync::Arc<Board>, std::marker::PhantomData<*const ()>);
+
+impl Drop for HeldLifeline {
+    fn drop(&mut self) {
+        self.0.own_seat().lifeline.release();
+    }
+}
