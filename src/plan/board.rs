@@ -136,15 +136,16 @@ impl Schedule {
             _ if inline => (1, bytes),
             // Its length is known only after a step of counts; see `extend`.
             _ if call.kind == Kind::AlltoAllv => (1, 0),
-            TwoShot => {
-                let share = two_shot_share(bytes, ranks);
-                let pairs = share.div_ceil(2 * geometry.cell);
-                (4 * pairs as u64, share.div_ceil(2 * pairs).next_multiple_of(LINE))
-            }
+            TwoShot => cut_in_pairs(two_shot_share(bytes, ranks), geometry.cell),
             Deal => cut(bytes, geometry.cell, writers != All),
             Spread => cut(bytes, geometry.tile.min(LARGEST_PIECE), writers != All),
         };
         Self { algorithm, writers, readers, steps, piece, inline, lendable }
+    }
+
+    /// For a two-shot call in which all ranks read each other in place, so that no cell limits a piece.
+    pub fn enlarge_pieces(&mut self, bytes: usize, ranks: usize) {
+        (self.steps, self.piece) = cut_in_pairs(two_shot_share(bytes, ranks), TILE_BYTES);
     }
 
     /// Adds the data steps of an AlltoAllv whose largest block has `bytes`.
@@ -173,11 +174,18 @@ pub fn two_shot_share(bytes: usize, ranks: usize) -> usize {
     bytes.div_ceil(ranks).next_multiple_of(LINE)
 }
 
+/// Cuts a two-shot share into an even number of pieces, which take two steps each.
+#[inline(always)]
+fn cut_in_pairs(share: usize, largest: usize) -> (u64, usize) {
+    let pairs = share.div_ceil(2 * largest);
+    (4 * pairs as u64, share.div_ceil(2 * pairs).next_multiple_of(LINE))
+}
+
 /// Cuts a block into equal pieces. Where data flows one way, readers idle until the first piece is there, so it is cut
 /// finer.
 #[inline(always)]
 fn cut(bytes: usize, largest: usize, one_way: bool) -> (u64, usize) {
-    let largest = if one_way { largest.min((bytes / 4).max(8 << 10).next_multiple_of(LINE)) } else { largest };
+    let largest = if one_way { largest.min((bytes / 4).max(16 << 10).next_multiple_of(LINE)) } else { largest };
     if bytes <= largest {
         return (1, bytes);
     }

@@ -174,33 +174,40 @@ impl Codec for Bf16 {
 pub struct F16;
 
 impl Block for F16 {
-    type Wide = Floats;
-    const BYTES: usize = 32;
+    type Wide = [Floats; 2];
+    const BYTES: usize = 64;
 
     #[inline(always)]
-    unsafe fn load(from: *const u8) -> Floats {
+    unsafe fn load(from: *const u8) -> [Floats; 2] {
         // SAFETY: the caller provides a block.
-        Floats(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
-    }
-
-    #[inline(always)]
-    unsafe fn store(to: *mut u8, wide: Floats) {
-        // SAFETY: the caller provides a block.
-        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(wide.canonical())) }
-    }
-
-    #[inline(always)]
-    unsafe fn load_part(from: *const u8, bytes: usize) -> Floats {
-        // SAFETY: masked lanes are not accessed.
-        Floats(unsafe { _mm512_cvtph_ps(_mm256_maskz_loadu_epi8(first(bytes) as u32, from.cast())) })
-    }
-
-    #[inline(always)]
-    unsafe fn store_part(to: *mut u8, bytes: usize, wide: Floats) {
-        // SAFETY: masked lanes are not accessed.
         unsafe {
-            let stored = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(wide.canonical());
-            _mm256_mask_storeu_epi8(to.cast(), first(bytes) as u32, stored);
+            let (low, high) = (_mm256_loadu_si256(from.cast()), _mm256_loadu_si256(from.add(32).cast()));
+            [Floats(_mm512_cvtph_ps(low)), Floats(_mm512_cvtph_ps(high))]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut u8, [low, high]: [Floats; 2]) {
+        // SAFETY: the caller provides a block.
+        unsafe {
+            _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low.canonical()));
+            _mm256_storeu_si256(to.add(32).cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high.canonical()));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(from: *const u8, bytes: usize) -> [Floats; 2] {
+        // SAFETY: masked lanes are not accessed, and a register holds a block.
+        unsafe { Self::load(std::ptr::from_ref(&_mm512_maskz_loadu_epi8(first(bytes), from.cast())).cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_part(to: *mut u8, bytes: usize, wide: [Floats; 2]) {
+        // SAFETY: as in `load_part`.
+        unsafe {
+            let mut stored = _mm512_setzero_si512();
+            Self::store((&raw mut stored).cast(), wide);
+            _mm512_mask_storeu_epi8(to.cast(), first(bytes), stored);
         }
     }
 }

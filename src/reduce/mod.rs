@@ -18,7 +18,7 @@ pub(crate) use float_mode::DefaultFloatMode;
 pub(crate) use format::widen_scalar;
 pub(crate) use table::{Kernel, Kernels};
 
-use crate::sys::{View, ViewMut};
+use crate::sys::{View, ViewMut, cpu};
 
 /// Runs kernels over one input from each rank, without allocating.
 pub(crate) struct Folder {
@@ -46,6 +46,11 @@ impl Folder {
     pub fn fold<'a>(&mut self, kernel: Kernel, output: ViewMut, input_of: impl Fn(usize) -> View<'a>) {
         for (rank, input) in self.inputs.iter_mut().enumerate() {
             *input = input_of(rank).slice(0, output.len()).as_ptr();
+        }
+        if output.len() > 512 {
+            for at in (0..output.len().min(tree::lookahead(self.inputs.len()))).step_by(64) {
+                self.inputs.iter().for_each(|input| cpu::prefetch(input.wrapping_add(at)));
+            }
         }
         // SAFETY: every input covers the output's length, there is a scalar for each, and `Kernels` hands out
         // only kernels that this CPU can run.

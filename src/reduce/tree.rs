@@ -5,12 +5,20 @@
 
 use super::format::Format;
 use super::number::{Number, op};
+use crate::sys::cpu::prefetch;
 use crate::types::MAX_RANKS;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::copy_nonoverlapping;
 
 const LARGEST_BLOCK: usize = 64;
+
+/// How far ahead each input is fetched. Most of it is in another core's cache, and conversions fill the reorder
+/// buffer long before enough loads are in flight.
+#[inline(always)]
+pub fn lookahead(inputs: usize) -> usize {
+    if inputs <= 4 { 2048 } else { 512 }
+}
 
 /// Loads and stores a fixed number of elements, at any alignment. Every method needs memory for the bytes that it
 /// names, and a CPU with the implementation's instructions.
@@ -87,6 +95,9 @@ impl<B: Block, const OP: u8, const PART: bool> Column<'_, B, OP, PART> {
         // SAFETY: `fold` keeps the rank and the position in range.
         unsafe {
             let from = self.inputs.get_unchecked(rank).add(self.at);
+            if !PART {
+                prefetch(from.wrapping_add(lookahead(self.inputs.len())));
+            }
             let wide = if PART { B::load_part(from, self.bytes) } else { B::load(from) };
             match OP {
                 op::PRE_MUL_SUM => wide.combine::<{ op::PRODUCT }>(Number::splat(*self.scalars.get_unchecked(rank))),
@@ -143,9 +154,8 @@ pub unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs
     unsafe {
         // With the count known and the pointers in registers, the tree of two is a plain loop.
         if let Ok(pair) = <[*const u8; 2]>::try_from(inputs) {
-            let pair = &pair[..];
             for block in 0..body / B::BYTES {
-                Column { inputs: pair, ..whole(inputs, block * B::BYTES) }.fold_into(output);
+                Column { inputs: &pair, ..whole(inputs, block * B::BYTES) }.fold_into(output);
             }
         } else {
             for block in 0..body / B::BYTES {

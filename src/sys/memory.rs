@@ -11,7 +11,6 @@ use std::ptr;
 
 /// A multiple of the page size on every supported system.
 pub const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
-pub const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Debug)]
 pub struct MemoryFile(OwnedFd);

@@ -11,7 +11,7 @@ mod view;
 
 pub use lifeline::Lifeline;
 pub use lock::{TryLock, TryLockGuard, lock};
-pub use memory::{Access, HUGE_PAGE, Mapping, MemoryFile, PAGE};
+pub use memory::{Access, Mapping, MemoryFile, PAGE};
 pub use view::{View, ViewMut};
 
 use crate::error::{OrSystem, Result};

@@ -112,20 +112,8 @@ impl<'a> ViewMut<'a> {
     pub fn copy_from(self, source: View) {
         let target = self.slice(0, source.len);
         if target.0.start != source.start {
-            // SAFETY: both views cover `source.len` bytes, and `copy` allows overlap.
-            unsafe { ptr::copy(source.start, target.as_mut_ptr(), source.len) }
-        }
-    }
-
-    /// Starts to take the first cache line from other cores, ahead of a write.
-    #[inline(always)]
-    pub fn prefetch_for_write(self) {
-        // SAFETY: a prefetch has no effect but on timing.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            std::arch::asm!("prefetchw [{}]", in(reg) self.as_ptr(), options(nostack, readonly, preserves_flags));
-            #[cfg(target_arch = "aarch64")]
-            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) self.as_ptr(), options(nostack, readonly, preserves_flags));
+            // SAFETY: both views cover `source.len` bytes.
+            unsafe { super::cpu::copy(source.start, target.as_mut_ptr(), source.len) }
         }
     }
 

@@ -200,11 +200,12 @@ impl BoardEngine {
             return Ok(false);
         }
         if BRIEF {
-            let next = self.board.own_seat().post(self.base + 1).payload();
-            next.prefetch_for_write();
-            if run.schedule.inline && run.schedule.piece > 48 {
-                next.slice(48, 0).prefetch_for_write();
-            }
+            // The next call is likely to be like this one.
+            self.board.own_seat().post(self.base + 1).prefetch(if run.schedule.inline {
+                run.schedule.piece
+            } else {
+                0
+            });
         }
         if !BRIEF && run.taken == 0 && (run.schedule.lendable || call.scalar.is_some()) {
             self.read_declarations(call, run)?;
@@ -251,7 +252,7 @@ impl BoardEngine {
         Ok(true)
     }
 
-    fn read_declarations(&mut self, call: &Collective, run: &Run) -> Result<()> {
+    fn read_declarations(&mut self, call: &Collective, run: &mut Run) -> Result<()> {
         let board = &*self.board;
         for rank in 0..board.ranks() {
             let post = board.seat(rank).post(self.base);
@@ -261,6 +262,12 @@ impl BoardEngine {
             if run.schedule.lendable && rank != board.rank {
                 self.borrower.borrow(board, rank, *post.payload())?;
             }
+        }
+        let lends_all =
+            |peer| [Role::Input, Role::Output].iter().all(|&role| self.borrower.buffer(peer, role).is_some());
+        if run.lent.input && run.lent.output && board.peers().all(lends_all) {
+            // Every rank has seen the same, and nothing has been copied to the board yet.
+            run.schedule.enlarge_pieces(call.descriptor.bytes(), board.ranks());
         }
         Ok(())
     }

@@ -10,6 +10,16 @@ use crate::reduce::Folder;
 use crate::sys::ViewMut;
 use crate::transport::shm::Role;
 
+/// Small enough to stay in L1.
+const DETOUR_BYTES: usize = 16 << 10;
+
+/// `len` bytes that start on a cache line.
+fn reserve(scratch: &mut Vec<u8>, len: usize) -> ViewMut<'_> {
+    scratch.resize(scratch.len().max(len + 64), 0);
+    let all = ViewMut::of(scratch);
+    all.slice(all.address().wrapping_neg() % 64, len)
+}
+
 fn deals(step: &Step) -> bool {
     step.index % (2 * WINDOW) < WINDOW
 }
@@ -31,8 +41,7 @@ fn own_result<'a>(step: &Step<'a>, scratch: &'a mut Vec<u8>) -> ViewMut<'a> {
         return step.call.recv.slice(start, len);
     }
     let piece = step.schedule.piece;
-    scratch.resize(scratch.len().max(WINDOW as usize * piece), 0);
-    ViewMut::of(scratch).slice((step.index % WINDOW) as usize * piece, len)
+    reserve(scratch, WINDOW as usize * piece).slice((step.index % WINDOW) as usize * piece, len)
 }
 
 pub fn publish(step: &Step, scratch: &mut Vec<u8>) {
@@ -53,10 +62,21 @@ pub fn consume(step: &Step, folder: &mut Folder, scratch: &mut Vec<u8>) {
     if deals(step) {
         let (start, len) = piece_of(step, me);
         let kernel = step.call.kernel.expect("two shots are chosen only for reductions");
-        folder.fold(kernel, own_result(step, scratch), |rank| match rank == me {
+        let input = |rank| match rank == me {
             true => step.call.send.slice(start, len),
             false => step.borrowed(rank, Role::Input, start, len).unwrap_or_else(|| *step.cell(rank, me, len)),
-        });
+        };
+        if !step.lent.output || step.call.recv.overlaps(step.call.send) {
+            return folder.fold(kernel, own_result(step, scratch), input);
+        }
+        // Peers may still hold this buffer's lines from the call before. A copy claims them far faster than a fold's
+        // stores do.
+        let detour = reserve(scratch, DETOUR_BYTES);
+        for at in (0..len).step_by(DETOUR_BYTES) {
+            let part = detour.clip(0, len - at);
+            folder.fold(kernel, part, |rank| input(rank).slice(at, part.len()));
+            step.call.recv.slice(start + at, part.len()).copy_from(*part);
+        }
     } else if !step.call.recv.is_empty() {
         for owner in step.board.peers() {
             let (start, len) = piece_of(step, owner);

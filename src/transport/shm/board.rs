@@ -72,6 +72,16 @@ impl Post {
         self.stamp.store(step + 1, Release);
     }
 
+    /// Takes the lines that a payload of `bytes` would fill, so that writing it need not wait for them.
+    #[inline(always)]
+    pub fn prefetch(&self, bytes: usize) {
+        let start = std::ptr::from_ref(self).cast::<u8>();
+        cpu::prefetch_for_write(start);
+        if std::mem::offset_of!(Self, payload) + bytes > 64 {
+            cpu::prefetch_for_write(start.wrapping_add(64));
+        }
+    }
+
     /// The poster's history, once it has posted `step`.
     #[inline(always)]
     pub fn history_at(&self, step: u64) -> Option<u64> {
