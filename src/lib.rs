@@ -30,7 +30,7 @@ mod comm;
 #[path = "../capi/mod.rs"]
 pub mod capi;
 
-pub use bootstrap::UniqueId;
+pub use bootstrap::{UniqueId, is_launched};
 pub use comm::{Communicator, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use reduce::oracle;

@@ -1,1 +1,27 @@
-fn main() {}
+//! The `gxcl` tool.
+
+mod perf;
+mod run;
+mod size;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+/// Starts ranks and measures collectives.
+#[derive(Parser)]
+#[command(name = "gxcl", version)]
+enum Command {
+    Run(run::Options),
+    Perf(perf::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(options) => run::main(&options),
+        Command::Perf(options) => perf::main(&options),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|failure| {
+        eprintln!("gxcl: {failure:#}");
+        1
+    }))
+}

@@ -11,6 +11,11 @@ pub struct Launch {
     pub ranks: usize,
 }
 
+/// Whether a launcher has given this process a rank.
+pub fn is_launched() -> bool {
+    Environment::PROCESS.trimmed("GXCL_RANK").is_some()
+}
+
 impl Launch {
     /// Without a launcher, the process is the only rank.
     pub fn read(environment: &Environment, settings: &Settings) -> Result<Self> {

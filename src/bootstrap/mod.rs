@@ -17,3 +17,4 @@ mod session;
 pub use id::UniqueId;
 pub(crate) use join::{Join, Membership};
 pub(crate) use launcher::Launch;
+pub use launcher::is_launched;

@@ -19,8 +19,9 @@ const LINE: usize = 64;
 /// What a rank writes in a step: long enough to hide the cost of a stamp, short enough to stay in L2.
 const TILE_BYTES: usize = 256 << 10;
 const LARGEST_PIECE: usize = 64 << 10;
-/// From this size, reading a peer's buffer in place saves more than the closing wait costs.
-const LEND_BYTES: usize = 32 << 10;
+/// Below this, copying into lines that the rank already owns costs no more than taking its buffer's lines back from
+/// the peers that read them in place.
+const LEND_BYTES: usize = 384 << 10;
 
 /// The sizes of a board's tiles and cells.
 #[derive(Clone, Copy, Debug)]

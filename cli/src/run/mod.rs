@@ -1,0 +1,129 @@
+//! `gxcl run`.
+//!
+//! The tool forks a supervisor, which starts the ranks. Each of the two adopts orphans and ends whatever is left when
+//! the other goes, so not even SIGKILL leaves a descendant behind. All stay in one process group, so the terminal
+//! treats the job as one program.
+
+mod cpus;
+mod process;
+
+use anyhow::{Context, Result};
+use libc::{SIGHUP, SIGKILL, SIGTERM, c_int};
+use process::{Ending, Pid, Signals};
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// After one rank fails, the others get this long to report it before SIGTERM.
+const TIME_TO_REPORT: Duration = Duration::from_secs(2);
+/// From SIGTERM to SIGKILL.
+const TIME_TO_END: Duration = Duration::from_secs(5);
+
+/// Starts a program as the ranks of one job on this host.
+///
+/// Each rank gets GXCL_RANK, GXCL_WORLD_SIZE, GXCL_JOB_ID and GXCL_SECRET, which gxclCommInitFromEnv reads; rank 0 gets
+/// standard input. Signals are passed on. If a rank fails, the others are ended, and its status is the tool's.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The number of ranks.
+    #[arg(short = 'n', long, value_parser = rank_count())]
+    pub ranks: usize,
+    /// Do not give each rank an equal share of the CPUs.
+    #[arg(long)]
+    pub no_pin: bool,
+    /// The program and its arguments.
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+pub fn rank_count() -> clap::builder::RangedU64ValueParser<usize> {
+    (1..=gxcl::MAX_RANKS as u64).into()
+}
+
+pub fn main(options: &Options) -> Result<u8> {
+    let signals = Signals::block();
+    let tool = process::own_pid();
+    let supervisor = process::fork().context("cannot start the supervisor")?;
+    process::adopt_orphans().context("cannot adopt the ranks' children")?;
+    let status = match supervisor {
+        Some(supervisor) => Ok(relay(&signals, supervisor)),
+        None => {
+            process::signal_at_end_of(tool, libc::SIGCHLD)?;
+            start(options, &signals).map(|ranks| ranks.map_or_else(|status| status, |it| supervise(&signals, it, tool)))
+        }
+    };
+    process::end_all_children();
+    status
+}
+
+/// Passes signals to the supervisor until it ends.
+fn relay(signals: &Signals, supervisor: Pid) -> u8 {
+    loop {
+        if let Some((_, ending)) = process::reap().find(|ended| ended.0 == supervisor) {
+            return ending.status();
+        }
+        if let Some(signal) = signals.next_to_pass_on(None) {
+            process::kill(supervisor, signal);
+        }
+    }
+}
+
+/// The inner error is the status, as a shell gives it, for a program that cannot be run.
+fn start(options: &Options, signals: &Signals) -> Result<Result<Vec<Option<Pid>>, u8>> {
+    let (job, secret) = (process::random_name()?, process::random_name()?);
+    let shares = if options.no_pin { None } else { cpus::shares(options.ranks) };
+    let mut ranks = Vec::new();
+    for rank in 0..options.ranks {
+        let mut command = Command::new(&options.command[0]);
+        command.args(&options.command[1..]).stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+        command.env("GXCL_RANK", rank.to_string()).env("GXCL_WORLD_SIZE", options.ranks.to_string());
+        command.env("GXCL_JOB_ID", &job);
+        if std::env::var_os("GXCL_SECRET").is_none_or(|given| given.is_empty()) {
+            command.env("GXCL_SECRET", &secret);
+        }
+        match process::spawn(&mut command, signals, shares.as_ref().map(|shares| shares[rank])) {
+            Ok(pid) => ranks.push(Some(pid)),
+            Err(cause) => {
+                eprintln!("gxcl: cannot run {}: {cause}", options.command[0].display());
+                return Ok(Err(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+            }
+        }
+    }
+    Ok(Ok(ranks))
+}
+
+fn supervise(signals: &Signals, mut ranks: Vec<Option<Pid>>, tool: Pid) -> u8 {
+    let mut failure: Option<(usize, Ending)> = None;
+    // The signal that the remaining ranks get next, and when.
+    let mut next: Option<(c_int, Instant)> = None;
+    let mut told_to_end = false;
+    while process::parent_pid() == tool {
+        for (pid, ending) in process::reap() {
+            let Some(rank) = ranks.iter().position(|&running| running == Some(pid)) else { continue };
+            ranks[rank] = None;
+            // Peers may notice a crash and exit before the crashed process has finished ending.
+            let is_cause = |first| matches!((first, ending), (Ending::Exit(_), Ending::Signal(_))) && !told_to_end;
+            if ending != Ending::Exit(0) && failure.is_none_or(|(_, first)| is_cause(first)) {
+                failure = Some((rank, ending));
+                next.get_or_insert((SIGTERM, Instant::now() + TIME_TO_REPORT));
+            }
+        }
+        if ranks.iter().all(Option::is_none) {
+            break;
+        }
+        let now = Instant::now();
+        let signal = match next {
+            Some((signal, due)) if now >= due => next.take().map(|_| signal),
+            _ => signals.next_to_pass_on(next.map(|(_, due)| due - now)),
+        };
+        let Some(signal) = signal else { continue };
+        ranks.iter().flatten().for_each(|&pid| process::kill(pid, signal));
+        if matches!(signal, SIGTERM | SIGHUP) && !told_to_end {
+            (told_to_end, next) = (true, Some((SIGKILL, Instant::now() + TIME_TO_END)));
+        }
+    }
+    let Some((rank, ending)) = failure else { return 0 };
+    eprintln!("gxcl: rank {rank} {ending}");
+    ending.status()
+}
