@@ -55,7 +55,8 @@ impl Driver<'_> {
                 self.failure.get_or_insert_with(|| core.control.sign(failure));
                 Progress::Done
             });
-            if progress == Progress::Done {
+            // Inits of one group fail together: this one may be waiting for the rank that failed.
+            if progress == Progress::Done || (self.failure.is_some() && core.seated.is_none()) {
                 *entry = None;
             }
             all = all.and(progress);

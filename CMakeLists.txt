@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS Cargo.toml version_line REGEX "^version = " LIMIT_COUNT 1)
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(gxcl VERSION ${version} DESCRIPTION "Collective communication for split models" LANGUAGES C)
+
+option(GXCL_BUILD_EXAMPLES "Build examples_c/" ${PROJECT_IS_TOP_LEVEL})
+option(GXCL_BUILD_TESTS "Build c_tests/, and treat warnings as errors" OFF)
+option(GXCL_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type of the examples and tests" FORCE)
+endif()
+
+set(GXCL_C_WARNINGS -Wall -Wextra -Wpedantic $<$<BOOL:${GXCL_BUILD_TESTS}>:-Werror>)
+
+include(cmake/Library.cmake)
+if(GXCL_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+if(GXCL_BUILD_EXAMPLES)
+  add_subdirectory(examples_c)
+endif()
+if(GXCL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(c_tests)
+endif()

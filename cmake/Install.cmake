@@ -1,0 +1,13 @@
+# The installed files find each other by relative paths, so the prefix can be moved.
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(gxclConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+configure_file("${CMAKE_CURRENT_LIST_DIR}/gxcl.pc.in" gxcl.pc @ONLY)
+
+install(PROGRAMS "${GXCL_TOOL}" DESTINATION bin)
+install(DIRECTORY "${GXCL_INCLUDE_DIR}/" DESTINATION include FILES_MATCHING PATTERN "*.h")
+install(FILES "${GXCL_SHARED}" "${GXCL_LIB_DIR}/libgxcl.so" "${GXCL_STATIC}" DESTINATION lib)
+install(FILES "${PROJECT_BINARY_DIR}/gxcl.pc" DESTINATION lib/pkgconfig)
+install(FILES "${CMAKE_CURRENT_LIST_DIR}/gxclConfig.cmake" "${CMAKE_CURRENT_LIST_DIR}/gxclTargets.cmake"
+              "${PROJECT_BINARY_DIR}/gxclConfigVersion.cmake" DESTINATION lib/cmake/gxcl)
+install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION share/doc/gxcl)

@@ -1,0 +1,13 @@
+# The targets, for the files in GXCL_INCLUDE_DIR and GXCL_LIB_DIR: those of a build, or of an installation.
+
+add_library(gxcl::gxcl SHARED IMPORTED ${GXCL_SCOPE})
+set_target_properties(gxcl::gxcl PROPERTIES
+  IMPORTED_LOCATION "${GXCL_LIB_DIR}/libgxcl.so.0"
+  IMPORTED_SONAME libgxcl.so.0
+  INTERFACE_INCLUDE_DIRECTORIES "${GXCL_INCLUDE_DIR}")
+
+add_library(gxcl::static STATIC IMPORTED ${GXCL_SCOPE})
+set_target_properties(gxcl::static PROPERTIES
+  IMPORTED_LOCATION "${GXCL_LIB_DIR}/libgxcl.a"
+  INTERFACE_INCLUDE_DIRECTORIES "${GXCL_INCLUDE_DIR}"
+  INTERFACE_LINK_LIBRARIES "pthread;dl;m")

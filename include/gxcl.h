@@ -1,0 +1,437 @@
+// gxcl: collective communication for split models. SPDX-License-Identifier: MIT OR Apache-2.0
+// Generated from capi/; do not edit.
+//
+// Where NCCL has a call, this one has the same arguments and rules. For all calls that communicate:
+// - They block until complete on this rank, unless they are in a group or the communicator is non-blocking.
+// - The caller owns the buffers, and leaves them alone until the call is complete. Any alignment will do.
+// - Buffers overlap only in the call's in-place form.
+// - `stream` is NULL, or another of CUDA's default streams (1 and 2).
+// - All ranks make the same collective calls in the same order, each from one thread at a time.
+
+#ifndef GXCL_H
+#define GXCL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define GXCL_COMM_NULL NULL
+#define GXCL_CONFIG_UNDEF_PTR NULL
+
+// The version is that of the NCCL struct whose layout gxclConfig_t has.
+#define GXCL_CONFIG_INITIALIZER \
+  { sizeof(gxclConfig_t), GXCL_API_MAGIC, 23207, \
+    GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, \
+    GXCL_CONFIG_UNDEF_PTR, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_PTR, \
+    GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, \
+    GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, \
+    GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, \
+    GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT }
+
+// NCCL's other names for its types.
+#define gxclChar gxclInt8
+#define gxclInt gxclInt32
+#define gxclHalf gxclFloat16
+#define gxclFloat gxclFloat32
+#define gxclDouble gxclFloat64
+
+// The color of a rank that joins no communicator in gxclCommSplit.
+#define GXCL_SPLIT_NOCOLOR -1
+
+// A field of gxclConfig_t that has not been set.
+#define GXCL_CONFIG_UNDEF_INT (-2147483647 - 1)
+
+// Marks a struct that came from its initializer.
+#define GXCL_API_MAGIC 3405692655
+
+#define GXCL_MAJOR 0
+
+#define GXCL_MINOR 1
+
+#define GXCL_PATCH 0
+
+// The version of this header, as gxclGetVersion gives the library's.
+#define GXCL_VERSION_CODE (((GXCL_MAJOR * 10000) + (GXCL_MINOR * 100)) + GXCL_PATCH)
+
+// The peer of gxclRecvTagged that matches every sender.
+#define GXCL_ANY_SOURCE -1
+
+// The size of a unique id.
+#define GXCL_UNIQUE_ID_BYTES 128
+
+// What a call returns. After a failure, gxclGetLastError says more.
+typedef enum gxclResult_t {
+  gxclSuccess = 0,
+  gxclUnhandledCudaError = 1,
+  // The operating system refused something.
+  gxclSystemError = 2,
+  // A bug in gxcl.
+  gxclInternalError = 3,
+  // The call was refused, and had no effect.
+  gxclInvalidArgument = 4,
+  // Calls that are valid alone do not fit together.
+  gxclInvalidUsage = 5,
+  // A peer that the call needs has gone.
+  gxclRemoteError = 6,
+  // A call on a non-blocking communicator goes on in the background.
+  gxclInProgress = 7,
+  gxclTimeout = 8,
+  gxclNumResults = 9,
+} gxclResult_t;
+
+// Element types. Those below 64 have NCCL's numbers.
+typedef enum gxclDataType_t {
+  gxclInt8 = 0,
+  gxclUint8 = 1,
+  gxclInt32 = 2,
+  gxclUint32 = 3,
+  gxclInt64 = 4,
+  gxclUint64 = 5,
+  gxclFloat16 = 6,
+  gxclFloat32 = 7,
+  gxclFloat64 = 8,
+  gxclBfloat16 = 9,
+  gxclFloat8e4m3 = 10,
+  gxclFloat8e5m2 = 11,
+  // The count of NCCL's types; not a type.
+  gxclNumTypes = 12,
+  // One byte. Reductions read any value but 0 as true, and write 0 or 1.
+  gxclBool = 64,
+  gxclInt16 = 65,
+  gxclUint16 = 66,
+  // Two floats. Complex types take sum and average.
+  gxclComplex64 = 67,
+  // Two doubles.
+  gxclComplex128 = 68,
+  gxclFloat8e4m3fnuz = 69,
+  gxclFloat8e5m2fnuz = 70,
+  // Moved, never reduced.
+  gxclFloat8e8m0fnu = 71,
+  // Two values in a byte, which counts as one element. Moved, never reduced.
+  gxclFloat4e2m1fnx2 = 72,
+} gxclDataType_t;
+
+// Reduction operators. Those below 64 have NCCL's numbers; gxclRedOpCreatePreMulSum makes more.
+typedef enum gxclRedOp_t {
+  gxclSum = 0,
+  gxclProd = 1,
+  gxclMax = 2,
+  gxclMin = 3,
+  gxclAvg = 4,
+  // The count of NCCL's operators; not an operator.
+  gxclNumOps = 5,
+  // The bit operators take integers and gxclBool.
+  gxclBitAnd = 64,
+  gxclBitOr = 65,
+  gxclBitXor = 66,
+  // Makes room in the enum for created operators; not an operator.
+  gxclMaxRedOp = 2147483647,
+} gxclRedOp_t;
+
+// When the scalar of a pre-multiplied sum is read.
+typedef enum gxclScalarResidence_t {
+  // Each time a call runs. On a host communicator it is in host memory.
+  gxclScalarDevice = 0,
+  // When the operator is created.
+  gxclScalarHostImmediate = 1,
+} gxclScalarResidence_t;
+
+typedef struct gxclComm gxclComm;
+
+// One rank of a communicator. It is a number that gxcl checks, not a pointer to follow.
+typedef struct gxclComm *gxclComm_t;
+
+// Names a communicator that is about to be made. It holds a secret: whoever has it can join.
+typedef struct gxclUniqueId {
+  char internal[GXCL_UNIQUE_ID_BYTES];
+} gxclUniqueId;
+
+// Options for a new communicator, laid out as ncclConfig_t. Start from GXCL_CONFIG_INITIALIZER. Older and newer
+// versions of the struct are accepted.
+typedef struct gxclConfig_t {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  // 1, the default: calls return when complete. 0: they may return gxclInProgress.
+  int blocking;
+  // This field and those after it tune NCCL, and are ignored.
+  int cgaClusterSize;
+  int minCTAs;
+  int maxCTAs;
+  const char *netName;
+  int splitShare;
+  int trafficClass;
+  const char *commName;
+  int collnetEnable;
+  int CTAPolicy;
+  int shrinkShare;
+  int nvlsCTAs;
+  int nChannelsPerNetPeer;
+  int nvlinkCentricSched;
+  int graphUsageMode;
+  int numRmaCtx;
+  int maxP2pPeers;
+  int graphStreamOrdering;
+  int launchOrderImplicit;
+  int numRmaSig;
+  int rmaEagerInit;
+  int hostCftMode;
+  int nvlsHostMode;
+} gxclConfig_t;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Reduces every rank's count elements into every rank's recvbuff. In place: sendbuff == recvbuff.
+enum gxclResult_t gxclAllReduce(const void *sendbuff,
+                                void *recvbuff,
+                                size_t count,
+                                gxclDataType_t datatype,
+                                gxclRedOp_t op,
+                                gxclComm_t comm,
+                                void *stream);
+
+// Copies count elements from root's sendbuff to every rank's recvbuff. Off the root, sendbuff is ignored.
+// In place: sendbuff == recvbuff.
+enum gxclResult_t gxclBroadcast(const void *sendbuff,
+                                void *recvbuff,
+                                size_t count,
+                                gxclDataType_t datatype,
+                                int root,
+                                gxclComm_t comm,
+                                void *stream);
+
+// gxclBroadcast in place.
+enum gxclResult_t gxclBcast(void *buff, size_t count, gxclDataType_t datatype, int root, gxclComm_t comm, void *stream);
+
+// Reduces every rank's count elements into root's recvbuff. Off the root, recvbuff is ignored.
+// In place: sendbuff == recvbuff.
+enum gxclResult_t gxclReduce(const void *sendbuff,
+                             void *recvbuff,
+                             size_t count,
+                             gxclDataType_t datatype,
+                             gxclRedOp_t op,
+                             int root,
+                             gxclComm_t comm,
+                             void *stream);
+
+// Puts rank r's sendcount elements at r * sendcount of every rank's recvbuff.
+// In place: sendbuff == recvbuff + rank * sendcount.
+enum gxclResult_t gxclAllGather(const void *sendbuff,
+                                void *recvbuff,
+                                size_t sendcount,
+                                gxclDataType_t datatype,
+                                gxclComm_t comm,
+                                void *stream);
+
+// Reduces every rank's nranks * recvcount elements, and gives rank r those from r * recvcount.
+// In place: recvbuff == sendbuff + rank * recvcount.
+enum gxclResult_t gxclReduceScatter(const void *sendbuff,
+                                    void *recvbuff,
+                                    size_t recvcount,
+                                    gxclDataType_t datatype,
+                                    gxclRedOp_t op,
+                                    gxclComm_t comm,
+                                    void *stream);
+
+// Puts rank r's count elements at r * count of root's recvbuff. Off the root, recvbuff is ignored.
+// In place: sendbuff == recvbuff + root * count.
+enum gxclResult_t gxclGather(const void *sendbuff,
+                             void *recvbuff,
+                             size_t count,
+                             gxclDataType_t datatype,
+                             int root,
+                             gxclComm_t comm,
+                             void *stream);
+
+// Gives rank r the count elements at r * count of root's sendbuff. Off the root, sendbuff is ignored.
+// In place: recvbuff == sendbuff + root * count.
+enum gxclResult_t gxclScatter(const void *sendbuff,
+                              void *recvbuff,
+                              size_t count,
+                              gxclDataType_t datatype,
+                              int root,
+                              gxclComm_t comm,
+                              void *stream);
+
+// Puts the count elements at j * count of rank i's sendbuff at i * count of rank j's recvbuff.
+// In place: sendbuff == recvbuff.
+enum gxclResult_t gxclAlltoAll(const void *sendbuff,
+                               void *recvbuff,
+                               size_t count,
+                               gxclDataType_t datatype,
+                               gxclComm_t comm,
+                               void *stream);
+
+// Blocks until every rank has called it.
+enum gxclResult_t gxclBarrier(gxclComm_t comm, void *stream);
+
+// Sends rank r the sendcounts[r] elements at sdispls[r], and receives its recvcounts[r] elements at rdispls[r].
+// Each array has a value for every rank, in elements, and is not kept. NULL displacements pack the blocks in rank
+// order. In place: the two blocks for a peer start at the same address.
+enum gxclResult_t gxclAlltoAllv(const void *sendbuff,
+                                const size_t *sendcounts,
+                                const size_t *sdispls,
+                                void *recvbuff,
+                                const size_t *recvcounts,
+                                const size_t *rdispls,
+                                gxclDataType_t datatype,
+                                gxclComm_t comm,
+                                void *stream);
+
+// Puts rank r's counts[r] elements at displs[r] of every rank's recvbuff. All ranks give the same counts. The arrays
+// are as in gxclAlltoAllv. In place: sendbuff == recvbuff + displs[rank].
+enum gxclResult_t gxclAllGatherv(const void *sendbuff,
+                                 void *recvbuff,
+                                 const size_t *counts,
+                                 const size_t *displs,
+                                 gxclDataType_t datatype,
+                                 gxclComm_t comm,
+                                 void *stream);
+
+// Reduces every rank's sendbuff, which holds a block of counts[r] elements for each rank r in turn, and gives rank r
+// its block. All ranks give the same counts, which are not kept. In place: recvbuff is this rank's block of sendbuff.
+enum gxclResult_t gxclReduceScatterv(const void *sendbuff,
+                                     void *recvbuff,
+                                     const size_t *counts,
+                                     gxclDataType_t datatype,
+                                     gxclRedOp_t op,
+                                     gxclComm_t comm,
+                                     void *stream);
+
+// Makes an id for one new communicator; hand its bytes to every rank. This process must live until they have all
+// joined. If GXCL_COMM_ID is set, every rank may call this instead, and gets the same id. It does not block.
+enum gxclResult_t gxclGetUniqueId(struct gxclUniqueId *uniqueId);
+
+// Joins the communicator that commId names, as one of nranks (1 to 4096), and blocks until all have joined. The
+// caller owns *comm, and ends it with gxclCommDestroy or gxclCommAbort; after a failure it is NULL. One thread can
+// make several ranks in a group; comm must then stay valid until the group ends.
+enum gxclResult_t gxclCommInitRank(gxclComm_t *comm, int nranks, struct gxclUniqueId commId, int rank);
+
+// gxclCommInitRank with options; config may be NULL, and is not kept. With blocking = 0 it stores the handle and may
+// return gxclInProgress: poll gxclCommGetAsyncError, and end the communicator even if that reports a failure.
+enum gxclResult_t gxclCommInitRankConfig(gxclComm_t *comm,
+                                         int nranks,
+                                         struct gxclUniqueId commId,
+                                         int rank,
+                                         struct gxclConfig_t *config);
+
+// gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`
+// sets it. Without a launcher the process is the only rank.
+enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
+
+// Makes all ndev ranks of a blocking communicator in this process, and stores them in comms, which the caller then
+// owns. Drive them from a thread each, or from one thread in groups. Host communicators ignore devlist.
+enum gxclResult_t gxclCommInitAll(gxclComm_t *comms, int ndev, const int *devlist);
+
+// Makes a communicator of the ranks that give the same color, ordered by key and then by their rank in comm. All
+// ranks of comm call it, and it blocks as their collectives do. The caller owns *newcomm, which is NULL until the call
+// is complete, and for GXCL_SPLIT_NOCOLOR. A NULL config inherits comm's.
+enum gxclResult_t gxclCommSplit(gxclComm_t comm, int color, int key, gxclComm_t *newcomm, struct gxclConfig_t *config);
+
+// Blocks until every peer has made this rank's collective calls, and reports any mismatch in them. No call but
+// destroy, abort and the queries may follow. It is optional. NULL is accepted.
+enum gxclResult_t gxclCommFinalize(gxclComm_t comm);
+
+// Frees the communicator. What it has sent is still delivered, and it never waits for a peer's own destroy. It is
+// refused while a call is under way. NULL is accepted.
+enum gxclResult_t gxclCommDestroy(gxclComm_t comm);
+
+// Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
+// has let go of its buffers when this returns. NULL is accepted.
+enum gxclResult_t gxclCommAbort(gxclComm_t comm);
+
+// Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
+// safe from any thread and does not block.
+enum gxclResult_t gxclCommGetAsyncError(gxclComm_t comm, enum gxclResult_t *asyncError);
+
+// Stores the number of ranks.
+enum gxclResult_t gxclCommCount(gxclComm_t comm, int *count);
+
+// Stores this rank's number.
+enum gxclResult_t gxclCommUserRank(gxclComm_t comm, int *rank);
+
+// Stores the rank's CUDA device, which is -1 for a host communicator.
+enum gxclResult_t gxclCommCuDevice(gxclComm_t comm, int *device);
+
+// Opens a group on this thread; groups nest. Until the outermost one ends, calls are checked and collected, and their
+// buffers must stay valid. A group holds either inits or other calls, on any number of communicators.
+enum gxclResult_t gxclGroupStart(void);
+
+// Closes a group. The outermost end runs its calls together, and blocks until they are complete unless the
+// communicators are non-blocking. If any call in the group was refused, none runs, and that error is returned.
+enum gxclResult_t gxclGroupEnd(void);
+
+// Stores the library's version: major * 10000 + minor * 100 + patch.
+enum gxclResult_t gxclGetVersion(int *version);
+
+// A short, static description of a result.
+const char *gxclGetErrorString(gxclResult_t result);
+
+// The message of the latest failure in this process: what happened, on which rank, and what to do. It is empty if
+// there was none. The text belongs to the calling thread, until its next call of this function. comm is ignored.
+const char *gxclGetLastError(gxclComm_t comm);
+
+// Allocates zeroed, page-aligned host memory that the ranks of this host can map read-only, so that large
+// collectives read it in place instead of copying it. It serves any communicator, and ranks may mix it with other
+// memory. A forked child shares it rather than getting a copy. The caller owns *ptr, and frees it with gxclHostFree.
+enum gxclResult_t gxclHostAlloc(void **ptr, size_t size);
+
+// Frees memory from gxclHostAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
+enum gxclResult_t gxclHostFree(void *ptr);
+
+// Creates a sum that first multiplies this rank's input by *scalar, one element of datatype. Each rank gives its own
+// scalar. The operator serves only this communicator and type, and lasts until gxclRedOpDestroy or the communicator's
+// end. It does not block.
+enum gxclResult_t gxclRedOpCreatePreMulSum(gxclRedOp_t *op,
+                                           void *scalar,
+                                           gxclDataType_t datatype,
+                                           gxclScalarResidence_t residence,
+                                           gxclComm_t comm);
+
+// Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
+enum gxclResult_t gxclRedOpDestroy(gxclRedOp_t op, gxclComm_t comm);
+
+// Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive;
+// but one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other
+// belong in a group, as does a send to oneself.
+enum gxclResult_t gxclSend(const void *sendbuff,
+                           size_t count,
+                           gxclDataType_t datatype,
+                           int peer,
+                           gxclComm_t comm,
+                           void *stream);
+
+// Blocks until it has received the next message with tag 0 from peer.
+enum gxclResult_t gxclRecv(void *recvbuff,
+                           size_t count,
+                           gxclDataType_t datatype,
+                           int peer,
+                           gxclComm_t comm,
+                           void *stream);
+
+// gxclSend with a tag; its own is 0. Messages with one tag, from one rank to another, keep their order.
+enum gxclResult_t gxclSendTagged(const void *sendbuff,
+                                 size_t count,
+                                 gxclDataType_t datatype,
+                                 int peer,
+                                 uint64_t tag,
+                                 gxclComm_t comm,
+                                 void *stream);
+
+// Blocks until it has received the next message with this tag from peer, which may be GXCL_ANY_SOURCE. Unless source
+// is NULL, it holds the sender's rank when the call is complete, and must stay valid until then.
+enum gxclResult_t gxclRecvTagged(void *recvbuff,
+                                 size_t count,
+                                 gxclDataType_t datatype,
+                                 int peer,
+                                 uint64_t tag,
+                                 int *source,
+                                 gxclComm_t comm,
+                                 void *stream);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* GXCL_H */

@@ -1,0 +1,17 @@
+//! The C interface, exercised by real processes and threads.
+//!
+//! The test process never uses the library itself. Everything runs in forked children, which have a time limit, their
+//! own environment and their own descriptors.
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+mod arguments;
+mod conformance;
+mod failures;
+mod groups;
+mod host_alloc;
+mod lifecycle;
+mod rendezvous;
+mod resources;
+mod rust_api;
+mod support;
+mod transfers;

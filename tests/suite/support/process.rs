@@ -1,0 +1,137 @@
+//! Child processes with a time limit.
+
+use super::{Comm, sleep_ms};
+use std::io::Write;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+const TIME_LIMIT_SECONDS: u32 = 90;
+
+pub struct Child(Option<libc::pid_t>);
+
+impl Child {
+    pub fn spawn(body: impl FnOnce()) -> Self {
+        let pid = unsafe { libc::fork() };
+        assert!(pid >= 0);
+        if pid > 0 {
+            return Self(Some(pid));
+        }
+        unsafe {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+            libc::alarm(TIME_LIMIT_SECONDS);
+            // Rust ignores it; a C program would die of it.
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        }
+        // The harness's capture of output does not reach across a fork, and a panic on any thread fails the test.
+        std::panic::set_hook(Box::new(|panic| {
+            let _ = std::io::stderr().write_all(format!("{panic}\n").as_bytes());
+            unsafe { libc::_exit(101) }
+        }));
+        body();
+        unsafe { libc::_exit(0) }
+    }
+
+    pub fn signal(&self, signal: i32) {
+        unsafe { libc::kill(self.0.unwrap(), signal) };
+    }
+
+    fn status(&mut self) -> i32 {
+        let mut status = -1;
+        unsafe { libc::waitpid(self.0.take().unwrap(), &mut status, 0) };
+        status
+    }
+
+    #[track_caller]
+    pub fn join(mut self) {
+        let status = self.status();
+        assert!(status != libc::SIGALRM, "a child hung");
+        assert_eq!(status, 0, "a child failed; see stderr");
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.signal(libc::SIGKILL);
+            self.status();
+        }
+    }
+}
+
+/// Only in a child, before it has other threads.
+pub fn set_env(name: &str, value: impl ToString) {
+    unsafe { std::env::set_var(name, value.to_string()) };
+}
+
+#[track_caller]
+pub fn isolated(body: impl FnOnce()) {
+    Child::spawn(body).join();
+}
+
+pub fn unique_name() -> String {
+    static NAMES: AtomicU32 = AtomicU32::new(0);
+    format!("test-{}-{}", std::process::id(), NAMES.fetch_add(1, SeqCst))
+}
+
+/// Gives this process a place in a job, as a launcher does.
+pub fn place_in(job: &str, rank: usize, ranks: usize) {
+    set_env("GXCL_JOB_ID", job);
+    set_env("GXCL_RANK", rank);
+    set_env("GXCL_WORLD_SIZE", ranks);
+}
+
+pub fn start_processes(ranks: usize, body: impl Fn(Comm)) -> Vec<Child> {
+    let job = unique_name();
+    let start = |rank| {
+        Child::spawn(|| {
+            place_in(&job, rank, ranks);
+            body(Comm::from_env());
+        })
+    };
+    (0..ranks).map(start).collect()
+}
+
+/// Runs `body` on every rank of a new communicator, in a process each.
+#[track_caller]
+pub fn processes(ranks: usize, body: impl Fn(Comm)) {
+    for child in start_processes(ranks, body) {
+        child.join();
+    }
+}
+
+/// The same, in a thread each.
+#[track_caller]
+pub fn threads(ranks: usize, body: impl Fn(Comm) + Sync) {
+    isolated(|| {
+        let id = super::unique_id();
+        std::thread::scope(|scope| {
+            for rank in 0..ranks {
+                let body = &body;
+                scope.spawn(move || body(Comm::init(id, rank, ranks)));
+            }
+        })
+    });
+}
+
+/// A number that children share, to order their steps without the library.
+#[derive(Clone, Copy)]
+pub struct Counter(&'static AtomicU64);
+
+impl Counter {
+    pub fn new() -> Self {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+        Self(unsafe { &*libc::mmap(std::ptr::null_mut(), 8, access, flags, -1, 0).cast() })
+    }
+
+    pub fn add(self, amount: u64) {
+        self.0.fetch_add(amount, SeqCst);
+    }
+
+    pub fn get(self) -> u64 {
+        self.0.load(SeqCst)
+    }
+
+    pub fn wait_for(self, value: u64) {
+        let reached = (0..TIME_LIMIT_SECONDS * 1000).any(|_| self.get() >= value || (sleep_ms(1), false).1);
+        assert!(reached, "the count stayed at {}", self.get());
+    }
+}
