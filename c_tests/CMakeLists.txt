@@ -1,0 +1,25 @@
+enable_language(CXX)
+
+# Each test is built as C99 against the shared library, and as C++ against the static one.
+foreach(name collectives lifecycle)
+  add_executable(${name}_c99 ${name}.c)
+  target_link_libraries(${name}_c99 PRIVATE gxcl::gxcl)
+
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/${name}.c\"\n")
+  add_executable(${name}_cxx "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  target_link_libraries(${name}_cxx PRIVATE gxcl::static)
+
+  foreach(test ${name}_c99 ${name}_cxx)
+    set_target_properties(${test} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 11 CXX_EXTENSIONS OFF)
+    target_compile_options(${test} PRIVATE ${GXCL_C_WARNINGS})
+    add_test(NAME ${test} COMMAND "${GXCL_TOOL}" run -n 3 -- $<TARGET_FILE:${test}>)
+    set_tests_properties(${test} PROPERTIES TIMEOUT 60)
+  endforeach()
+endforeach()
+
+add_test(NAME all_reduce_example COMMAND "${GXCL_TOOL}" run -n 4 -- $<TARGET_FILE:all_reduce>)
+set_tests_properties(all_reduce_example PROPERTIES TIMEOUT 60 PASS_REGULAR_EXPRESSION "^sum over 4 ranks: 10 20 30 40\n$")
+
+add_test(NAME installed_package
+  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed/check" "${CMAKE_COMMAND}" "${PROJECT_BINARY_DIR}")
+set_tests_properties(installed_package PROPERTIES TIMEOUT 180)
