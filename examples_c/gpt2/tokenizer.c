@@ -30,7 +30,7 @@ static int compare_merges(const void *a, const void *b) {
 static int id_of(const Tokenizer *tokenizer, const char *bytes, int length) {
     Token key = {(char *)bytes, length, 0};
     Token *found = bsearch(&key, tokenizer->by_bytes, (size_t)tokenizer->token_count, sizeof key, compare_tokens);
-    if (!found) die("vocab.json lacks the token \"%.*s\"; is it from the same model as merges.txt?", length, bytes);
+    if (!found) die("vocab.json lacks a token that merges.txt or the prompt needs; are both files whole?");
     return found->id;
 }
 
@@ -64,7 +64,7 @@ static void load_merges(Tokenizer *tokenizer, char *text) {
             if (character != ' ') bytes[length++] = byte_of(character);
             else if (split == 0) split = length;
         }
-        if (split == 0 || split == length) die("merges.txt has a line that is not two tokens: %.40s", line);
+        if (split == 0 || split == length) die("merge %d of merges.txt is not two tokens", tokenizer->merge_count + 1);
         int priority = tokenizer->merge_count++;
         tokenizer->merges[priority] = (Merge){id_of(tokenizer, bytes, split), id_of(tokenizer, bytes + split, length - split),
                                               id_of(tokenizer, bytes, length), priority};

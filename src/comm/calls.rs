@@ -65,9 +65,10 @@ pub unsafe fn collective(handle: Handle, request: Request, when: When) -> Result
 /// # Safety
 /// As for [`Request::check_variable`].
 pub unsafe fn variable_collective(handle: Handle, request: Request, counts: [Counts; 2], when: When) -> Result<Status> {
-    // SAFETY: the conditions are ours.
     submit(handle, when, |core| {
-        core.check_open().and_then(|()| unsafe { request.check_variable(counts, core) }).map(Work::Task)
+        core.check_open()?;
+        // SAFETY: the conditions are ours.
+        unsafe { request.check_variable(counts, core) }.map(Work::Task)
     })
 }
 

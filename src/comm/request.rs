@@ -141,8 +141,8 @@ impl Request {
     pub(super) unsafe fn check_variable(self, counts: [Counts; 2], core: &mut Core) -> Result<Task> {
         let mut call = self.describe(core)?;
         let (rank, ranks) = (core.control.rank, core.control.ranks);
-        // SAFETY: the caller vouches for the arrays.
         let array = |start: *const usize| {
+            // SAFETY: the caller vouches for the arrays.
             (!start.is_null()).then(|| unsafe { View::from_raw(start.cast(), ranks * size_of::<usize>()) })
         };
         let [send, recv] =

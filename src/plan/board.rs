@@ -64,7 +64,7 @@ impl Geometry {
     /// Where `writer` puts what only `reader` reads. The two trade cells on every other lap.
     #[inline(always)]
     pub fn cell_at(&self, step: u64, writer: usize, reader: usize) -> usize {
-        let (owner, other) = if step / SLOTS % 2 == 0 { (writer, reader) } else { (reader, writer) };
+        let (owner, other) = if (step / SLOTS).is_multiple_of(2) { (writer, reader) } else { (reader, writer) };
         self.fixed_tile_at(step, owner) + peer_index(owner, other) * self.cell_stride
     }
 }

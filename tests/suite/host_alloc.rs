@@ -22,7 +22,8 @@ fn check_all(comm: Comm, lends: bool) {
 
 #[test]
 fn peers_read_in_place_and_get_the_same_bits() {
-    let runners: [fn(usize, fn(Comm)); 2] = [processes, threads];
+    type Runner = fn(usize, fn(Comm));
+    let runners: [Runner; 2] = [processes, threads];
     for run in runners {
         for ranks in [2, 3] {
             run(ranks, |comm| {
