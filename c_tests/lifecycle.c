@@ -33,9 +33,15 @@ static void types_have_their_widths(void) {
     OK(gxclCommAbort(alone));
 }
 
+static gxclComm_t world;
+
+static void finalize_at_exit(void) {
+    if (gxclGroupStart() || gxclCommFinalize(world) || gxclGroupEnd() || gxclCommDestroy(world)) _Exit(1);
+}
+
 int main(void) {
     gxclConfig_t config = GXCL_CONFIG_INITIALIZER;
-    gxclComm_t world, second, third, child = GXCL_COMM_NULL;
+    gxclComm_t second, third, child = GXCL_COMM_NULL;
     gxclUniqueId ids[2];
     int rank, version, device;
     layouts_are_nccls();
@@ -66,6 +72,10 @@ int main(void) {
     FAILS(gxclBarrier(second, NULL), gxclInvalidArgument, "destroyed");
     OK(gxclCommDestroy(third));
     OK(gxclCommDestroy(child));
-    OK(gxclCommDestroy(world));
-    return 0;
+
+    /* A finalize in a group that is refused has no effect. */
+    OK(gxclGroupStart());
+    OK(gxclCommFinalize(world));
+    CHECK(gxclBarrier(NULL, NULL) == gxclInvalidArgument && gxclGroupEnd() == gxclInvalidArgument);
+    return atexit(finalize_at_exit);
 }

@@ -142,8 +142,9 @@ pub unsafe extern "C" fn gxclCommGetAsyncError(comm: gxclComm_t, asyncError: *mu
     const NAME: &str = "CommGetAsyncError";
     call(NAME, || {
         // SAFETY: the caller's pointer is NULL or valid.
-        let (control, output) = (handle(comm).control()?, unsafe { Output::new("asyncError", asyncError) }?);
-        output.set(call(NAME, || control.status().map_err(|failure| control.sign(failure))));
+        let output = convert(comm, || unsafe { Output::new("asyncError", asyncError) })?;
+        let status = lifecycle::status(handle(comm))?;
+        output.set(call(NAME, || status));
         Ok(())
     })
 }

@@ -100,6 +100,12 @@ fn no_descendant_is_left_behind() {
 }
 
 #[test]
+fn children_that_a_shell_left_to_the_tool_are_spared() {
+    let script = format!("(sleep 1; echo spared) & exec '{GXCL}' run -n 1 true");
+    assert_eq!(Command::new("sh").args(["-c", &script]).output().unwrap().stdout, b"spared\n");
+}
+
+#[test]
 fn perf_prints_the_columns_of_nccl_tests() {
     let (status, out, errors) = gxcl(&["perf", "-b", "1K", "-e", "1M", "-f", "32", "-d", "half", "-o", "max"], "");
     assert_eq!(status, 0, "{errors}");

@@ -5,11 +5,11 @@ use super::channel::Channel;
 use super::dialer::Dialer;
 use super::handshake::{Credentials, Frame, Hello, PAYLOAD_LIMIT, Purpose, digest};
 use super::id::{Rendezvous, UniqueId};
-use super::service::{Listener, Registration, Service};
+use super::service::{Registration, Service};
 use super::session::absent;
 use crate::config::{LogLevel, Settings};
 use crate::error::{ErrorKind, OrSystem, Result, ensure, error};
-use crate::sys::socket::{Address, PollSet};
+use crate::sys::socket::{Address, PollSet, Socket};
 use crate::sys::{self, MemoryFile};
 use crate::transport::shm::Board;
 use crate::wire::{Header, Opcode};
@@ -146,11 +146,11 @@ impl Join {
         Ok(Dialer::new(address, hello, secret, self.rendezvous.agreed && self.rank != 0))
     }
 
-    fn listen(&self, address: Address) -> Result<Listener> {
+    fn listen(&self, address: Address) -> Result<Socket> {
         if matches!(address, Address::Tcp(tcp) if !tcp.ip().is_loopback()) && self.settings.secret.is_empty() {
             LogLevel::Warn.log(format_args!("anyone who can reach {address} can join this job; set GXCL_SECRET"));
         }
-        match Listener::open(address) {
+        match Socket::listen(address) {
             Err(cause) if cause.kind() == std::io::ErrorKind::AddrInUse => Err(error!(
                 InvalidUsage,
                 "{address} is in use: another caller claims to be rank 0, or another program has the port"

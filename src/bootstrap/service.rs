@@ -5,7 +5,7 @@ use super::channel::Channel;
 use super::handshake::{self, Credentials, Frame, Hello, Nonce, PAYLOAD_LIMIT, Purpose, Transcript, digest};
 use super::session::Session;
 use crate::error::{Error, OrSystem, Result, error};
-use crate::sys::process::{self, ParentOnly, PerProcess};
+use crate::sys::process::{self, PerProcess};
 use crate::sys::socket::{Address, Doorbell, PollSet, Ready, Socket};
 use crate::sys::{self, MemoryFile, lock};
 use crate::transport::shm::{Board, HeldLifeline};
@@ -42,7 +42,7 @@ impl Service {
 
     fn start() -> Result<Self> {
         let (key, token) = (sys::random()?, u64::from_le_bytes(sys::random()?));
-        let listener = Listener::open(Address::Local(token)).or_system("open a local socket")?;
+        let listener = Socket::listen(Address::Local(token)).or_system("open a local socket")?;
         let doorbell = Arc::new(Doorbell::bind(!token).or_system("open a local socket")?);
         let spare = Some(MemoryFile::create("gxcl-spare")?);
         let (commands, inbox) = mpsc::channel();
@@ -79,7 +79,7 @@ impl Service {
 
     /// Lets those who know `credentials` reach a rank of this process. With `root`, the rank is also the root of a
     /// rendezvous at an agreed address, until that ends.
-    pub fn register(&'static self, credentials: Credentials, root: Option<(Id, Listener)>) -> Result<Registration> {
+    pub fn register(&'static self, credentials: Credentials, root: Option<(Id, Socket)>) -> Result<Registration> {
         self.call(move |state| {
             let (root, listener) = root.unzip();
             state.ranks.insert(credentials.id, Rank { secret: credentials.secret, root, board: None, lifeline: None });
@@ -129,18 +129,6 @@ impl Drop for Registration {
     }
 }
 
-pub struct Listener {
-    _parent_only: ParentOnly,
-    socket: Socket,
-}
-
-impl Listener {
-    pub fn open(address: Address) -> std::io::Result<Self> {
-        let socket = Socket::listen(address)?;
-        Ok(Self { _parent_only: ParentOnly::new(socket.as_fd()), socket })
-    }
-}
-
 struct Rank {
     secret: [u8; 16],
     /// The id of the rendezvous at an agreed address that this rank is the root of.
@@ -159,7 +147,7 @@ struct Stranger {
 struct State {
     key: [u8; 16],
     /// With the rank that each belongs to, if any.
-    listeners: Vec<(Option<Id>, Listener)>,
+    listeners: Vec<(Option<Id>, Socket)>,
     /// A descriptor to give up when none is left, so that a caller can be told so.
     spare: Option<MemoryFile>,
     ranks: HashMap<Id, Rank>,
@@ -176,7 +164,7 @@ impl State {
         loop {
             set.clear();
             set.add(doorbell, false);
-            self.listeners.iter().for_each(|(_, listener)| set.add(&listener.socket, false));
+            self.listeners.iter().for_each(|(_, listener)| set.add(listener, false));
             self.strangers
                 .iter()
                 .map(|it| &it.channel)
@@ -203,10 +191,10 @@ impl State {
 
     fn accept(&mut self, ready: &Ready, now: Instant) {
         let mut failure = None;
-        for (_, listener) in self.listeners.iter().filter(|(_, listener)| ready.contains(&listener.socket)) {
+        for (_, listener) in self.listeners.iter().filter(|(_, listener)| ready.contains(listener)) {
             // A few at a time, so that those already here get to answer before they are crowded out.
             for _ in 0..MAX_STRANGERS / 8 {
-                match (listener.socket.accept(), sys::random()) {
+                match (listener.accept(), sys::random()) {
                     (Ok(Some(socket)), Ok(nonce)) => {
                         let mut channel = Channel::new(socket);
                         channel.send(handshake::challenge(nonce).encode());
@@ -236,10 +224,10 @@ impl State {
     }
 
     /// Tells one caller that this process is out of descriptors.
-    fn turn_away(listener: &Listener, spare: &mut Option<MemoryFile>, cause: std::io::Error) -> Option<Error> {
+    fn turn_away(listener: &Socket, spare: &mut Option<MemoryFile>, cause: std::io::Error) -> Option<Error> {
         let failure = Err::<(), _>(cause).or_system("accept a rank's connection at the rendezvous").err()?;
         *spare = None;
-        let accepted = listener.socket.accept();
+        let accepted = listener.accept();
         let turned_away =
             accepted.map(|socket| socket.map(|it| Channel::new(it).send(Frame::abort(&failure).encode())));
         *spare = MemoryFile::create("gxcl-spare").ok();

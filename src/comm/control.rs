@@ -37,10 +37,14 @@ impl Control {
     /// Makes a call that is under way return.
     pub fn abort(&self) {
         self.aborted.store(true, Release);
-        self.fail(error!(InvalidUsage, "the communicator was aborted by another thread"));
-        if let Some(board) = self.board.get() {
-            board.ring(board.rank);
-        }
+        self.interrupt(error!(InvalidUsage, "the communicator was aborted by another thread"));
+    }
+
+    /// Fails the communicator from outside a call.
+    pub fn interrupt(&self, failure: Error) -> Error {
+        let failure = self.fail(failure);
+        self.board.get().inspect(|board| board.ring(board.rank));
+        failure
     }
 
     pub fn is_aborted(&self) -> bool {
@@ -54,7 +58,7 @@ impl Control {
         }
         self.check()?;
         let Some(board) = self.board.get() else { return Ok(super::Status::InProgress) };
-        health::audit(board).map(|()| super::Status::Done).map_err(|mismatch| self.fail(mismatch))
+        health::audit(board).map(|()| super::Status::Done).map_err(|mismatch| self.interrupt(mismatch))
     }
 
     /// Says which rank an error was returned to.

@@ -210,7 +210,10 @@ impl Core {
                 collectives.advance(call, run)?
             }
             Some(Task::Split(split)) => split.advance(collectives, self.crowded)?,
-            Some(Task::Finalize) => collectives.settle()?,
+            Some(Task::Finalize) => {
+                self.finalized = true;
+                collectives.settle()?
+            }
         };
         if task != Progress::Done {
             return Ok(Progress::moved_if(task == Progress::Moved || (had_mail && mail != Progress::Idle)));

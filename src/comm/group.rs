@@ -4,13 +4,24 @@ use super::core::{Core, Work};
 use super::registry::{Entered, Handle};
 use super::wait::drive;
 use super::{Status, lifecycle, worker};
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, ensure};
 use crate::sys::ViewMut;
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
-    static GROUP: RefCell<Group> = RefCell::default();
+    // Exit handlers run after the thread's destructors, and may use groups. So this has none, and `CLEANER` empties it.
+    static GROUP: ManuallyDrop<RefCell<Group>> = ManuallyDrop::default();
+    static CLEANER: Cleaner = const { Cleaner };
+}
+
+struct Cleaner;
+
+impl Drop for Cleaner {
+    fn drop(&mut self) {
+        GROUP.with(|group| group.take());
+    }
 }
 
 /// Its vectors are reused from one group to the next.
@@ -25,9 +36,9 @@ struct Group {
     entered: Vec<Option<Entered>>,
 }
 
-fn with_group<T>(action: impl FnOnce(&mut Group) -> Result<T>) -> Result<T> {
-    let result = GROUP.try_with(|group| action(&mut group.borrow_mut()));
-    result.unwrap_or_else(|_| Err(error!(InvalidUsage, "groups cannot be used while the thread exits")))
+fn with_group<T>(action: impl FnOnce(&mut Group) -> T) -> T {
+    let _ = CLEANER.try_with(|_| ());
+    GROUP.with(|group| action(&mut group.borrow_mut()))
 }
 
 #[inline(always)]
@@ -43,7 +54,7 @@ pub fn start() {
 #[cold]
 pub fn spoil(call: &str, refusal: &Error) {
     if is_open() {
-        let _ = with_group(|group| Ok(group.refusal.get_or_insert_with(|| refusal.clone().within(call)).kind()));
+        with_group(|group| _ = group.refusal.get_or_insert_with(|| refusal.clone().within(call)));
     }
 }
 

@@ -132,9 +132,18 @@ pub fn finalize(handle: Handle, when: When) -> Result<Status> {
     calls::submit(handle, when, |core| {
         ensure!(!core.finalized, InvalidArgument, "the communicator has been finalized already");
         core.check_open()?;
-        core.finalized = true;
         Ok(Work::Task(Task::Finalize))
     })
+}
+
+/// The outer error is for a bad handle; the inner one is the communicator's.
+pub fn status(handle: Handle) -> Result<Result<Status>> {
+    let control = handle.control()?;
+    Ok(control.status().map_err(|failure| {
+        // The peers must hear of it. If a call is under way, that tells them.
+        let _ = handle.enter().map(|mut core| core.fail(failure.clone()));
+        control.sign(failure)
+    }))
 }
 
 /// Refused while a call is under way. It never waits for peers: what was sent stays on the board for them.

@@ -141,7 +141,14 @@ impl Handle {
     /// For the worker, whose turn it is. `None` once the communicator is being ended.
     pub fn enter_for_work(self) -> Option<Entered> {
         let slot = self.slot().ok()?;
-        Some(slot.core.lock()).filter(|_| self.owns(slot)).map(Entered)
+        // The slot may pass to another communicator, whose calls must not be waited for.
+        while self.owns(slot) {
+            match slot.core.try_lock() {
+                Some(core) => return self.owns(slot).then_some(Entered(core)),
+                None => std::thread::yield_now(),
+            }
+        }
+        None
     }
 
     /// Makes the handle stale, lets `hurry` end any call that is under way, and returns the communicator once that

@@ -1,5 +1,6 @@
 //! Anonymous memory files and their mappings. Neither has a name, so nothing outlives the processes.
 
+use super::process::PrivateFd;
 use super::{View, ViewMut};
 use crate::error::{OrSystem, Result};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags};
@@ -13,11 +14,11 @@ use std::ptr;
 pub const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
 
 #[derive(Debug)]
-pub struct MemoryFile(OwnedFd);
+pub struct MemoryFile(PrivateFd);
 
 impl From<OwnedFd> for MemoryFile {
     fn from(fd: OwnedFd) -> Self {
-        Self(fd)
+        Self(fd.into())
     }
 }
 
@@ -29,13 +30,13 @@ impl AsFd for MemoryFile {
 
 impl MemoryFile {
     pub fn create(label: &str) -> Result<Self> {
-        fs::memfd_create(label, MemfdFlags::CLOEXEC).map(Self).or_system("create shared memory")
+        fs::memfd_create(label, MemfdFlags::CLOEXEC).map(Self::from).or_system("create shared memory")
     }
 
     /// The process, descriptor and inode by which [`Self::open_located`] finds this file.
     pub fn location(&self) -> Result<[u64; 3]> {
         let inode = fs::fstat(&self.0).or_system("inspect shared memory")?.st_ino;
-        Ok([std::process::id().into(), self.0.as_raw_fd() as u64, inode])
+        Ok([std::process::id().into(), self.as_fd().as_raw_fd() as u64, inode])
     }
 
     /// Opens another process's memory file for reading. `sibling` is any memory file.
@@ -48,7 +49,7 @@ impl MemoryFile {
             let path = format!("/proc/{pid}/fd/{fd}");
             check(fs::stat(&path)?)?;
             let file = retry_on_intr(|| fs::open(&path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()))?;
-            check(fs::fstat(&file)?).map(|()| Self(file))
+            check(fs::fstat(&file)?).map(|()| Self::from(file))
         };
         open().or_system("open a peer's gxclHostAlloc memory")
     }

@@ -2,37 +2,57 @@
 
 use crate::error::{OrSystem, Result};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 use std::thread::JoinHandle;
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
-static PARENT_ONLY: [AtomicI32; 16] = [const { AtomicI32::new(-1) }; 16];
+/// A bit for each [`PrivateFd`], and how many of the words have been used.
+static PRIVATE: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; _];
+static PRIVATE_WORDS: AtomicUsize = AtomicUsize::new(0);
 
 extern "C" fn in_forked_child() {
     FORKS.fetch_add(1, Relaxed);
-    for fd in PARENT_ONLY.iter().map(|entry| entry.swap(-1, Relaxed)).filter(|&fd| fd >= 0) {
-        // SAFETY: its owner lives in a `PerProcess` value, which the child never uses or drops.
-        unsafe { libc::close(fd) };
-    }
-}
-
-/// While this lives, a forked child closes the descriptor at once. A listener that lived on in a child would hold
-/// its address and accept connections that nobody answers. Drop it before the descriptor.
-pub struct ParentOnly(Option<&'static AtomicI32>);
-
-impl ParentOnly {
-    pub fn new(fd: BorrowedFd) -> Self {
-        Self(PARENT_ONLY.iter().find(|entry| entry.compare_exchange(-1, fd.as_raw_fd(), Relaxed, Relaxed).is_ok()))
-    }
-}
-
-impl Drop for ParentOnly {
-    fn drop(&mut self) {
-        if let Some(entry) = self.0 {
-            entry.store(-1, Relaxed);
+    for (index, word) in PRIVATE.iter().enumerate().take(PRIVATE_WORDS.load(Relaxed)) {
+        let bits = word.swap(0, Relaxed);
+        for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
+            // SAFETY: its owner belongs to a `PerProcess` value or another thread, which the child never runs or drops.
+            unsafe { libc::close((64 * index + bit) as i32) };
         }
+    }
+}
+
+/// A descriptor that a forked child closes at once. Otherwise the child would hold on to memory and addresses, and
+/// keep peers from seeing this process's connections end.
+#[derive(Debug)]
+pub struct PrivateFd(OwnedFd);
+
+impl PrivateFd {
+    fn bit(&self) -> Option<(&'static AtomicU64, u64)> {
+        let fd = self.0.as_raw_fd() as usize;
+        Some((PRIVATE.get(fd / 64)?, 1 << (fd % 64)))
+    }
+}
+
+impl From<OwnedFd> for PrivateFd {
+    fn from(fd: OwnedFd) -> Self {
+        PRIVATE_WORDS.fetch_max(fd.as_raw_fd() as usize / 64 + 1, Relaxed);
+        let private = Self(fd);
+        private.bit().map(|(word, bit)| word.fetch_or(bit, SeqCst));
+        private
+    }
+}
+
+impl AsFd for PrivateFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for PrivateFd {
+    fn drop(&mut self) {
+        self.bit().map(|(word, bit)| word.fetch_and(!bit, SeqCst));
     }
 }
 

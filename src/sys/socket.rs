@@ -1,5 +1,6 @@
 //! Sockets that never block, never raise SIGPIPE and close on exec.
 
+use super::process::PrivateFd;
 use rustix::event::Timespec;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -54,7 +55,7 @@ fn unless_blocked<T>(call: impl FnMut() -> rustix::io::Result<T>) -> io::Result<
 }
 
 #[derive(Debug)]
-pub struct Socket(OwnedFd);
+pub struct Socket(PrivateFd);
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
@@ -69,7 +70,7 @@ impl Socket {
             sockopt::set_tcp_nodelay(&socket, true)?;
             sockopt::set_socket_reuseaddr(&socket, true)?;
         }
-        Ok(Self(socket))
+        Ok(Self(socket.into()))
     }
 
     pub fn listen(address: Address) -> io::Result<Self> {
@@ -91,7 +92,7 @@ impl Socket {
     }
 
     pub fn accept(&self) -> io::Result<Option<Self>> {
-        Ok(unless_blocked(|| net::accept_with(self, FLAGS))?.map(Self))
+        Ok(unless_blocked(|| net::accept_with(self, FLAGS))?.map(|socket| Self(socket.into())))
     }
 
     /// Sends what fits. A local socket can pass a descriptor along with the first byte.
@@ -120,7 +121,7 @@ impl Socket {
 /// A local datagram socket to sleep on. Unlike a futex it can be awaited together with other sockets, and unlike
 /// an eventfd it can be rung by name, so a rank holds one descriptor however many peers it has.
 #[derive(Debug)]
-pub struct Doorbell(OwnedFd);
+pub struct Doorbell(PrivateFd);
 
 impl AsFd for Doorbell {
     fn as_fd(&self) -> BorrowedFd<'_> {
@@ -132,7 +133,7 @@ impl Doorbell {
     pub fn bind(token: u64) -> io::Result<Self> {
         let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None)?;
         net::bind(&socket, &Address::Local(token).resolve()?)?;
-        Ok(Self(socket))
+        Ok(Self(socket.into()))
     }
 
     /// A ring may be lost when buffers are full, so sleepers also wake on a timer.

@@ -116,6 +116,20 @@ fn the_blame_follows_the_chain_and_does_not_wait_for_a_late_rank() {
 }
 
 #[test]
+fn a_failure_that_only_the_status_shows_reaches_the_ranks_that_wait() {
+    let told = Counter::new();
+    processes(3, |comm| {
+        let result = match comm.rank {
+            0 => (ok(comm.send(&[0; 8], 1, 0)), comm.status_after(gxclSuccess)).1,
+            _ => comm.recv(&mut [0; 4], 0, 0),
+        };
+        fails(result, gxclInvalidUsage, &["8 bytes", "4 bytes"]);
+        told.add(1);
+        told.wait_for(3);
+    });
+}
+
+#[test]
 fn a_receive_from_any_source_fails_when_nobody_is_left() {
     processes(3, |comm| {
         if comm.rank == 0 {

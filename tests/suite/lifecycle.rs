@@ -90,6 +90,10 @@ fn abort_is_safe_against_a_stream_of_calls() {
 fn a_forked_child_cannot_harm_its_parent_and_can_make_communicators_of_its_own() {
     processes(2, |comm| {
         isolated(|| {
+            let held = std::fs::read_dir("/proc/self/fd")
+                .unwrap()
+                .filter_map(|fd| std::fs::read_link(fd.unwrap().path()).ok());
+            assert!(!format!("{:?}", held.collect::<Vec<_>>()).contains("gxcl-board"));
             fails(comm.barrier(), gxclInvalidArgument, &["this process"]);
             assert_eq!(gxclCommDestroy(comm.raw), gxclInvalidArgument);
             Comm::all(1)[0].assert_sums(1);

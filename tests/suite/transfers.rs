@@ -53,6 +53,19 @@ fn one_send_of_64_kib_never_waits_whatever_came_before() {
 }
 
 #[test]
+fn no_position_in_a_lane_keeps_a_small_send_from_going() {
+    isolated(|| {
+        for ranks in [2, 9] {
+            let comms = Comm::all(ranks);
+            for (seed, len) in [192, 64 << 10].into_iter().cycle().take(9000).enumerate() {
+                ok(comms[0].send(&message(seed, len), 1, 0));
+                expect(comms[1], 0, 0, seed, len);
+            }
+        }
+    });
+}
+
+#[test]
 fn an_unreceived_send_does_not_hold_up_a_collective_and_outlives_its_sender() {
     let gone = Counter::new();
     processes(2, |comm| {

@@ -43,25 +43,29 @@ pub fn rank_count() -> clap::builder::RangedU64ValueParser<usize> {
 
 pub fn main(options: &Options) -> Result<u8> {
     let signals = Signals::block();
-    let tool = process::own_pid();
+    // A shell can leave children to the program that it becomes, as with `> >(tee log)`. They are not the job's.
+    let (tool, inherited) = (process::own_pid(), process::children());
     let supervisor = process::fork().context("cannot start the supervisor")?;
     process::adopt_orphans().context("cannot adopt the ranks' children")?;
-    let status = match supervisor {
-        Some(supervisor) => Ok(relay(&signals, supervisor)),
-        None => {
-            process::signal_at_end_of(tool, libc::SIGCHLD)?;
-            start(options, &signals).map(|ranks| ranks.map_or_else(|status| status, |it| supervise(&signals, it, tool)))
+    if let Some(supervisor) = supervisor {
+        let ending = relay(&signals, supervisor);
+        if let Ending::Signal(_) = ending {
+            process::end_children_but(&inherited);
         }
-    };
-    process::end_all_children();
+        return Ok(ending.status());
+    }
+    process::signal_at_end_of(tool, libc::SIGCHLD)?;
+    let ranks = start(options, &signals);
+    let status = ranks.map(|ranks| ranks.map_or_else(|status| status, |ranks| supervise(&signals, ranks, tool)));
+    process::end_children_but(&[]);
     status
 }
 
 /// Passes signals to the supervisor until it ends.
-fn relay(signals: &Signals, supervisor: Pid) -> u8 {
+fn relay(signals: &Signals, supervisor: Pid) -> Ending {
     loop {
         if let Some((_, ending)) = process::reap().find(|ended| ended.0 == supervisor) {
-            return ending.status();
+            return ending;
         }
         if let Some(signal) = signals.next_to_pass_on(None) {
             process::kill(supervisor, signal);

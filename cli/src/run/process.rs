@@ -137,7 +137,7 @@ pub fn reap() -> impl Iterator<Item = (Pid, Ending)> {
     std::iter::from_fn(|| wait(libc::WNOHANG))
 }
 
-fn children() -> Vec<Pid> {
+pub fn children() -> Vec<Pid> {
     let child = |entry: io::Result<std::fs::DirEntry>| {
         let pid: Pid = entry.ok()?.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
@@ -147,9 +147,11 @@ fn children() -> Vec<Pid> {
     std::fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
 }
 
-/// Kills every child, then the orphans that this leaves, and so on down.
-pub fn end_all_children() {
-    while let children @ [_, ..] = children().as_slice() {
+/// Kills every child that is not spared, then the orphans that this leaves, and so on down.
+pub fn end_children_but(spared: &[Pid]) {
+    while let children @ [_, ..] =
+        children().into_iter().filter(|child| !spared.contains(child)).collect::<Vec<_>>().as_slice()
+    {
         children.iter().for_each(|&child| kill(child, libc::SIGKILL));
         // One that has changed its user cannot be killed, and is not waited for.
         std::thread::sleep(Duration::from_millis(2));

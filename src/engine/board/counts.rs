@@ -7,7 +7,7 @@
 use super::step::Step;
 use crate::error::{Error, Result, error};
 use crate::sys::ViewMut;
-use crate::types::{Kind, mix};
+use crate::types::Kind;
 
 const BALANCE: usize = 0;
 const LARGEST: usize = 1;
@@ -22,8 +22,17 @@ fn table<'a>(step: &Step<'a>, rank: usize) -> ViewMut<'a> {
     step.tile(rank, 16 * step.board.ranks())
 }
 
+/// Every bit must affect every other, or opposite errors would cancel in the sum. The constants are SplitMix64's.
+fn hash(from: usize, to: usize, bytes: usize) -> u64 {
+    let scramble = |word: u64| {
+        let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        word ^ word >> 31
+    };
+    scramble(scramble((from << 32 | to) as u64 + 1) ^ bytes as u64)
+}
+
 pub fn publish(step: &Step) {
-    let hash = |from: usize, to: usize, bytes: usize| mix(mix(mix(0, (from << 32 | to) as u64), bytes as u64), 0);
     let me = step.board.rank;
     let (mut balance, table) = (0u64, table(step, me));
     for peer in 0..step.board.ranks() {
@@ -60,4 +69,11 @@ fn differing_pair(step: &Step) -> Error {
     });
     let pair = differing.unwrap_or_default();
     error!(InvalidUsage, "the counts of AlltoAllv differ: {pair}; each receive count must equal the peer's send count")
+}
+
+#[test]
+fn counts_that_two_ranks_have_both_transposed_do_not_balance() {
+    for (a, b) in (0..600).flat_map(|a| (0..a).map(move |b| (4 * a, 4 * b))) {
+        assert_ne!(hash(0, 1, a).wrapping_add(hash(1, 0, b)), hash(0, 1, b).wrapping_add(hash(1, 0, a)), "{a} {b}");
+    }
 }

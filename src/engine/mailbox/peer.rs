@@ -17,7 +17,7 @@ const BUDGET: usize = 2 * EAGER_LIMIT;
 
 /// The floor also bounds the number of unreceived messages.
 fn cost(bytes: usize) -> usize {
-    bytes.next_multiple_of(64).max(4 << 10)
+    bytes.next_multiple_of(128).max(4 << 10)
 }
 
 /// A message that arrived before its receive.

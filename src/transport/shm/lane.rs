@@ -11,6 +11,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
 const HEADS: u64 = 64;
 const INLINE_BYTES: usize = 96;
+/// Chunks start on multiples of this, so one that is cut at the ring's end is too long to go inline, and moves on.
+const GRAIN: usize = 128;
+const _: () = assert!(INLINE_BYTES < GRAIN);
 const CHUNK: usize = 32 << 10;
 
 #[repr(C, align(128))]
@@ -51,7 +54,7 @@ struct Cursor {
 
 impl Cursor {
     fn after(self, chunk_bytes: usize, payload_bytes: usize) -> Self {
-        let in_ring = if chunk_bytes > INLINE_BYTES { chunk_bytes.next_multiple_of(64) } else { 0 };
+        let in_ring = if chunk_bytes > INLINE_BYTES { chunk_bytes.next_multiple_of(GRAIN) } else { 0 };
         let moved = self.moved + chunk_bytes;
         let moved = if moved < payload_bytes { moved } else { 0 };
         Self { chunks: self.chunks + 1, ring_bytes: self.ring_bytes + in_ring as u64, moved }
