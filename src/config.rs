@@ -3,6 +3,7 @@
 use crate::error::{Error, Result, ensure, error};
 use std::fmt::Display;
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// One variable that is set, with its name for messages.
@@ -61,6 +62,12 @@ impl Variable {
         let found = choices.iter().find(|(name, _)| word.trim().eq_ignore_ascii_case(name));
         let names = || choices.iter().map(|choice| choice.0).collect::<Vec<_>>().join(", ");
         found.map(|choice| choice.1).ok_or_else(|| self.invalid(format_args!("one of {}", names())))
+    }
+
+    fn ports(&self) -> Result<RangeInclusive<u16>> {
+        let (low, high) = self.value.split_once('-').unwrap_or((&self.value, &self.value));
+        let ports = low.trim().parse().ok().zip(high.trim().parse().ok()).filter(|(low, high)| 0 < *low && low <= high);
+        ports.map(|(low, high)| low..=high).ok_or_else(|| self.invalid("low-high, with ports from 1 to 65535"))
     }
 
     /// Milliseconds, where 0 switches the clock off.
@@ -127,6 +134,9 @@ pub(crate) struct Settings {
     /// `host:port` of the rendezvous, for ranks that exchange no id.
     pub comm_id: Option<Variable>,
     pub secret: String,
+    /// `GXCL_SOCKET_IFNAME`.
+    pub interfaces: Option<Variable>,
+    pub ports: Option<RangeInclusive<u16>>,
     /// Overrides the config's `blocking`.
     pub blocking: Option<bool>,
 }
@@ -146,6 +156,8 @@ impl Settings {
         Ok(Self {
             init_timeout: init_timeout.unwrap_or(Some(Duration::from_secs(600))),
             transports: Transports::read(environment)?,
+            interfaces: environment.either("SOCKET_IFNAME"),
+            ports: environment.either("PORT_RANGE").map(|variable| variable.ports()).transpose()?,
             comm_id: environment.either("COMM_ID"),
             secret: environment.exact("GXCL_SECRET").map(|variable| variable.value).unwrap_or_default(),
             blocking: environment.either("COMM_BLOCKING").map(|variable| variable.flag()).transpose()?,
@@ -189,7 +201,14 @@ pub(crate) mod tests {
 
     #[test]
     fn a_bad_value_names_its_variable() {
-        for name in ["GXCL_INIT_TIMEOUT_MS", "GXCL_TRANSPORTS", "GXCL_DEBUG", "GXCL_DEVICE", "NCCL_COMM_BLOCKING"] {
+        for name in [
+            "GXCL_INIT_TIMEOUT_MS",
+            "GXCL_TRANSPORTS",
+            "GXCL_DEBUG",
+            "GXCL_PORT_RANGE",
+            "GXCL_DEVICE",
+            "NCCL_COMM_BLOCKING",
+        ] {
             let error = settings(&[(name, "-7")]).err().unwrap();
             assert!(error.message().contains(name), "{error}");
         }

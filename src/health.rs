@@ -1,22 +1,23 @@
 //! Finding out what is wrong. Nothing here runs while calls go well, and all of it is safe from any thread.
 
 use crate::error::{Error, Result, error};
-use crate::transport::shm::{Board, Departure, Journal};
+use crate::transport::Fabric;
+use crate::transport::shm::{Board, Departure, History};
 
 const REMEDY: &str = "every rank must make the same collective calls in the same order";
 
-/// Looks, without waiting, for a call of this rank that a peer has contradicted.
+/// Looks, without waiting, for a call of this rank that a peer on its board has contradicted.
 #[cold]
 pub fn audit(board: &Board) -> Result<()> {
-    let found = board.peers().find_map(|peer| differing_call(board, peer).or_else(|| refused_send(board, peer)));
+    let found = board.peers().find_map(|peer| differing_call_on(board, peer).or_else(|| refused_send(board, peer)));
     found.inspect(|_| board.raise_alarm()).map_or(Ok(()), Err)
 }
 
-/// The error for a peer whose history is known to differ from this rank's.
+/// The error for a peer on the board whose history is known to differ from this rank's.
 #[cold]
 pub fn mismatch(board: &Board, peer: usize) -> Error {
     board.raise_alarm();
-    differing_call(board, peer).unwrap_or_else(|| {
+    differing_call_on(board, peer).unwrap_or_else(|| {
         let latest = |rank| {
             let journal = &board.seat(rank).journal;
             let number = journal.calls().saturating_sub(1);
@@ -27,17 +28,35 @@ pub fn mismatch(board: &Board, peer: usize) -> Error {
     })
 }
 
-/// Compares the calls that both ranks have made and still remember.
-fn differing_call(board: &Board, peer: usize) -> Option<Error> {
-    let (low, high) = (board.rank.min(peer), board.rank.max(peer));
-    let [first, second]: [&Journal; 2] = [low, high].map(|rank| &*board.seat(rank).journal);
-    let (kept, also_kept) = (first.kept(), second.kept());
-    let differing = (kept.start.max(also_kept.start)..kept.end.min(also_kept.end)).rev().map_while(|number| {
-        let (one, other) = (first.entry(number)?, second.entry(number)?);
-        (one.history != other.history).then_some((number, one.call, other.call))
-    });
-    let (number, one, other) = differing.last()?;
-    let (low, high) = (board.member(low), board.member(high));
+/// Compares this rank's calls with those of any peer, and returns the difference, if one can be found. `None` while
+/// the peer's answer has yet to come.
+#[cold]
+pub fn compare(fabric: &Fabric, peer: usize) -> Option<Option<Error>> {
+    Some(match fabric.route(peer) {
+        Ok(seat) => differing_call_on(&fabric.board, seat),
+        Err(network) => {
+            let own = || fabric.board.own_seat().journal.history();
+            network.inquire(peer)?.ok().and_then(|theirs| differing_call([(fabric.rank, own()), (peer, theirs)]))
+        }
+    })
+}
+
+fn differing_call_on(board: &Board, peer: usize) -> Option<Error> {
+    let journals = [board.rank, peer].map(|rank| &board.seat(rank).journal);
+    // A rank that sleeps does this again and again, so the usual answer takes no allocation.
+    let latest = journals[0].calls().min(journals[1].calls()).checked_sub(1)?;
+    (journals[0].entry(latest)?.history != journals[1].entry(latest)?.history).then_some(())?;
+    differing_call([(board.member(board.rank), journals[0].history()), (board.member(peer), journals[1].history())])
+}
+
+/// The first difference among the calls that both ranks have made and still remember.
+fn differing_call(mut ranks: [(usize, History); 2]) -> Option<Error> {
+    ranks.sort_by_key(|rank| rank.0);
+    let [(low, first), (high, second)] = ranks;
+    let (one, other) = first.0.iter().find_map(|one| {
+        Some((one, second.0.iter().find(|other| other.number == one.number && other.history != one.history)?))
+    })?;
+    let (number, one, other) = (one.number, one.call, other.call);
     Some(if one.chain(0) == other.chain(0) {
         error!(InvalidUsage, "rank {low} and rank {high} disagree on a collective call before call {number}; {REMEDY}")
     } else {

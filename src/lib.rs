@@ -26,12 +26,13 @@ mod health;
 mod bootstrap;
 
 mod comm;
+pub mod host;
 
 #[path = "../capi/mod.rs"]
 pub mod capi;
 
 pub use bootstrap::{UniqueId, is_launched};
-pub use comm::{Communicator, Element};
+pub use comm::{Communicator, Element, Route};
 pub use error::{Error, ErrorKind, Result};
 pub use reduce::oracle;
 pub use types::{ElementType, MAX_RANKS, Operator};

@@ -1,5 +1,6 @@
 //! The `gxcl` tool.
 
+mod doctor;
 mod perf;
 mod run;
 mod size;
@@ -7,18 +8,20 @@ mod size;
 use clap::Parser;
 use std::process::ExitCode;
 
-/// Starts ranks and measures collectives.
+/// Starts ranks, measures collectives and checks hosts.
 #[derive(Parser)]
 #[command(name = "gxcl", version)]
 enum Command {
     Run(run::Options),
     Perf(perf::Options),
+    Doctor(doctor::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(options) => run::main(&options),
         Command::Perf(options) => perf::main(&options),
+        Command::Doctor(options) => doctor::main(&options),
     };
     ExitCode::from(outcome.unwrap_or_else(|failure| {
         eprintln!("gxcl: {failure:#}");

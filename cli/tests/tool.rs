@@ -160,3 +160,38 @@ fn bad_options_get_a_message() {
         assert!(matches!(status, 1 | 2) && out.is_empty() && errors.contains(words), "{arguments}: {errors}");
     }
 }
+
+#[test]
+fn doctor_describes_the_host_and_each_pair() {
+    let (status, out, _) = gxcl(&["doctor"], "");
+    assert!(
+        status == 0 && ["kernels", "interface:  lo", "CUDA", "verbs", "open files"].iter().all(|it| out.contains(it)),
+        "{out}"
+    );
+    let last_on_tcp = format!("[ $GXCL_RANK = 2 ] && export GXCL_TRANSPORTS=tcp; exec '{GXCL}' doctor");
+    let (status, out, errors) = shell("3", &last_on_tcp);
+    assert_eq!(status, 0, "{errors}");
+    for words in ["0 - 1  shm", "0 - 2  tcp 127.0.0.1", "1 - 2  tcp", "rank 2 is on this host but reached by TCP"] {
+        assert!(out.contains(words), "{out}");
+    }
+}
+
+#[test]
+fn mpirun_across_hosts_without_an_address_fails_at_once() {
+    let variables = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2";
+    let (status, _, errors) = shell("1", &format!("GXCL_RANK= GXCL_WORLD_SIZE= {variables} '{GXCL}' perf"));
+    assert!(status == 1 && errors.contains("set GXCL_COMM_ID"), "{errors}");
+}
+
+/// In a network namespace, because mpirun listens on every interface.
+#[test]
+#[ignore = "launchers tier: needs Open MPI, MPICH and user namespaces"]
+fn perf_joins_real_mpiruns() {
+    for mpirun in ["mpirun.openmpi --allow-run-as-root --oversubscribe", "mpirun.mpich -hosts localhost"] {
+        let perf = format!("{mpirun} -n 3 sh -c \"'{GXCL}' perf -e 1K --json; exit\"");
+        let script = format!("ip link set lo up && {perf} && GXCL_TRANSPORTS=tcp GXCL_COMM_ID=127.0.0.1:7000 {perf}");
+        let output = Command::new("timeout").args(["100", "unshare", "-rn", "sh", "-c", &script]).output().unwrap();
+        let out = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && out.matches("\"ranks\": 3").count() == 2, "{mpirun}: {output:?}");
+    }
+}

@@ -1,7 +1,7 @@
 //! Whole frames over a socket that never blocks.
 
-use super::handshake::Frame;
 use crate::sys::socket::{PollSet, Socket};
+use crate::wire::handshake::Frame;
 use crate::wire::{self, HEADER_BYTES, Header};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -16,12 +16,6 @@ pub struct Channel {
     /// Shared, since a root sends the same table to every rank.
     outbox: VecDeque<Arc<[u8]>>,
     sent: usize,
-}
-
-impl Frame {
-    pub fn encode(&self) -> Arc<[u8]> {
-        [&self.header.encode()[..], &self.payload].concat().into()
-    }
 }
 
 impl Channel {

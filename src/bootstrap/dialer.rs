@@ -1,94 +1,174 @@
-//! The dialing end of the handshake.
+//! The dialing end of the handshake, for a listener with several addresses of which any may be wrong.
+//!
+//! Addresses are tried in order. A slow one does not hold up the next, but only one at a time is sent the hello, so
+//! the listener never admits a rank twice.
 
 use super::channel::Channel;
-use super::handshake::{Hello, PAYLOAD_LIMIT, Transcript};
 use crate::error::{Error, OrSystem, Result, error};
 use crate::sys;
 use crate::sys::socket::{Address, PollSet, Socket};
+use crate::wire::handshake::{Frame, Hello, PAYLOAD_LIMIT, Transcript};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
+/// The head start of each address over the next.
+const STAGGER: Duration = Duration::from_millis(100);
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
+enum Attempt {
+    Unstarted,
+    Connecting(Channel),
+    Challenged(Channel, Frame),
+    Answered(Channel, Transcript),
+    Refused(Error),
+    Failed(io::Error),
+}
+
+impl Attempt {
+    fn has_ended(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Failed(_))
+    }
+}
+
 pub struct Dialer {
-    pub address: Address,
-    /// Why the last attempt failed.
-    pub trouble: Option<io::Error>,
+    attempts: Vec<(Address, Attempt)>,
     hello: Hello,
     secret: [u8; 16],
     /// Whether to keep trying while nothing listens.
     patient: bool,
-    attempt: Option<(Channel, Option<Transcript>)>,
-    next_attempt: Option<Instant>,
+    next_start: Option<Instant>,
     pause: Duration,
+    /// What went wrong in the last full round of attempts.
+    earlier: Option<String>,
 }
 
 impl Dialer {
-    pub fn new(address: Address, hello: Hello, secret: [u8; 16], patient: bool) -> Self {
-        Self { address, trouble: None, hello, secret, patient, attempt: None, next_attempt: None, pause: FIRST_PAUSE }
+    pub fn new(addresses: &[Address], hello: Hello, secret: [u8; 16], patient: bool) -> Self {
+        let attempts = addresses.iter().map(|&address| (address, Attempt::Unstarted)).collect();
+        Self { attempts, hello, secret, patient, next_start: None, pause: FIRST_PAUSE, earlier: None }
     }
 
     /// The channel, once both ends have proved themselves.
     pub fn poll(&mut self, now: Instant, patience: u32) -> Result<Option<Channel>> {
-        if self.attempt.is_none() && self.next_attempt.is_some_and(|due| now < due) {
-            return Ok(None);
-        }
         self.hello.patience = patience;
-        let cause = match self.converse() {
-            Ok(outcome) => return outcome,
-            Err(cause) => cause,
-        };
-        let address = self.address;
-        match cause.kind() {
-            ErrorKind::InvalidData => {
-                return Err(error!(
-                    Remote,
-                    "something other than gxcl listens at {address} ({cause}); choose another port"
-                ));
+        for index in 0..self.attempts.len() {
+            let is_due = self.next_start.is_none_or(|due| now >= due)
+                || (index > 0 && self.attempts[..index].iter().all(|it| it.1.has_ended()));
+            if let (address, attempt @ Attempt::Unstarted) = &mut self.attempts[index] {
+                if !is_due {
+                    return Ok(None);
+                }
+                self.next_start = Some(now + STAGGER);
+                *attempt = match Socket::connect(*address) {
+                    Ok(socket) => Attempt::Connecting(Channel::new(socket)),
+                    Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
+                        return Err(cause).or_system("open a socket");
+                    }
+                    Err(cause) => Attempt::Failed(cause),
+                };
             }
-            // A listener under load drops connections that are slow to answer.
-            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::WouldBlock => {}
-            _ if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
-                return Err(cause).or_system("open a socket");
+            if let Some(channel) = self.converse(index)? {
+                return Ok(Some(channel));
             }
-            _ if self.patient => {}
-            _ => return Err(error!(Remote, "nothing answers at {address} ({cause})")),
         }
-        (self.attempt, self.trouble, self.next_attempt) = (None, Some(cause), Some(now + self.pause));
-        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        if self.is_exhausted() {
+            self.start_over(now)?;
+        }
         Ok(None)
     }
 
-    /// The outer error is the connection's, and may pass; the inner one is the listener's answer.
-    fn converse(&mut self) -> io::Result<Result<Option<Channel>, Error>> {
-        let unexpected = || io::Error::new(ErrorKind::InvalidData, "it failed the handshake");
-        let (channel, transcript) = match &mut self.attempt {
-            Some(attempt) => attempt,
-            none => none.insert((Channel::new(Socket::connect(self.address)?), None)),
-        };
-        while let Some(frame) = channel.receive(PAYLOAD_LIMIT)? {
-            if let Some(refusal) = frame.reason() {
-                return Ok(Err(refusal));
-            }
-            match transcript {
-                Some(transcript) if transcript.is_welcome(&frame) => return Ok(Ok(self.attempt.take().map(|it| it.0))),
-                Some(_) => return Err(unexpected()),
-                None => {
-                    let nonce = sys::random().map_err(io::Error::other)?;
-                    let (made, answer) =
-                        Transcript::answer(&frame, self.hello, self.secret, nonce).ok_or_else(unexpected)?;
-                    channel.send(answer.encode());
-                    *transcript = Some(made);
+    /// Whether every address has failed. After an error, false means that the listener itself gave it.
+    pub fn is_exhausted(&self) -> bool {
+        self.attempts.iter().all(|it| it.1.has_ended())
+    }
+
+    fn converse(&mut self, index: usize) -> Result<Option<Channel>> {
+        let foreign = || Attempt::Failed(io::Error::new(ErrorKind::InvalidData, "it failed the handshake"));
+        let may_speak = !self.attempts.iter().any(|it| matches!(it.1, Attempt::Answered(..)));
+        let attempt = &mut self.attempts[index].1;
+        loop {
+            let heard = match attempt {
+                Attempt::Connecting(channel) | Attempt::Answered(channel, _) => channel.receive(PAYLOAD_LIMIT),
+                Attempt::Challenged(..) if may_speak => Ok(None),
+                _ => return Ok(None),
+            };
+            *attempt = match (std::mem::replace(attempt, Attempt::Unstarted), heard) {
+                (_, Err(cause)) => Attempt::Failed(cause),
+                (Attempt::Challenged(mut channel, challenge), _) => {
+                    match Transcript::answer(&challenge, self.hello, self.secret, sys::random()?) {
+                        Some((transcript, answer)) => {
+                            channel.send(answer.encode());
+                            Attempt::Answered(channel, transcript)
+                        }
+                        None => foreign(),
+                    }
                 }
-            }
+                (waiting, Ok(None)) => {
+                    *attempt = waiting;
+                    return Ok(None);
+                }
+                (before, Ok(Some(frame))) => match (frame.reason(), before) {
+                    (Some(reason), _) if frame.is_denial() => Attempt::Refused(reason),
+                    (Some(reason), _) => return Err(reason),
+                    (None, Attempt::Connecting(channel)) => Attempt::Challenged(channel, frame),
+                    (None, Attempt::Answered(channel, transcript)) if transcript.is_welcome(&frame) => {
+                        return Ok(Some(channel));
+                    }
+                    (None, _) => foreign(),
+                },
+            };
         }
-        Ok(Ok(None))
+    }
+
+    /// Every address has failed; pauses and tries again if there is hope.
+    fn start_over(&mut self, now: Instant) -> Result<()> {
+        let may_pass = |it: &(Address, Attempt)| match &it.1 {
+            // A listener drops a connection that is slow under load, or that has crossed with its own.
+            Attempt::Failed(cause) => match cause.kind() {
+                ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::WouldBlock => true,
+                kind => self.patient && kind != ErrorKind::InvalidData,
+            },
+            _ => false,
+        };
+        self.earlier = None;
+        let tried = self.tried();
+        // At an agreed address, a refusal is not a wrong turn.
+        let refusal =
+            self.attempts.iter().find_map(|it| if let Attempt::Refused(why) = &it.1 { Some(why) } else { None });
+        if let Some(refusal) = refusal.filter(|_| self.patient) {
+            return Err(refusal.clone());
+        } else if !self.attempts.iter().any(may_pass) {
+            return Err(error!(Remote, "{tried}"));
+        }
+        self.attempts.iter_mut().for_each(|it| it.1 = Attempt::Unstarted);
+        (self.earlier, self.next_start) = (Some(tried), Some(now + self.pause));
+        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        Ok(())
+    }
+
+    /// What became of each address, for a message.
+    pub fn tried(&self) -> String {
+        let outcomes = self.attempts.iter().map(|(address, attempt)| match attempt {
+            Attempt::Refused(_) => format!("{address} (another job or secret)"),
+            Attempt::Failed(cause) => format!("{address} ({cause})"),
+            _ => format!("{address} (no answer)"),
+        });
+        let outcomes = outcomes.collect::<Vec<_>>().join(", ");
+        self.earlier.clone().unwrap_or_else(|| {
+            if outcomes.is_empty() {
+                "it has no address that leads off its host".to_owned()
+            } else {
+                format!("tried {outcomes}")
+            }
+        })
     }
 
     pub fn watch(&self, set: &mut PollSet) {
-        if let Some((channel, _)) = &self.attempt {
-            channel.watch(set);
+        for (_, attempt) in &self.attempts {
+            if let Attempt::Connecting(channel) | Attempt::Answered(channel, _) = attempt {
+                channel.watch(set);
+            }
         }
     }
 }

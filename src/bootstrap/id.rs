@@ -1,8 +1,9 @@
-use super::handshake::{Credentials, digest};
 use super::service::Service;
 use crate::config::{Settings, Variable};
 use crate::error::{Result, ensure, error};
 use crate::sys::socket::Address;
+use crate::wire::handshake::{Credentials, digest};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 const MAGIC: [u8; 5] = *b"GXID\x01";
@@ -18,53 +19,85 @@ impl UniqueId {
         let settings = Settings::from_process()?;
         let rendezvous = match &settings.comm_id {
             Some(address) => Rendezvous::at(address, &settings)?,
-            None => Rendezvous::fresh()?,
+            None => Rendezvous::fresh(Some(&settings))?,
         };
         Ok(rendezvous.encode())
     }
+}
+
+/// Who runs a rendezvous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// The process that made the id.
+    Maker,
+    /// Rank 0 listens at the agreed address during its init, and the others wait for it.
+    FirstRank,
+    /// The same, on all its interfaces: its own name for the address may be wrong, or loopback.
+    FirstRankAnywhere,
 }
 
 /// What a unique id says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rendezvous {
     pub credentials: Credentials,
-    /// The address was agreed beforehand: rank 0 listens there during its init, and the others wait for it.
-    pub agreed: bool,
+    pub root: Root,
     pub addresses: Vec<Address>,
 }
 
 impl Rendezvous {
-    pub fn fresh() -> Result<Self> {
+    /// With settings, other hosts can reach it too.
+    pub fn fresh(settings: Option<&Settings>) -> Result<Self> {
         let service = Service::get()?;
-        Ok(Self { credentials: service.issue()?, agreed: false, addresses: vec![service.address()] })
+        let endpoints =
+            settings.filter(|it| it.transports.tcp).map(|settings| service.listen(settings, true)).transpose()?;
+        let on_network = endpoints.into_iter().flatten().map(|endpoint| Address::Tcp(endpoint.address));
+        let addresses = [service.address()].into_iter().chain(on_network).collect();
+        Ok(Self { credentials: service.issue()?, root: Root::Maker, addresses })
     }
 
     /// For the ranks of a job on one host, which share nothing but the job's name.
     pub fn local(job: &str, settings: &Settings) -> Self {
         let id = digest(&[b"job", job.as_bytes()]);
-        Self::agreed(id, settings, vec![Address::Local(u64::from_le_bytes(std::array::from_fn(|i| id[i])))])
+        Self::agreed(
+            id,
+            settings,
+            Root::FirstRank,
+            vec![Address::Local(u64::from_le_bytes(std::array::from_fn(|i| id[i])))],
+        )
     }
 
     /// For `host:port`, `a.b.c.d:port` or `[v6]:port`.
     pub fn at(address: &Variable, settings: &Settings) -> Result<Self> {
         let resolved = address.value.to_socket_addrs();
         let resolved = resolved.map_err(|cause| address.invalid(format_args!("host:port or [ipv6]:port ({cause})")))?;
-        // Every rank must pick the same one, so the order is ours and not the resolver's.
-        let first = resolved.min().filter(|first| first.port() != 0);
-        let first = first.ok_or_else(|| address.invalid("a port from 1 to 65535"))?;
+        // Rank 0 may listen at the first alone, so the order is ours and not the resolver's.
+        let resolved: BTreeSet<_> = resolved.collect();
+        let first = resolved
+            .first()
+            .filter(|first| first.port() != 0)
+            .ok_or_else(|| address.invalid("a port from 1 to 65535"))?;
+        let is_meant =
+            address.value.parse::<SocketAddr>().is_ok() || address.value.to_ascii_lowercase().starts_with("localhost:");
+        let root = if first.ip().is_loopback() && is_meant { Root::FirstRank } else { Root::FirstRankAnywhere };
         // Ranks may spell the host differently, so only the port goes into the id.
-        Ok(Self::agreed(digest(&[b"port", &first.port().to_le_bytes()]), settings, vec![Address::Tcp(first)]))
+        let id = digest(&[b"port", &first.port().to_le_bytes()]);
+        Ok(Self::agreed(id, settings, root, resolved.into_iter().map(Address::Tcp).collect()))
     }
 
-    fn agreed(id: [u8; 16], settings: &Settings, addresses: Vec<Address>) -> Self {
+    fn agreed(id: [u8; 16], settings: &Settings, root: Root, addresses: Vec<Address>) -> Self {
         let secret = digest(&[b"secret", settings.secret.as_bytes()]);
-        Self { credentials: Credentials { id, secret }, agreed: true, addresses }
+        Self { credentials: Credentials { id, secret }, root, addresses }
+    }
+
+    /// Whether the user has confined the job to this host.
+    pub fn is_loopback(&self) -> bool {
+        self.root == Root::FirstRank
     }
 
     /// Addresses that do not fit are left out.
     pub fn encode(&self) -> UniqueId {
         let mut id = [0; 128];
-        let mut bytes = [&MAGIC[..], &[self.agreed.into()], &self.credentials.id, &self.credentials.secret].concat();
+        let mut bytes = [&MAGIC[..], &[self.root as u8], &self.credentials.id, &self.credentials.secret].concat();
         for address in self.addresses.iter().map(encode_address) {
             if bytes.len() + address.len() <= id.len() {
                 bytes.extend(address);
@@ -77,10 +110,14 @@ impl Rendezvous {
     pub fn decode(id: &UniqueId) -> Result<Self> {
         let mut reader = Reader(&id.0);
         let mut read = || {
-            let ([agreed], id, secret) =
+            let ([root], id, secret) =
                 (reader.take().filter(|magic| *magic == MAGIC).and(reader.take())?, reader.take()?, reader.take()?);
             let addresses = std::iter::from_fn(|| reader.address()).collect();
-            Some(Self { credentials: Credentials { id, secret }, agreed: agreed != 0, addresses })
+            Some(Self {
+                credentials: Credentials { id, secret },
+                root: *[Root::Maker, Root::FirstRank, Root::FirstRankAnywhere].get(usize::from(root))?,
+                addresses,
+            })
         };
         let invalid = "the unique id was not made by gxclGetUniqueId; pass all of its 128 bytes to every rank";
         let rendezvous = read().ok_or_else(|| error!(InvalidArgument, "{invalid}"))?;
@@ -126,7 +163,8 @@ impl<'a> Reader<'a> {
 fn an_id_round_trips_with_the_addresses_that_fit() {
     let tcp = ["127.0.0.1:1", "[::1]:65535"].map(|text| Address::Tcp(text.parse().unwrap()));
     let addresses = [vec![Address::Local(7)], tcp.repeat(5)].concat();
-    let made = Rendezvous { credentials: Credentials { id: [1; 16], secret: [2; 16] }, agreed: true, addresses };
+    let made =
+        Rendezvous { credentials: Credentials { id: [1; 16], secret: [2; 16] }, root: Root::FirstRank, addresses };
     let read = Rendezvous::decode(&made.encode()).unwrap();
     assert_eq!(read, Rendezvous { addresses: made.addresses[..7].to_vec(), ..made });
     assert!(Rendezvous::decode(&UniqueId([0; 128])).is_err());

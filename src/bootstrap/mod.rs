@@ -1,19 +1,22 @@
 //! How ranks find each other.
 //!
 //! A unique id names a *root*: the service thread of one process. Every rank dials it, proves that it knows the id's
-//! secret, and takes part in two rounds of all-gather. The first exchanges cards. The ranks of a host then fetch their
-//! board from the first of them, and the second round says that all are seated.
+//! secret, and takes part in three rounds of all-gather. The first exchanges cards. The ranks of a host then fetch
+//! their board from the first of them, and the second round says who sits where. If that is more than one board, the
+//! third exchanges TCP addresses.
 
+mod addresses;
 mod card;
 mod channel;
 mod dialer;
-mod handshake;
+mod errands;
 mod id;
 mod join;
 mod launcher;
 mod service;
 mod session;
 
+pub(crate) use addresses::usable as usable_interfaces;
 pub use id::UniqueId;
 pub(crate) use join::{Join, Membership};
 pub(crate) use launcher::Launch;

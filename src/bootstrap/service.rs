@@ -1,15 +1,23 @@
 //! The one thread that gxcl keeps in a process. It sleeps until someone dials, and never blocks on anything else.
-//! It is the root of the process's unique ids, hands out boards, and holds the lifelines of the process's ranks.
+//! It is the root of the process's unique ids, hands out boards, holds the lifelines of the process's ranks, and
+//! makes their connections.
 
+use super::addresses::{self, Endpoint};
 use super::channel::Channel;
-use super::handshake::{self, Credentials, Frame, Hello, Nonce, PAYLOAD_LIMIT, Purpose, Transcript, digest};
+use super::errands::{Contact, Errands};
 use super::session::Session;
+use crate::config::Settings;
 use crate::error::{Error, OrSystem, Result, error};
+use crate::sys::interfaces::Interface;
 use crate::sys::process::{self, PerProcess};
 use crate::sys::socket::{Address, Doorbell, PollSet, Ready, Socket};
 use crate::sys::{self, MemoryFile, lock};
 use crate::transport::shm::{Board, HeldLifeline};
+use crate::transport::tcp::Switchboard;
+use crate::wire::handshake::{self, Credentials, Frame, Hello, Nonce, PAYLOAD_LIMIT, Purpose, Transcript, digest};
 use std::collections::{HashMap, VecDeque};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -20,7 +28,9 @@ type Command = Box<dyn FnOnce(&mut State) + Send>;
 /// Connections that have yet to prove themselves. Beyond this many the oldest is dropped; a real rank dials again.
 const MAX_STRANGERS: usize = 256;
 const STRANGER_LIMIT: Duration = Duration::from_secs(10);
-/// Ended sessions that are remembered, to tell a latecomer why it cannot join.
+/// Dialers pause and stagger by the clock.
+const ERRAND_TICK: Duration = Duration::from_millis(5);
+/// Ended sessions and ranks that are remembered, to tell a latecomer why it cannot join.
 const REMEMBERED: usize = 256;
 
 pub struct Service {
@@ -77,12 +87,30 @@ impl Service {
         }
     }
 
+    /// Listens on TCP, if it does not yet, and returns where. Without `beyond_loopback`, that is loopback alone.
+    pub fn listen(&self, settings: &Settings, beyond_loopback: bool) -> Result<Vec<Endpoint>> {
+        let port_at = |ip| {
+            let ports = settings.ports.clone();
+            self.call(move |state| state.port_at(ip, ports))
+        };
+        if !beyond_loopback {
+            let ip = Ipv4Addr::LOCALHOST.into();
+            return Ok(vec![Endpoint { address: SocketAddr::new(ip, port_at(Some(ip))?), speed: 0 }]);
+        }
+        // Interfaces that the user has not chosen get no listener.
+        let offer = |it: &Interface| Ok(Endpoint::new(it, port_at(settings.interfaces.as_ref().map(|_| it.address))?));
+        addresses::usable(settings)?.iter().map(offer).collect()
+    }
+
     /// Lets those who know `credentials` reach a rank of this process. With `root`, the rank is also the root of a
     /// rendezvous at an agreed address, until that ends.
     pub fn register(&'static self, credentials: Credentials, root: Option<(Id, Socket)>) -> Result<Registration> {
         self.call(move |state| {
             let (root, listener) = root.unzip();
-            state.ranks.insert(credentials.id, Rank { secret: credentials.secret, root, board: None, lifeline: None });
+            state.ranks.insert(
+                credentials.id,
+                Rank { secret: credentials.secret, root, board: None, lifeline: None, errands: None },
+            );
             state.listeners.extend(listener.map(|listener| (Some(credentials.id), listener)));
             Ok(())
         })?;
@@ -106,11 +134,26 @@ impl Registration {
         self.update(|rank| board.hold_lifeline().map(|held| rank.lifeline = Some(held)))
     }
 
+    pub fn open_switchboard(&self, id: Id, rank: usize, ranks: usize, board: Arc<Board>) -> Result<Arc<Switchboard>> {
+        let service = self.service;
+        let ours =
+            Arc::new(Switchboard::new(id, rank, ranks, board, Box::new(|| service.doorbell.ring(!service.token))));
+        let theirs = ours.clone();
+        self.update(|rank| {
+            rank.errands = Some(Errands::new(theirs, rank.secret));
+            Ok(())
+        })?;
+        Ok(ours)
+    }
+
     /// Ends the handing out of the board. The call also waits for the service to finish telling the other ranks that
     /// init is complete, so this process may then exit at once.
-    pub fn finish_init(&self) -> Result<()> {
+    pub fn finish_init(&self, contacts: Vec<Contact>) -> Result<()> {
         self.update(|rank| {
             rank.board = None;
+            if let Some(errands) = &mut rank.errands {
+                errands.contacts = contacts;
+            }
             Ok(())
         })
     }
@@ -123,7 +166,10 @@ impl Drop for Registration {
             if let Some(root) = state.ranks.get(&id).and_then(|rank| rank.root) {
                 state.end_session(root, Err(error!(Remote, "rank 0 left during init; see its log")));
             }
-            state.ranks.remove(&id);
+            let farewell =
+                state.ranks.remove(&id).and_then(|rank| Some((id, rank.secret, rank.errands?.switchboard.farewell()?)));
+            state.departed.extend(farewell);
+            state.departed.drain(..state.departed.len().saturating_sub(REMEMBERED));
             Ok(())
         });
     }
@@ -135,6 +181,7 @@ struct Rank {
     root: Option<Id>,
     board: Option<MemoryFile>,
     lifeline: Option<HeldLifeline>,
+    errands: Option<Errands>,
 }
 
 struct Stranger {
@@ -154,6 +201,10 @@ struct State {
     strangers: VecDeque<Stranger>,
     sessions: HashMap<Id, Session>,
     ended: VecDeque<(Id, Error)>,
+    /// Ranks that have gone, with their secrets.
+    departed: VecDeque<(Id, [u8; 16], Error)>,
+    /// The TCP listeners' ports, by address; `None` is all addresses.
+    ports: Vec<(Option<IpAddr>, u16)>,
     /// Channels whose last frame has yet to leave.
     closing: Vec<Channel>,
 }
@@ -171,8 +222,13 @@ impl State {
                 .chain(&self.closing)
                 .for_each(|channel| channel.watch(&mut set));
             self.sessions.values().for_each(|session| session.watch(&mut set));
+            let busy: Vec<_> =
+                self.ranks.values().filter_map(|rank| rank.errands.as_ref()).filter(|it| it.is_busy()).collect();
+            busy.iter().for_each(|errands| errands.watch(&mut set));
+            let tick = (!busy.is_empty()).then(|| Instant::now() + ERRAND_TICK);
             let oldest = self.strangers.front().map(|stranger| stranger.since + STRANGER_LIMIT);
-            let deadline = self.sessions.values().filter_map(|session| session.deadline).chain(oldest).min();
+            let deadline =
+                self.sessions.values().filter_map(|session| session.deadline).chain(oldest).chain(tick).min();
             set.wait(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())));
 
             let (ready, now) = (set.ready(), Instant::now());
@@ -184,9 +240,30 @@ impl State {
             for (id, outcome) in outcomes.collect::<Vec<_>>() {
                 self.end_session(id, outcome);
             }
+            self.ranks.values_mut().filter_map(|rank| rank.errands.as_mut()).for_each(|errands| errands.poll(now));
             self.closing.retain_mut(|channel| channel.receive(PAYLOAD_LIMIT).is_ok() && !channel.is_flushed());
             commands.try_iter().for_each(|command| command(&mut self));
         }
+    }
+
+    fn port_at(&mut self, ip: Option<IpAddr>, allowed: Option<RangeInclusive<u16>>) -> Result<u16> {
+        let fits = |port: &u16| allowed.as_ref().is_none_or(|allowed| allowed.contains(port));
+        if let Some(&(_, port)) = self.ports.iter().find(|(at, port)| *at == ip && fits(port)) {
+            return Ok(port);
+        }
+        let listen = |port| {
+            ip.map_or_else(|| Socket::listen_anywhere(port), |ip| Socket::listen(Address::Tcp((ip, port).into())))
+        };
+        let is_taken =
+            |it: &std::io::Result<_>| it.as_ref().is_err_and(|cause| cause.kind() == std::io::ErrorKind::AddrInUse);
+        let listener = allowed.unwrap_or(0..=0).map(listen).find(|it| !is_taken(it));
+        let listener = listener
+            .ok_or_else(|| error!(System, "every port is in use; widen GXCL_PORT_RANGE: a process needs one"))?;
+        let listener = listener.or_system("listen on TCP")?;
+        let port = listener.local_address().map_or(0, |address| address.port());
+        self.listeners.push((None, listener));
+        self.ports.push((ip, port));
+        Ok(port)
     }
 
     fn accept(&mut self, ready: &Ready, now: Instant) {
@@ -247,35 +324,47 @@ impl State {
     }
 
     fn secret_for(&self, hello: &Hello) -> Option<[u8; 16]> {
-        match hello.purpose {
-            Purpose::Board => self.ranks.get(&hello.id).map(|rank| rank.secret),
-            Purpose::Rendezvous => {
-                let root = self.ranks.values().find(|rank| rank.root == Some(hello.id));
-                Some(root.map_or_else(|| digest(&[&self.key, &hello.id]), |rank| rank.secret))
-            }
+        if hello.purpose == Purpose::Rendezvous {
+            let root = self.ranks.values().find(|rank| rank.root == Some(hello.id));
+            return Some(root.map_or_else(|| digest(&[&self.key, &hello.id]), |rank| rank.secret));
         }
+        self.ranks
+            .get(&hello.id)
+            .map(|rank| rank.secret)
+            .or_else(|| Some(self.departed.iter().find(|it| it.0 == hello.id)?.1))
     }
 
     fn greet(&mut self, Stranger { mut channel, nonce, .. }: Stranger, answer: &Frame, now: Instant) {
-        let transcript = Transcript::verify(answer, nonce, |hello| self.secret_for(hello));
-        let transcript = transcript.ok_or_else(|| {
-            error!(
-                InvalidUsage,
-                "the rendezvous refused this rank's id or secret; give every rank the same id and GXCL_SECRET"
-            )
-        });
-        let outcome = transcript.and_then(|transcript| match transcript.hello.purpose {
-            Purpose::Board => self.pass_board(&transcript, &mut channel).map(|()| None),
-            Purpose::Rendezvous => self.check_place(&transcript.hello).map(|()| Some(transcript)),
-        });
-        match outcome {
-            Ok(Some(transcript)) => {
-                let hello = &transcript.hello;
-                channel.send(transcript.welcome().encode());
-                self.sessions.entry(hello.id).or_insert_with(|| Session::new(hello.ranks)).admit(hello, channel, now);
+        let Some(transcript) = Transcript::verify(answer, nonce, |hello| self.secret_for(hello)) else {
+            let remedy = "give every rank the same id and GXCL_SECRET";
+            return channel
+                .send(Frame::denial(&error!(InvalidUsage, "this rank's id or secret was refused; {remedy}")).encode());
+        };
+        let hello = &transcript.hello;
+        let outcome = match (hello.purpose, self.departed.iter().find(|it| it.0 == hello.id)) {
+            (_, Some((.., farewell))) => Err(farewell.clone()),
+            (Purpose::Board, _) => self.pass_board(&transcript, &mut channel),
+            (Purpose::Rendezvous, _) => match self.check_place(hello) {
+                Ok(()) => {
+                    channel.send(transcript.welcome().encode());
+                    return self
+                        .sessions
+                        .entry(hello.id)
+                        .or_insert_with(|| Session::new(hello.ranks))
+                        .admit(hello, channel, now);
+                }
+                refusal => refusal,
+            },
+            _ => {
+                return self.ranks[&hello.id]
+                    .errands
+                    .iter()
+                    .zip([channel])
+                    .for_each(|(it, channel)| it.answer(&transcript, channel));
             }
-            Ok(None) => {}
-            Err(refusal) => channel.send(Frame::abort(&refusal).encode()),
+        };
+        if let Err(refusal) = outcome {
+            channel.send(Frame::abort(&refusal).encode());
         }
     }
 

@@ -1,13 +1,13 @@
 //! The root's side of one rendezvous: rounds of all-gather among the ranks that have proved themselves.
 
 use super::channel::Channel;
-use super::handshake::{Frame, Hello, PAYLOAD_LIMIT};
 use crate::error::{Error, ErrorKind, Result, ensure, error, name_ranks};
 use crate::sys::socket::{PollSet, Ready};
 use crate::wire::Opcode;
+use crate::wire::handshake::{Frame, Hello, PAYLOAD_LIMIT};
 use std::time::{Duration, Instant};
 
-const ROUNDS: usize = 2;
+const ROUNDS: usize = 3;
 
 struct Member {
     channel: Channel,

@@ -53,6 +53,14 @@ pub struct Communicator {
     ranks: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    SharedMemory,
+    /// With the peer's address, once the two have connected.
+    Tcp(Option<std::net::IpAddr>),
+}
+
 fn saturate(rank: usize) -> i32 {
     rank.try_into().unwrap_or(i32::MAX)
 }
@@ -98,6 +106,20 @@ impl Communicator {
 
     pub fn ranks(&self) -> usize {
         self.ranks
+    }
+
+    /// How this rank reaches a peer.
+    pub fn route_to(&self, peer: usize) -> Result<Route> {
+        ensure!(
+            peer < self.ranks,
+            InvalidArgument,
+            "peer {peer} is out of range: the ranks are 0 to {}",
+            self.ranks - 1
+        );
+        let control = self.handle.control()?;
+        let network = control.fabric.get().and_then(|fabric| fabric.route(peer).err());
+        Ok(network
+            .map_or(Route::SharedMemory, |network| Route::Tcp(network.address_of(peer).map(|address| address.ip()))))
     }
 
     /// Frees a call that another thread is blocked in. Every later call fails.

@@ -5,9 +5,10 @@ use super::control::Control;
 use super::core::{Core, Task, Work};
 use super::registry::{Entered, Handle};
 use super::request::{Counts, Request, TransferRequest};
+use super::seated::Seated;
 use super::wait::drive;
 use super::{Status, group, worker};
-use crate::engine::Scalar;
+use crate::engine::{Collectives, Scalar};
 use crate::error::{Result, panicked};
 use crate::types::ElementType;
 
@@ -41,18 +42,20 @@ pub unsafe fn collective(handle: Handle, request: Request, when: When) -> Result
         Ok(call) => call,
         Err(refusal) => return Err(core.control.sign(refusal)),
     };
-    let (Some(seated), true) = (&mut core.seated, core.control.blocking && !when.defers()) else {
+    let may_run = core.control.blocking && !when.defers();
+    let (Some(Seated { collectives: Collectives::Board(engine, current), .. }), true) = (&mut core.seated, may_run)
+    else {
         return issue(entered, Work::Task(Task::Collective(call, None)), when);
     };
     let fuse = PanicFuse(&core.control);
-    let mut run = seated.collectives.begin(&call);
-    let finished =
-        if run.is_brief(&call) { seated.collectives.try_brief(&call, &mut run, !core.crowded) } else { Ok(false) };
+    let mut run = engine.begin(&call);
+    let finished = if run.is_brief(&call) { engine.try_brief(&call, &mut run, !core.crowded) } else { Ok(false) };
     std::mem::forget(fuse);
     match finished {
         Ok(true) => Ok(Status::Done),
         Ok(false) => {
-            core.resume(call, run);
+            *current = Some(run);
+            core.queue(Work::Task(Task::Collective(call, None)));
             launch(entered)
         }
         Err(failure) => {

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result, error};
 use crate::health;
-use crate::transport::shm::Board;
+use crate::transport::Fabric;
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::sync::{Arc, OnceLock};
 
@@ -11,7 +11,7 @@ pub struct Control {
     pub ranks: usize,
     pub blocking: bool,
     /// Set when init is complete.
-    pub board: OnceLock<Arc<Board>>,
+    pub fabric: OnceLock<Arc<Fabric>>,
     /// The worker has calls to finish.
     pub in_progress: AtomicBool,
     aborted: AtomicBool,
@@ -21,7 +21,7 @@ pub struct Control {
 impl Control {
     pub fn new(rank: usize, ranks: usize, blocking: bool) -> Self {
         let (in_progress, aborted) = Default::default();
-        Self { rank, ranks, blocking, board: OnceLock::new(), in_progress, aborted, failure: OnceLock::new() }
+        Self { rank, ranks, blocking, fabric: OnceLock::new(), in_progress, aborted, failure: OnceLock::new() }
     }
 
     /// The first failure, which every later call returns too.
@@ -43,7 +43,7 @@ impl Control {
     /// Fails the communicator from outside a call.
     pub fn interrupt(&self, failure: Error) -> Error {
         let failure = self.fail(failure);
-        self.board.get().inspect(|board| board.ring(board.rank));
+        self.fabric.get().inspect(|fabric| fabric.board.ring(fabric.board.rank));
         failure
     }
 
@@ -57,8 +57,8 @@ impl Control {
             return Ok(super::Status::InProgress);
         }
         self.check()?;
-        let Some(board) = self.board.get() else { return Ok(super::Status::InProgress) };
-        health::audit(board).map(|()| super::Status::Done).map_err(|mismatch| self.interrupt(mismatch))
+        let Some(fabric) = self.fabric.get() else { return Ok(super::Status::InProgress) };
+        health::audit(&fabric.board).map(|()| super::Status::Done).map_err(|mismatch| self.interrupt(mismatch))
     }
 
     /// Says which rank an error was returned to.

@@ -3,17 +3,18 @@
 use super::control::Control;
 use super::operators::CreatedOperators;
 use super::registry::Handle;
+use super::seated::Seated;
 use super::split::Split;
 use super::worker::Worker;
 use crate::bootstrap::{Join, Membership};
 use crate::config::LogLevel;
-use crate::engine::board::{BoardEngine, Run};
-use crate::engine::{Collective, Layout, Mailbox, Transfer, serve_self};
+use crate::engine::{Collective, Transfer, serve_self};
 use crate::error::{Error, Result, ensure};
 use crate::health;
+use crate::plan::Layout;
 use crate::reduce::Kernels;
 use crate::sys::socket::PollSet;
-use crate::transport::shm::{Awaited, Board, Departure};
+use crate::transport::shm::{Awaited, Departure};
 use crate::types::Progress;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -32,19 +33,6 @@ pub enum Task {
     Finalize,
 }
 
-pub struct Seated {
-    pub board: Arc<Board>,
-    pub collectives: BoardEngine,
-    mailbox: Mailbox,
-    _membership: Membership,
-}
-
-impl Drop for Seated {
-    fn drop(&mut self) {
-        self.board.depart(&Departure::Destroyed);
-    }
-}
-
 pub struct Core {
     pub handle: Handle,
     pub control: Arc<Control>,
@@ -61,8 +49,6 @@ pub struct Core {
     pub seated: Option<Seated>,
     join: Option<Box<Join>>,
     tasks: VecDeque<Task>,
-    /// Of the first task, if that is a collective that has begun.
-    run: Option<Run>,
     transfers: Vec<Transfer>,
     /// What the next poll fails with, unless it makes progress.
     obstacle: Option<Error>,
@@ -79,12 +65,11 @@ impl Core {
             crowded: false,
             finalized: false,
             spare_layouts: Vec::new(),
-            poll_set: PollSet::with_capacity(4),
+            poll_set: PollSet::with_capacity(16),
             worker: None,
             seated: None,
             join: join.map(Box::new),
             tasks: VecDeque::with_capacity(1),
-            run: None,
             transfers: Vec::new(),
             obstacle: None,
             lying_down: None,
@@ -92,18 +77,16 @@ impl Core {
     }
 
     pub fn seat(&mut self, membership: Membership) {
-        let board = membership.board.clone();
-        self.crowded |= board.is_crowded();
-        let Control { rank, ranks, .. } = *self.control;
-        if rank == 0 {
-            LogLevel::Version
-                .log(format_args!("version {}, {ranks} ranks, transports: shm", env!("CARGO_PKG_VERSION")));
+        let (fabric, Control { rank, ranks, .. }) = (&membership.fabric, &*self.control);
+        self.crowded |= membership.crowded;
+        if *rank == 0 {
+            let (version, transports) = (env!("CARGO_PKG_VERSION"), fabric.transports());
+            LogLevel::Version.log(format_args!("version {version}, {ranks} ranks, transports: {transports}"));
         }
         let waiting = if self.crowded { "yields at once: ranks outnumber CPUs" } else { "spins first" };
         LogLevel::Info.log(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", self.kernels.name));
-        self.control.board.get_or_init(|| board.clone());
-        let (collectives, mailbox) = (BoardEngine::new(board.clone()), Mailbox::new(board.clone()));
-        (self.seated, self.join) = (Some(Seated { board, collectives, mailbox, _membership: membership }), None);
+        self.control.fabric.get_or_init(|| fabric.clone());
+        (self.seated, self.join) = (Some(Seated::new(membership)), None);
     }
 
     /// Whether a new call may be made.
@@ -137,13 +120,6 @@ impl Core {
         }
     }
 
-    /// Takes over a collective that has begun outside the queue.
-    #[inline(always)]
-    pub fn resume(&mut self, call: Collective<'static>, run: Run) {
-        self.tasks.push_back(Task::Collective(call, None));
-        self.run = Some(run);
-    }
-
     /// Serves the queued transfers of this rank with itself. If they do not match, the queue is dropped unrun.
     pub fn serve_self(&mut self) -> Result<()> {
         serve_self(self.control.rank, &mut self.transfers).inspect_err(|_| self.drop_queue())
@@ -160,18 +136,10 @@ impl Core {
         let error = self.control.fail(failure);
         self.get_up();
         self.drop_queue();
-        (self.join, self.run) = (None, None);
-        if let Some(Seated { board, mailbox, .. }) = &self.seated {
-            let sender = mailbox.refused_sender();
-            let aborted = self.control.is_aborted();
-            board.depart(&if aborted {
-                Departure::Aborted
-            } else {
-                Departure::Failed { error: error.clone(), sender }
-            });
-            if sender.is_some() {
-                board.raise_alarm();
-            }
+        self.join = None;
+        if let Some(seated) = &mut self.seated {
+            let failed = Departure::Failed { error: error.clone(), sender: seated.mailbox.refused_sender() };
+            seated.depart(&if self.control.is_aborted() { Departure::Aborted } else { failed });
         }
         error
     }
@@ -197,7 +165,7 @@ impl Core {
                 None => return Ok(Progress::Idle),
             }
         }
-        let Some(Seated { collectives, mailbox, .. }) = &mut self.seated else { return Ok(Progress::Done) };
+        let Some(Seated { collectives, mailbox, membership, .. }) = &mut self.seated else { return Ok(Progress::Done) };
         let started = !self.transfers.is_empty();
         self.transfers.drain(..).try_for_each(|transfer| mailbox.start(transfer))?;
         let had_mail = started || !mailbox.is_idle();
@@ -205,20 +173,17 @@ impl Core {
         let task = match self.tasks.front_mut() {
             None => return Ok(mail),
             Some(Task::Collective(call, layout)) => {
-                let call = &Collective { layout: layout.as_deref(), ..*call };
-                let run = self.run.get_or_insert_with(|| collectives.begin(call));
-                collectives.advance(call, run)?
+                collectives.advance(&Collective { layout: layout.as_deref(), ..*call })?
             }
-            Some(Task::Split(split)) => split.advance(collectives, self.crowded)?,
+            Some(Task::Split(split)) => split.advance(collectives, membership, self.crowded)?,
             Some(Task::Finalize) => {
                 self.finalized = true;
-                collectives.settle()?
+                collectives.settle(&membership.fabric)?
             }
         };
         if task != Progress::Done {
             return Ok(Progress::moved_if(task == Progress::Moved || (had_mail && mail != Progress::Idle)));
         }
-        self.run = None;
         if let Some(Task::Collective(_, Some(layout))) = self.tasks.pop_front() {
             self.spare_layouts.push(layout);
         }
@@ -245,12 +210,14 @@ impl Core {
 
     /// Looks for a reason to stop waiting, and asks the peers for a wake-up. A poll must follow before any sleep.
     pub fn lie_down(&mut self) {
-        let (Some(Seated { board, collectives, mailbox, .. }), Some(awaited)) = (&self.seated, self.awaited()) else {
+        let (Some(awaited), Some(Seated { board, collectives, mailbox, membership })) =
+            (self.awaited(), &mut self.seated)
+        else {
             return;
         };
-        let task = || match self.tasks.front()? {
-            Task::Split(split) => split.obstacle(collectives, board),
-            Task::Collective(..) | Task::Finalize => collectives.obstacle(self.run.as_ref()),
+        let mut task = || match self.tasks.front()? {
+            Task::Split(split) if split.joining().is_some() => split.loss(&membership.fabric),
+            _ => collectives.obstacle(),
         };
         // A peer may have left because of a mismatch, which is then the better explanation.
         let loss = task().or_else(|| mailbox.obstacle());
@@ -262,7 +229,11 @@ impl Core {
     /// Adds what to sleep on. False if the last poll changed whom it waits for, so that it might not be woken.
     pub fn watch(&self, set: &mut PollSet) -> bool {
         self.joining().inspect(|join| join.watch(set));
-        self.seated.iter().for_each(|seated| set.add(&seated.board.doorbell, false));
+        if let Some(Seated { board, collectives, mailbox, .. }) = &self.seated {
+            set.add(&board.doorbell, false);
+            collectives.watch(set);
+            mailbox.watch(set);
+        }
         self.lying_down == self.awaited()
     }
 

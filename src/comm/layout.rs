@@ -1,8 +1,8 @@
 //! Checking the counts and displacements of the variable-count collectives.
 
 use super::request::byte_count;
-use crate::engine::{Layout, Span};
 use crate::error::{Error, Result, ensure, error};
+use crate::plan::{Layout, Span};
 use crate::sys::View;
 use crate::types::{Descriptor, ElementType, Kind, mix};
 

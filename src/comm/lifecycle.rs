@@ -94,7 +94,7 @@ pub fn init_from_environment(blocking: Blocking, output: ViewMut<'static>, when:
 
 /// Makes every rank of a communicator in this process, at once, even inside a group.
 pub fn init_all(ranks: i64) -> Result<Vec<Handle>> {
-    let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, Join::fresh_id()?);
+    let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, Join::fresh_id(None)?);
     let mut handles = Vec::new();
     let created = (0..ranks).map(|rank| {
         let handle = create(&Launch { id, rank, ranks }, true, &settings, ViewMut::of(&mut [0; 8]))?;
@@ -146,7 +146,7 @@ pub fn status(handle: Handle) -> Result<Result<Status>> {
     }))
 }
 
-/// Refused while a call is under way. It never waits for peers: what was sent stays on the board for them.
+/// Refused while a call is under way. It waits for the network to take what was sent, never for a peer's call.
 pub fn destroy(handle: Handle) -> Result<()> {
     drop(handle.enter()?);
     // Hurries a call that another thread has begun since, against the rules.
@@ -155,7 +155,7 @@ pub fn destroy(handle: Handle) -> Result<()> {
 
 /// Frees a call that is under way, and returns once that has let go of its buffers.
 pub fn abort(handle: Handle) -> Result<()> {
-    let core = handle.retire(Control::abort)?;
-    core.seated.iter().for_each(|seated| seated.board.depart(&Departure::Aborted));
+    let mut core = handle.retire(Control::abort)?;
+    core.seated.iter_mut().for_each(|seated| seated.depart(&Departure::Aborted));
     Ok(())
 }

@@ -10,11 +10,12 @@ pub(crate) mod lifecycle;
 mod operators;
 mod registry;
 pub(crate) mod request;
+mod seated;
 mod split;
 mod wait;
 mod worker;
 
-pub use api::{Communicator, Element};
+pub use api::{Communicator, Element, Route};
 pub(crate) use registry::Handle;
 
 /// How a call that did not fail ended.

@@ -4,13 +4,12 @@
 use super::control::Control;
 use super::core::Core;
 use super::registry::Handle;
-use crate::bootstrap::{Join, UniqueId};
+use crate::bootstrap::{Join, Membership, UniqueId};
 use crate::config::Settings;
-use crate::engine::Collective;
-use crate::engine::board::{BoardEngine, Run};
+use crate::engine::{Collective, Collectives};
 use crate::error::{Error, Result};
 use crate::sys::{View, ViewMut};
-use crate::transport::shm::Board;
+use crate::transport::Fabric;
 use crate::types::{Descriptor, ElementType, Kind, Progress};
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
@@ -19,15 +18,14 @@ use std::time::Instant;
 struct Exchange {
     own: Vec<u8>,
     all: Vec<u8>,
-    run: Option<Run>,
 }
 
 impl Exchange {
     fn new(own: Vec<u8>, ranks: usize) -> Self {
-        Self { all: vec![0; own.len() * ranks], own, run: None }
+        Self { all: vec![0; own.len() * ranks], own }
     }
 
-    fn advance(&mut self, engine: &mut BoardEngine) -> Result<Progress> {
+    fn advance(&mut self, engine: &mut Collectives) -> Result<Progress> {
         let descriptor = Descriptor {
             kind: Kind::Split,
             element: ElementType::U8,
@@ -38,8 +36,7 @@ impl Exchange {
         };
         let (send, recv) = (View::of(&self.own), ViewMut::of(&mut self.all));
         let call = Collective { descriptor, send, recv, kernel: None, scalar: None, layout: None };
-        let run = self.run.get_or_insert_with(|| engine.begin(&call));
-        engine.advance(&call, run)
+        engine.advance(&call)
     }
 }
 
@@ -80,7 +77,7 @@ impl Split {
         self.members.iter().position(|&member| member == self.rank)
     }
 
-    pub fn advance(&mut self, engine: &mut BoardEngine, crowded: bool) -> Result<Progress> {
+    pub fn advance(&mut self, engine: &mut Collectives, parent: &Membership, crowded: bool) -> Result<Progress> {
         if let Stage::Colours(exchange) | Stage::Ids(exchange) = &mut self.stage {
             let progress = exchange.advance(engine)?;
             if progress != Progress::Done {
@@ -94,7 +91,11 @@ impl Split {
                 let colour = field(self.rank, 0);
                 self.members = (0..self.ranks).filter(|&rank| colour >= 0 && field(rank, 0) == colour).collect();
                 self.members.sort_by_key(|&rank| field(rank, 1));
-                let id = if self.child_rank() == Some(0) { Join::fresh_id()? } else { UniqueId([0; 128]) };
+                let id = if self.child_rank() == Some(0) {
+                    Join::fresh_id(Some(&self.settings).filter(|_| parent.spans_hosts))?
+                } else {
+                    UniqueId([0; 128])
+                };
                 Stage::Ids(Exchange::new(id.0.to_vec(), self.ranks))
             }
             (_, None) => return Ok(Progress::Done),
@@ -129,14 +130,10 @@ impl Split {
         }
     }
 
-    pub fn obstacle(&self, engine: &BoardEngine, board: &Board) -> Option<Error> {
-        match &self.stage {
-            Stage::Colours(exchange) | Stage::Ids(exchange) => engine.obstacle(Some(exchange.run.as_ref()?)),
-            // The root cannot miss a rank that dies before it dials, but the parent's board can.
-            Stage::Joining(join) if join.awaits_arrivals() => {
-                self.members.iter().filter(|&&member| member != self.rank).find_map(|&member| board.loss_of(member))
-            }
-            Stage::Joining(_) => None,
-        }
+    /// The root cannot miss a rank that dies before it dials, but the parent's board can.
+    pub fn loss(&self, parent: &Fabric) -> Option<Error> {
+        self.joining().filter(|join| join.awaits_arrivals())?;
+        let others = self.members.iter().filter(|&&member| member != self.rank);
+        others.filter_map(|&member| parent.route(member).ok()).find_map(|seat| parent.board.loss_of(seat))
     }
 }

@@ -1,3 +1,4 @@
+use crate::plan::{Layout, Span};
 use crate::reduce::Kernel;
 use crate::sys::{View, ViewMut};
 use crate::types::Descriptor;
@@ -34,22 +35,6 @@ impl Scalar<'_> {
             }
         }
     }
-}
-
-/// Bytes of a buffer.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Span {
-    pub offset: usize,
-    pub len: usize,
-}
-
-/// Each rank's block in the two buffers.
-#[derive(Default)]
-pub struct Layout {
-    pub send: Vec<Span>,
-    pub recv: Vec<Span>,
-    /// Scratch space for the check that blocks do not overlap.
-    pub by_address: Vec<usize>,
 }
 
 impl<'a> Collective<'a> {

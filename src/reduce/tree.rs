@@ -132,7 +132,7 @@ impl<B: Block, const OP: u8, const PART: bool> Column<'_, B, OP, PART> {
                 (rank, depth) = (rank + 2, depth + 1);
             };
             if OP == op::AVERAGE {
-                node = node.divide(ranks as u32);
+                node = node.divide(*self.scalars.get_unchecked(self.scalars.len() - 1) as u32);
             }
             if PART {
                 B::store_part(output.add(self.at), self.bytes, node)
@@ -144,8 +144,8 @@ impl<B: Block, const OP: u8, const PART: bool> Column<'_, B, OP, PART> {
 }
 
 /// # Safety
-/// `output` and each of 1 to [`MAX_RANKS`] inputs must cover `bytes`; there must be a scalar for each input; and
-/// the CPU must have `B`'s instructions.
+/// `output` and each of 1 to [`MAX_RANKS`] inputs must cover `bytes`; there must be a scalar for each input, and
+/// after those an average's divisor; and the CPU must have `B`'s instructions.
 #[inline(always)]
 pub unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], scalars: &[u64]) {
     let body = bytes - bytes % B::BYTES;

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod cpu;
+pub mod interfaces;
 mod lifeline;
 mod lock;
 mod memory;
@@ -12,7 +13,7 @@ mod view;
 pub use lifeline::Lifeline;
 pub use lock::{TryLock, TryLockGuard, lock};
 pub use memory::{Access, Mapping, MemoryFile, PAGE};
-pub use view::{View, ViewMut};
+pub use view::{Scratch, View, ViewMut};
 
 use crate::error::{OrSystem, Result};
 

@@ -104,9 +104,17 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
     }
 }
 
-/// Text that is equal for processes that can reach each other's local sockets.
-pub fn locality() -> String {
+/// Names of the running kernel, and of the network namespace in it.
+pub fn locality() -> [String; 2] {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let network = std::fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
-    format!("{boot}{}", network.display())
+    [boot, network.display().to_string()]
+}
+
+/// The process that made the local socket that `fd` is connected to, if that is what `fd` is.
+pub fn at_other_end_of(fd: i32) -> Option<u32> {
+    let (mut peer, mut len) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: the call writes at most `len` bytes, and only looks at the descriptor.
+    let status = unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len) };
+    (status == 0 && peer.pid > 0).then_some(peer.pid as u32)
 }

@@ -1,6 +1,7 @@
 //! Sockets that never block, never raise SIGPIPE and close on exec.
 
 use super::process::PrivateFd;
+use super::{View, ViewMut};
 use rustix::event::Timespec;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -11,7 +12,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
@@ -76,9 +77,22 @@ impl Socket {
     pub fn listen(address: Address) -> io::Result<Self> {
         let address = address.resolve()?;
         let socket = Self::stream(&address)?;
+        if address.address_family() == AddressFamily::INET6 {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
         net::bind(&socket, &address)?;
         net::listen(&socket, i32::MAX)?;
         Ok(socket)
+    }
+
+    /// On every interface, by IPv6 too where the kernel has it.
+    pub fn listen_anywhere(port: u16) -> io::Result<Self> {
+        match Self::listen(Address::Tcp((Ipv6Addr::UNSPECIFIED, port).into())) {
+            Err(cause) if cause.kind() != io::ErrorKind::AddrInUse => {
+                Self::listen(Address::Tcp((Ipv4Addr::UNSPECIFIED, port).into()))
+            }
+            other => other,
+        }
     }
 
     /// Starts to connect. A failure may show only at the first read.
@@ -93,6 +107,38 @@ impl Socket {
 
     pub fn accept(&self) -> io::Result<Option<Self>> {
         Ok(unless_blocked(|| net::accept_with(self, FLAGS))?.map(|socket| Self(socket.into())))
+    }
+
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        net::getsockname(self).ok()?.try_into().ok()
+    }
+
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        let address: SocketAddr = net::getpeername(self).ok()??.try_into().ok()?;
+        Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    }
+
+    /// The bytes sent that the peer's host has not confirmed.
+    pub fn unacknowledged(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the request stores one int.
+        unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
+        bytes as usize
+    }
+
+    /// Sends what fits of two views, as one.
+    pub fn write(&self, parts: [View; 2]) -> io::Result<Option<usize>> {
+        // SAFETY: the views are readable, and only the kernel reads the slices.
+        let parts = parts.map(|part| IoSlice::new(unsafe { std::slice::from_raw_parts(part.as_ptr(), part.len()) }));
+        unless_blocked(|| net::sendmsg(self, &parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL))
+    }
+
+    /// As [`Self::receive`], into a view.
+    pub fn read(&self, target: ViewMut) -> io::Result<Option<usize>> {
+        // SAFETY: the view is writable, and only the kernel writes the slice.
+        let target =
+            unsafe { std::slice::from_raw_parts_mut(target.as_mut_ptr().cast::<MaybeUninit<u8>>(), target.len()) };
+        unless_blocked(|| net::recv(self, &mut *target, RecvFlags::empty()).map(|(_, bytes)| bytes))
     }
 
     /// Sends what fits. A local socket can pass a descriptor along with the first byte.
@@ -164,7 +210,11 @@ impl PollSet {
 
     /// Watches for input, and for room to write if `writing`.
     pub fn add(&mut self, fd: impl AsFd, writing: bool) {
-        let events = libc::POLLIN | if writing { libc::POLLOUT } else { 0 };
+        self.add_for(fd, true, writing);
+    }
+
+    pub fn add_for(&mut self, fd: impl AsFd, reading: bool, writing: bool) {
+        let events = if reading { libc::POLLIN } else { 0 } | if writing { libc::POLLOUT } else { 0 };
         self.0.push(libc::pollfd { fd: fd.as_fd().as_raw_fd(), events, revents: 0 });
     }
 

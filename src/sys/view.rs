@@ -1,6 +1,7 @@
 //! Bounds-checked views of memory that Rust does not own: a caller's buffers, and memory shared with peers.
 //! Unlike slices, views may alias each other, as the buffers of an in-place call do.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
@@ -70,6 +71,11 @@ impl<'a> View<'a> {
         self.address().max(other.address()) < (self.address() + self.len).min(other.address() + other.len)
     }
 
+    pub fn crc32(self) -> u32 {
+        // SAFETY: the memory is readable, and a buffer is not written while a call reads it.
+        if self.len == 0 { 0 } else { crc32fast::hash(unsafe { std::slice::from_raw_parts(self.start, self.len) }) }
+    }
+
     /// The view as an array of 64-bit words, at `index`.
     #[inline(always)]
     pub fn word(self, index: usize) -> u64 {
@@ -130,5 +136,23 @@ impl<'a> Deref for ViewMut<'a> {
     #[inline(always)]
     fn deref(&self) -> &View<'a> {
         &self.0
+    }
+}
+
+/// Memory of the library's own that starts on a cache line, and of which several views can be in use at once.
+#[derive(Default)]
+pub struct Scratch(Vec<Cell<u8>>);
+
+impl Scratch {
+    /// Growing loses the contents.
+    pub fn reserve(&mut self, len: usize) {
+        if len > 0 && self.0.len() < len + 64 {
+            self.0 = vec![Cell::new(0); len + 64];
+        }
+    }
+
+    pub fn view(&self) -> ViewMut<'_> {
+        let all = ViewMut(View { start: self.0.as_ptr().cast(), len: self.0.len(), memory: PhantomData });
+        all.clip(all.address().wrapping_neg() % 64, usize::MAX)
     }
 }

@@ -1,11 +1,24 @@
 //! How bytes get from one rank to another.
 
+mod fabric;
 pub mod shm;
+pub mod tcp;
 
-use crate::error::Result;
+pub use fabric::Fabric;
+
+use crate::error::{Error, Result};
+use crate::sys::socket::PollSet;
 use crate::sys::{View, ViewMut};
+use shm::Departure;
 
-/// What a packet on a link is for; `engine::mailbox` describes the protocol.
+/// A pair of ranks has a link for each, so that an unreceived send never blocks a collective behind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Traffic {
+    Collectives,
+    Transfers,
+}
+
+/// What a packet on a link is for. Collectives use only `Data`; `engine::mailbox` describes the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Packet {
     Eager,
@@ -27,7 +40,8 @@ pub struct Envelope {
     pub bytes: usize,
 }
 
-/// An ordered, reliable, bounded channel to one peer, which never blocks.
+/// An ordered, reliable, bounded channel to one peer, which never blocks. When the peer goes, the link merely stops
+/// making progress: whether that is an error is for its user to say.
 pub trait Link: Send {
     /// Sends as much of a packet as fits. Until it returns true, it must be called with the same packet.
     fn send(&mut self, envelope: &Envelope, payload: View) -> Result<bool>;
@@ -40,4 +54,18 @@ pub trait Link: Send {
 
     /// A number that grows whenever anything is sent or received.
     fn activity(&self) -> u64;
+
+    /// Why the peer will do no more, if that is known. What it sent before may still be there to receive.
+    fn loss(&self) -> Option<Error>;
+
+    /// Adds what would let the blocked operations go on, if the board's doorbell is not enough.
+    fn watch(&self, _: &mut PollSet) {}
+
+    /// Tells the peer that this rank has gone, if the board does not. The link is dropped next.
+    fn close(&mut self, _: &Departure) {}
+
+    /// Whether what was sent no longer depends on this end staying open.
+    fn is_delivered(&mut self) -> bool {
+        true
+    }
 }

@@ -57,7 +57,8 @@ pub(crate) const fn mix(hash: u64, word: u64) -> u64 {
 impl Descriptor {
     #[inline(always)]
     pub fn bytes(&self) -> usize {
-        self.count * self.element.bytes()
+        // A checked call cannot overflow; one read from a peer may.
+        self.count.wrapping_mul(self.element.bytes())
     }
 
     /// Whether the call returns at once, without meeting its peers.

@@ -57,6 +57,11 @@ impl ElementType {
         }
     }
 
+    /// The type that a reduction accumulates in.
+    pub(crate) const fn widened(self) -> Self {
+        if matches!(self, F16 | Bf16 | F8E4M3Fn | F8E5M2 | F8E4M3Fnuz | F8E5M2Fnuz) { F32 } else { self }
+    }
+
     pub const fn is_integer(self) -> bool {
         matches!(self, U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64)
     }

@@ -3,7 +3,7 @@
 use crate::support::*;
 use std::ffi::c_void;
 
-type Deed = fn(Comm, *mut c_void) -> gxclResult_t;
+pub type Deed = fn(Comm, *mut c_void) -> gxclResult_t;
 
 fn sum(comm: Comm, buffer: *mut c_void, count: usize, datatype: i32, op: i32) -> gxclResult_t {
     unsafe { gxclAllReduce(buffer, buffer, count, datatype, op, comm.raw, null_mut()) }
@@ -14,7 +14,7 @@ fn broadcast(comm: Comm, buffer: *mut c_void, count: usize, root: i32) -> gxclRe
 }
 
 /// What most ranks do, what the last does instead, and what the message must say.
-const MISMATCHES: [(Deed, Deed, [&str; 2]); 9] = [
+pub const MISMATCHES: [(Deed, Deed, [&str; 2]); 9] = [
     (|c, b| sum(c, b, 4, F32, SUM), |c, b| sum(c, b, 5, F32, SUM), ["count 4", "count 5"]),
     (|c, b| sum(c, b, 4, F32, SUM), |c, b| sum(c, b, 200_000, F32, SUM), ["count 4", "count 200000"]),
     (|c, b| sum(c, b, 4, F32, SUM), |c, b| sum(c, b, 0, F32, SUM), ["count 4", "count 0"]),
@@ -130,7 +130,7 @@ fn a_failure_that_only_the_status_shows_reaches_the_ranks_that_wait() {
 }
 
 #[test]
-fn a_receive_from_any_source_fails_when_nobody_is_left() {
+pub fn a_receive_from_any_source_fails_when_nobody_is_left() {
     processes(3, |comm| {
         if comm.rank == 0 {
             fails(comm.recv_any(&mut [0], 0, &mut 0), gxclRemoteError, &["no rank is left"]);
@@ -139,7 +139,7 @@ fn a_receive_from_any_source_fails_when_nobody_is_left() {
 }
 
 #[test]
-fn a_death_is_noticed_although_a_forked_child_lives_on() {
+pub fn a_death_is_noticed_although_a_forked_child_lives_on() {
     let noticed = Counter::new();
     processes(2, |comm| {
         if comm.rank == 0 {
@@ -161,7 +161,7 @@ fn a_death_before_a_split_is_noticed() {
 }
 
 #[test]
-fn after_sigkill_at_any_moment_survivors_name_the_victim_and_have_no_wrong_data() {
+pub fn after_sigkill_at_any_moment_survivors_name_the_victim_and_have_no_wrong_data() {
     for turn in 0..30 {
         let (victim, running) = (turn % 3, Counter::new());
         let mut ranks = start_processes(3, |comm| {

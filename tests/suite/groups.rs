@@ -19,7 +19,7 @@ fn only_the_outermost_end_runs_the_calls() {
 }
 
 #[test]
-fn one_thread_drives_many_ranks_from_init_to_destroy() {
+pub fn one_thread_drives_many_ranks_from_init_to_destroy() {
     isolated(|| {
         let (id, mut raw, mut children) = (unique_id(), [null_mut(); 4], [null_mut(); 4]);
         ok(group(|| (0..4).for_each(|rank| ok(unsafe { gxclCommInitRank(&mut raw[rank], 4, id, rank as i32) }))));
@@ -97,7 +97,7 @@ fn a_group_keeps_what_it_needs_of_operators_and_counts() {
 }
 
 #[test]
-fn non_blocking_calls_advance_in_the_background() {
+pub fn non_blocking_calls_advance_in_the_background() {
     isolated(|| {
         let id = unique_id();
         let first = Comm::begin(id, 0, 2);

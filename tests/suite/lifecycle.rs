@@ -70,7 +70,7 @@ fn abort_frees_a_blocked_call_and_an_overlapping_call_is_refused() {
 }
 
 #[test]
-fn abort_is_safe_against_a_stream_of_calls() {
+pub fn abort_is_safe_against_a_stream_of_calls() {
     isolated(|| {
         for turn in 0..200 {
             let comms = Comm::all(2);

@@ -39,7 +39,7 @@ fn a_stream_of_messages_keeps_its_order() {
 }
 
 #[test]
-fn one_send_of_64_kib_never_waits_whatever_came_before() {
+pub fn one_send_of_64_kib_never_waits_whatever_came_before() {
     // On one thread, a send that waited would hang.
     isolated(|| {
         let comms = Comm::all(9);
@@ -66,7 +66,7 @@ fn no_position_in_a_lane_keeps_a_small_send_from_going() {
 }
 
 #[test]
-fn an_unreceived_send_does_not_hold_up_a_collective_and_outlives_its_sender() {
+pub fn an_unreceived_send_does_not_hold_up_a_collective_and_outlives_its_sender() {
     let gone = Counter::new();
     processes(2, |comm| {
         if comm.rank == 0 {

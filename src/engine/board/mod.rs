@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::health;
 use crate::plan::board::{Algorithm, POSTS, Ranks, SLOTS, Schedule, WINDOW};
 use crate::reduce::{DefaultFloatMode, Folder, widen_scalar};
-use crate::sys::View;
+use crate::sys::{Scratch, View};
 use crate::transport::shm::{Awaited, Board, Borrower, Role};
 use crate::types::{Kind, Progress};
 use std::sync::Arc;
@@ -36,7 +36,7 @@ pub struct BoardEngine {
     folder: Folder,
     borrower: Borrower,
     /// Results that a rank without a receive buffer has yet to publish.
-    scratch: Vec<u8>,
+    scratch: Scratch,
 }
 
 /// How far one call has come. Steps count from the call's first.
@@ -60,7 +60,17 @@ impl Run {
 impl BoardEngine {
     pub fn new(board: Arc<Board>) -> Self {
         let (folder, borrower) = (Folder::new(board.ranks()), Borrower::new(board.ranks()));
-        Self { board, base: 0, floor: 0, history: 0, agreed: true, awaited: 0, folder, borrower, scratch: Vec::new() }
+        Self {
+            board,
+            base: 0,
+            floor: 0,
+            history: 0,
+            agreed: true,
+            awaited: 0,
+            folder,
+            borrower,
+            scratch: Scratch::default(),
+        }
     }
 
     #[inline(always)]

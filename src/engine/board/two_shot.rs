@@ -7,17 +7,15 @@
 use super::step::Step;
 use crate::plan::board::{WINDOW, two_shot_share};
 use crate::reduce::Folder;
-use crate::sys::ViewMut;
+use crate::sys::{Scratch, ViewMut};
 use crate::transport::shm::Role;
 
 /// Small enough to stay in L1.
 const DETOUR_BYTES: usize = 16 << 10;
 
-/// `len` bytes that start on a cache line.
-fn reserve(scratch: &mut Vec<u8>, len: usize) -> ViewMut<'_> {
-    scratch.resize(scratch.len().max(len + 64), 0);
-    let all = ViewMut::of(scratch);
-    all.slice(all.address().wrapping_neg() % 64, len)
+fn reserve(scratch: &mut Scratch, len: usize) -> ViewMut<'_> {
+    scratch.reserve(len);
+    scratch.view().slice(0, len)
 }
 
 fn deals(step: &Step) -> bool {
@@ -35,7 +33,7 @@ fn piece_of(step: &Step, owner: usize) -> (usize, usize) {
 }
 
 /// Where this rank keeps its result between folding and publishing it.
-fn own_result<'a>(step: &Step<'a>, scratch: &'a mut Vec<u8>) -> ViewMut<'a> {
+fn own_result<'a>(step: &Step<'a>, scratch: &'a mut Scratch) -> ViewMut<'a> {
     let (start, len) = piece_of(step, step.board.rank);
     if !step.call.recv.is_empty() {
         return step.call.recv.slice(start, len);
@@ -44,7 +42,7 @@ fn own_result<'a>(step: &Step<'a>, scratch: &'a mut Vec<u8>) -> ViewMut<'a> {
     reserve(scratch, WINDOW as usize * piece).slice((step.index % WINDOW) as usize * piece, len)
 }
 
-pub fn publish(step: &Step, scratch: &mut Vec<u8>) {
+pub fn publish(step: &Step, scratch: &mut Scratch) {
     let me = step.board.rank;
     if deals(step) && !step.lent.input {
         for reader in step.board.peers() {
@@ -57,7 +55,7 @@ pub fn publish(step: &Step, scratch: &mut Vec<u8>) {
     }
 }
 
-pub fn consume(step: &Step, folder: &mut Folder, scratch: &mut Vec<u8>) {
+pub fn consume(step: &Step, folder: &mut Folder, scratch: &mut Scratch) {
     let me = step.board.rank;
     if deals(step) {
         let (start, len) = piece_of(step, me);

@@ -6,13 +6,14 @@ mod transfer;
 pub use transfer::{Receive, Transfer, serve_self};
 
 use crate::error::{Error, Result, error};
-use crate::transport::shm::{Board, LaneLink};
+use crate::sys::socket::PollSet;
+use crate::transport::{Fabric, Link, Traffic};
 use crate::types::Progress;
 use peer::{Desk, Peer};
 use std::sync::Arc;
 
 pub struct Mailbox {
-    board: Arc<Board>,
+    fabric: Arc<Fabric>,
     desk: Desk,
     peers: Vec<Option<Box<Peer>>>,
     /// The peers that the current transfers involve.
@@ -22,17 +23,19 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn new(board: Arc<Board>) -> Self {
-        let desk = Desk::new(board.rank);
-        Self { peers: (0..board.ranks()).map(|_| None).collect(), board, desk, active: Vec::new(), turn: 0 }
+    pub fn new(fabric: Arc<Fabric>) -> Self {
+        let (desk, peers) = (Desk::new(fabric.rank), (0..fabric.ranks()).map(|_| None).collect());
+        Self { fabric, desk, peers, active: Vec::new(), turn: 0 }
     }
 
     /// Starts a transfer with another rank.
     pub fn start(&mut self, transfer: Transfer) -> Result<()> {
         match transfer {
             Transfer::Send { to, tag, buffer } => {
-                if !self.board.seat(to).fate.is_present() {
-                    return self.board.loss_of(to).map_or(Ok(()), Err);
+                if let Ok(seat) = self.fabric.route(to)
+                    && !self.fabric.board.seat(seat).fate.is_present()
+                {
+                    return self.fabric.board.loss_of(seat).map_or(Ok(()), Err);
                 }
                 self.activate(to)?.0.sends.push_back((tag, buffer));
             }
@@ -58,7 +61,7 @@ impl Mailbox {
     fn activate(&mut self, rank: usize) -> Result<(&mut Peer, &mut Desk)> {
         let peer = match &mut self.peers[rank] {
             Some(peer) => peer,
-            none => none.insert(Box::new(Peer::new(rank, Box::new(LaneLink::open(&self.board, rank)?)))),
+            none => none.insert(Box::new(Peer::new(rank, self.fabric.open(rank, Traffic::Transfers)?))),
         };
         if !std::mem::replace(&mut peer.active, true) {
             self.active.push(rank);
@@ -74,8 +77,8 @@ impl Mailbox {
     /// After any progress the caller must wake the board's watchers.
     pub fn advance(&mut self) -> Result<Progress> {
         if self.desk.unmatched.iter().any(|receive| receive.from.is_none()) {
-            for rank in self.board.peers() {
-                if self.peers[rank].is_none() && self.board.has_called(rank) {
+            for rank in self.fabric.peers() {
+                if self.peers[rank].is_none() && self.fabric.has_called(rank) {
                     self.activate(rank)?;
                 }
             }
@@ -102,18 +105,34 @@ impl Mailbox {
         self.desk.refused
     }
 
+    pub fn watch(&self, set: &mut PollSet) {
+        let active = self.active.iter().filter_map(|&rank| self.peers[rank].as_ref());
+        active.filter(|peer| peer.is_busy() || peer.needs_input(&self.desk)).for_each(|peer| peer.link.watch(set));
+    }
+
     /// A departure that dooms the transfers, unless the next poll still finds something that the peer had sent.
     #[cold]
-    pub fn obstacle(&self) -> Option<Error> {
-        let needed = |&rank: &usize| {
-            self.peers[rank].as_ref().is_some_and(|peer| peer.is_busy())
-                || self.desk.unmatched.iter().any(|receive| receive.from == Some(rank))
-        };
-        self.active.iter().copied().filter(needed).find_map(|rank| self.board.loss_of(rank)).or_else(|| {
-            self.desk.unmatched.iter().find(|receive| receive.from.is_none())?;
-            let losses = self.board.peers().map(|rank| self.board.loss_of(rank)).collect::<Option<Vec<_>>>()?;
-            let first = losses.into_iter().next().unwrap_or_else(|| error!(InvalidUsage, "there is only one rank"));
-            Some(first.within("no rank is left to receive from"))
-        })
+    pub fn obstacle(&mut self) -> Option<Error> {
+        let needed = self.active.iter().filter_map(|&rank| {
+            let is_named = self.desk.unmatched.iter().any(|receive| receive.from == Some(rank));
+            self.peers[rank].as_ref().filter(|peer| is_named || peer.is_busy())?.link.loss()
+        });
+        if let Some(loss) = needed.into_iter().next() {
+            return Some(loss);
+        }
+        self.desk.unmatched.iter().find(|receive| receive.from.is_none())?;
+        // One peer that is still there is enough, so links are opened only as far as the first.
+        let mut first = None;
+        for rank in self.fabric.peers() {
+            first = first.or(Some(self.activate(rank).map_or_else(Some, |(peer, _)| peer.link.loss())?));
+        }
+        let first = first.unwrap_or_else(|| error!(InvalidUsage, "there is only one rank"));
+        Some(first.within("no rank is left to receive from"))
+    }
+
+    /// Gives up the links, for closing.
+    pub fn take_links(&mut self) -> impl Iterator<Item = Box<dyn Link>> {
+        self.active.clear();
+        self.peers.iter_mut().filter_map(|peer| Some(peer.take()?.link))
     }
 }

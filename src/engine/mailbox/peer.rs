@@ -15,6 +15,9 @@ const EAGER_LIMIT: usize = 64 << 10;
 /// afford the largest.
 const BUDGET: usize = 2 * EAGER_LIMIT;
 
+/// Data goes in packets that are still in cache when a link checksums them.
+const DATA_PACKET: usize = 256 << 10;
+
 /// The floor also bounds the number of unreceived messages.
 fn cost(bytes: usize) -> usize {
     bytes.next_multiple_of(128).max(4 << 10)
@@ -107,7 +110,7 @@ impl Peer {
             || matches!(self.arriving, Some(Arriving::Buffer(..)))
     }
 
-    fn needs_input(&self, desk: &Desk) -> bool {
+    pub fn needs_input(&self, desk: &Desk) -> bool {
         self.arriving.is_some()
             || !self.offered.is_empty()
             || !self.accepted.is_empty()
@@ -142,10 +145,20 @@ impl Peer {
             }
             self.sends.pop_front();
         }
-        while let Some((envelope, payload)) = self.outbox.front()
-            && self.link.send(envelope, *payload)?
-        {
-            self.outbox.pop_front();
+        while let Some((envelope, rest)) = self.outbox.front_mut() {
+            let payload = rest.clip(0, DATA_PACKET);
+            if envelope.packet == Packet::Data {
+                envelope.bytes = payload.len();
+            }
+            // A peer that has gone needs no credit.
+            if !self.link.send(envelope, payload)? && (envelope.packet != Packet::Credit || self.link.loss().is_none())
+            {
+                break;
+            }
+            *rest = rest.clip(payload.len(), usize::MAX);
+            if rest.is_empty() {
+                self.outbox.pop_front();
+            }
         }
         Ok(())
     }
@@ -199,7 +212,14 @@ impl Peer {
                 self.outbox.push_back((Envelope { packet: Packet::Data, tag, bytes: buffer.len() }, buffer));
                 ViewMut::EMPTY
             }
-            Packet::Data => self.accepted.pop_front().filter(|buffer| buffer.len() == bytes).ok_or_else(stray)?,
+            Packet::Data => {
+                let rest =
+                    self.accepted.pop_front().filter(|rest| rest.len().min(DATA_PACKET) == bytes).ok_or_else(stray)?;
+                if bytes < rest.len() {
+                    self.accepted.push_front(rest.clip(bytes, usize::MAX));
+                }
+                rest.slice(0, bytes)
+            }
             Packet::Credit => {
                 self.credit = self.credit.saturating_add(bytes);
                 ViewMut::EMPTY

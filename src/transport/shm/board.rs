@@ -9,6 +9,7 @@ use crate::error::{Error, OrSystem, Result, ensure};
 use crate::plan::board::{Geometry, INLINE_BYTES, POSTS};
 use crate::sys::socket::Doorbell;
 use crate::sys::{Access, Lifeline, Mapping, MemoryFile, PAGE, ViewMut, cpu};
+use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::cell::UnsafeCell;
 use std::ops::Deref;
@@ -32,8 +33,6 @@ struct Hall {
     /// Set once any rank has seen a mismatch.
     alarm: Apart<AtomicU32>,
     sleepers: Apart<AtomicU32>,
-    /// The union of the ranks' affinity masks.
-    cpus: [AtomicU64; 16],
     /// Whom each sleeping rank waits for: 0 if it is awake, else that rank plus one, or [`ANYONE`].
     awaited: [AtomicU32; MAX_RANKS],
 }
@@ -125,7 +124,7 @@ impl Offsets {
         // Starting mid-page keeps copies clear of 4 KiB aliasing with page-aligned buffers.
         let tiles = (size_of::<Hall>() + ranks * size_of::<Seat>()).next_multiple_of(PAGE) + 1024;
         let lanes = (tiles + ranks * geometry.share()).next_multiple_of(PAGE);
-        Self { tiles, lanes, end: (lanes + ranks * (ranks - 1) / 2 * lane::pair_bytes(ranks)) as u64 }
+        Self { tiles, lanes, end: (lanes + ranks * (ranks - 1) * lane::pair_bytes(ranks)) as u64 }
     }
 }
 
@@ -160,11 +159,7 @@ impl Board {
         file.commit((offsets.tiles + rank * geometry.share()) as u64, geometry.share())?;
         let mapping = file.map(0, offsets.lanes, Access::ReadWrite)?.hide_from_children();
         let doorbell = Doorbell::bind(first_doorbell.wrapping_add(rank as u64)).or_system("open a local socket")?;
-        let board = Self { rank, geometry, file, doorbell, mapping, offsets, first_doorbell, members };
-        for cpu in cpu::allowed() {
-            board.hall().cpus[cpu / 64].fetch_or(1 << (cpu % 64), Relaxed);
-        }
-        Ok(board)
+        Ok(Self { rank, geometry, file, doorbell, mapping, offsets, first_doorbell, members })
     }
 
     #[inline(always)]
@@ -202,6 +197,10 @@ impl Board {
         self.members[rank]
     }
 
+    pub fn seat_of(&self, member: usize) -> usize {
+        self.members.binary_search(&member).expect("only members of the board are looked up")
+    }
+
     /// `len` bytes at an offset from [`Geometry`].
     #[inline(always)]
     pub fn tiles(&self, offset: usize, len: usize) -> ViewMut<'_> {
@@ -209,24 +208,20 @@ impl Board {
     }
 
     /// Maps the two lanes between this rank and `peer`, and tells it so.
-    pub(super) fn open_lanes(&self, peer: usize) -> Result<Mapping> {
+    pub(super) fn open_lanes(&self, peer: usize, traffic: Traffic) -> Result<Mapping> {
         let (low, high, len) = (self.rank.min(peer), self.rank.max(peer), lane::pair_bytes(self.ranks()));
         assert!(low < high && high < self.ranks());
-        let offset = (self.offsets.lanes + (high * (high - 1) / 2 + low) * len) as u64;
+        let offset = (self.offsets.lanes + (high * (high - 1) + 2 * low + traffic as usize) * len) as u64;
         self.file.commit(offset, len)?;
         let mapping = self.file.map(offset, len, Access::ReadWrite)?.hide_from_children();
-        self.seat(peer).callers[self.rank / 64].fetch_or(1 << (self.rank % 64), Release);
+        if traffic == Traffic::Transfers {
+            self.seat(peer).callers[self.rank / 64].fetch_or(1 << (self.rank % 64), Release);
+        }
         Ok(mapping)
     }
 
     pub fn has_called(&self, peer: usize) -> bool {
         self.own_seat().callers[peer / 64].load(Acquire) >> (peer % 64) & 1 == 1
-    }
-
-    /// Whether the ranks outnumber their CPUs, so that spinning would hold up the awaited peer.
-    pub fn is_crowded(&self) -> bool {
-        let cpus = self.hall().cpus.iter().map(|mask| mask.load(Relaxed).count_ones() as usize).sum::<usize>();
-        self.ranks() > cpus.min(cpu::quota().unwrap_or(cpus))
     }
 
     /// Announces a sleep. The caller must poll once more before it sleeps on the doorbell, and sleep with a time limit.

@@ -3,10 +3,11 @@
 #![allow(unsafe_code)]
 
 use super::board::{Apart, Board};
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::sys::{Mapping, PAGE, View, ViewMut};
-use crate::transport::{Envelope, Link, Packet};
+use crate::transport::{Envelope, Link, Packet, Traffic};
 use std::cell::UnsafeCell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 
 const HEADS: u64 = 64;
@@ -98,6 +99,8 @@ impl<'a> Lane<'a> {
 }
 
 pub struct LaneLink {
+    board: Arc<Board>,
+    peer: usize,
     mapping: Mapping,
     ring_bytes: usize,
     outward: usize,
@@ -108,14 +111,16 @@ pub struct LaneLink {
 }
 
 impl LaneLink {
-    pub fn open(board: &Board, peer: usize) -> Result<Self> {
+    pub fn open(board: Arc<Board>, peer: usize, traffic: Traffic) -> Result<Self> {
         Ok(Self {
-            mapping: board.open_lanes(peer)?,
+            mapping: board.open_lanes(peer, traffic)?,
             ring_bytes: ring_bytes(board.ranks()),
             outward: usize::from(board.rank > peer),
             written: Cursor::default(),
             read: Cursor::default(),
             peer_read: [0; 2],
+            board,
+            peer,
         })
     }
 }
@@ -179,5 +184,9 @@ impl Link for LaneLink {
 
     fn activity(&self) -> u64 {
         self.written.chunks + self.read.chunks
+    }
+
+    fn loss(&self) -> Option<Error> {
+        self.board.loss_of(self.peer)
     }
 }

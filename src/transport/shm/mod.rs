@@ -9,6 +9,6 @@ mod loans;
 
 pub use board::{Awaited, Board, HeldLifeline};
 pub use fate::Departure;
-pub use journal::Journal;
+pub use journal::History;
 pub use lane::LaneLink;
 pub use loans::{Borrower, Role};

@@ -1,5 +1,6 @@
 pub mod call;
 mod comm;
+pub mod lab;
 mod process;
 
 pub use comm::*;

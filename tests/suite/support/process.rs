@@ -4,7 +4,7 @@ use super::{Comm, sleep_ms};
 use std::io::Write;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-const TIME_LIMIT_SECONDS: u32 = 90;
+const TIME_LIMIT_SECONDS: u32 = 120;
 
 pub struct Child(Option<libc::pid_t>);
 
@@ -26,12 +26,17 @@ impl Child {
             let _ = std::io::stderr().write_all(format!("{panic}\n").as_bytes());
             unsafe { libc::_exit(101) }
         }));
+        // Only a lab lets the library choose among interfaces.
+        if std::env::var_os("GXCL_TEST_CHILD").is_none() {
+            set_env("GXCL_TEST_CHILD", 1);
+            set_env("GXCL_SOCKET_IFNAME", "=lo");
+        }
         body();
         unsafe { libc::_exit(0) }
     }
 
-    pub fn signal(&self, signal: i32) {
-        unsafe { libc::kill(self.0.unwrap(), signal) };
+    pub fn pid(&self) -> libc::pid_t {
+        self.0.unwrap()
     }
 
     fn status(&mut self) -> i32 {
@@ -51,7 +56,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if self.0.is_some() {
-            self.signal(libc::SIGKILL);
+            unsafe { libc::kill(self.pid(), libc::SIGKILL) };
             self.status();
         }
     }

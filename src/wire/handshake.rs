@@ -8,6 +8,7 @@ use crate::types::MAX_RANKS;
 use crate::wire::{Header, Opcode};
 use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256};
+use std::sync::Arc;
 
 pub type Nonce = [u8; 16];
 /// No frame of the handshake has a longer payload.
@@ -32,6 +33,20 @@ impl Frame {
     pub fn abort(error: &Error) -> Self {
         let reason = error.message().bytes().take(PAYLOAD_LIMIT).collect();
         Self::new(Header { tag: error.kind() as u64, ..Header::new(Opcode::Abort, [0; 16], 0, 1) }, reason)
+    }
+
+    /// Turns away a caller that has not proved itself. It may merely have dialed the wrong one of several addresses.
+    pub fn denial(error: &Error) -> Self {
+        let abort = Self::abort(error);
+        Self { header: Header { sequence: 1, ..abort.header }, ..abort }
+    }
+
+    pub fn is_denial(&self) -> bool {
+        self.header.opcode == Opcode::Abort && self.header.sequence == 1
+    }
+
+    pub fn encode(&self) -> Arc<[u8]> {
+        [&self.header.encode()[..], &self.payload].concat().into()
     }
 
     /// The reason, if this is an abort.
@@ -63,6 +78,11 @@ pub enum Purpose {
     Rendezvous,
     /// To get the host's board, for `ranks` ranks.
     Board,
+    /// To open a link.
+    Collectives,
+    Transfers,
+    /// To learn a rank's latest calls.
+    Inquiry,
 }
 
 /// Who is calling, and why.
@@ -83,7 +103,8 @@ impl Hello {
     }
 
     fn from_header(header: &Header) -> Option<Self> {
-        let purpose = *[Purpose::Rendezvous, Purpose::Board].get(usize::try_from(header.tag).ok()?)?;
+        use Purpose::*;
+        let purpose = *[Rendezvous, Board, Collectives, Transfers, Inquiry].get(usize::try_from(header.tag).ok()?)?;
         let (rank, ranks, patience) = (header.source as usize, header.world as usize, header.sequence.try_into().ok()?);
         (header.opcode == Opcode::Join && ranks <= MAX_RANKS).then_some(Self {
             id: header.id,

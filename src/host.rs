@@ -1,0 +1,21 @@
+//! What this host offers gxcl, for diagnosis.
+
+pub use crate::sys::interfaces::{Interface, interfaces};
+
+use crate::config::Settings;
+use crate::error::Result;
+
+/// The instruction sets that reductions can use here, the chosen one first.
+pub fn kernels() -> Vec<&'static str> {
+    crate::reduce::Kernels::available().map(|kernels| kernels.name).collect()
+}
+
+/// The cgroup's limit, in whole CPUs.
+pub fn cpu_quota() -> Option<usize> {
+    crate::sys::cpu::quota()
+}
+
+/// The addresses that a rank would offer to other hosts under the present settings, the preferred one first.
+pub fn offered_interfaces() -> Result<Vec<Interface>> {
+    crate::bootstrap::usable_interfaces(&Settings::from_process()?)
+}

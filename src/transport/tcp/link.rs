@@ -1,0 +1,307 @@
+//! A packet is one GXCL frame. Its payload goes from the caller's buffer to the kernel, and all but its first bytes
+//! from the kernel to the caller's buffer, without a copy of ours.
+
+use super::Switchboard;
+use crate::error::{Error, Result, ensure, error};
+use crate::sys::socket::{PollSet, Socket};
+use crate::sys::{View, ViewMut};
+use crate::transport::shm::Departure;
+use crate::transport::{Envelope, Link, Packet, Traffic};
+use crate::types::ElementType;
+use crate::wire::handshake::{Frame, PAYLOAD_LIMIT};
+use crate::wire::{self, Flags, FrameError, HEADER_BYTES, Header, Opcode};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// A frame up to this size takes one system call to read.
+const INBOX_BYTES: usize = 20 << 10;
+
+/// In the order of [`Packet::ALL`].
+const OPCODES: [Opcode; 5] = [Opcode::Send, Opcode::Ready, Opcode::Receive, Opcode::AllToAll, Opcode::Heartbeat];
+
+pub struct TcpLink {
+    switchboard: Arc<Switchboard>,
+    peer: usize,
+    traffic: Traffic,
+    socket: Option<Socket>,
+    /// The header of the frame that is leaving, and how much of the frame has left.
+    leaving: Option<([u8; HEADER_BYTES], usize)>,
+    /// The header of the frame that is arriving, and how much of its payload has been delivered.
+    arriving: Option<(Header, usize)>,
+    inbox: Box<[u8]>,
+    unread: Range<usize>,
+    frames_sent: u64,
+    frames_received: u64,
+    activity: u64,
+    /// The last read found nothing.
+    starved: bool,
+    /// Why nothing more can be written, and whether nothing more can be read either.
+    loss: Option<Error>,
+    ended: bool,
+}
+
+impl TcpLink {
+    pub fn open(switchboard: Arc<Switchboard>, peer: usize, traffic: Traffic) -> Self {
+        Self {
+            switchboard,
+            peer,
+            traffic,
+            socket: None,
+            leaving: None,
+            arriving: None,
+            inbox: vec![0; INBOX_BYTES].into(),
+            unread: 0..0,
+            frames_sent: 0,
+            frames_received: 0,
+            activity: 0,
+            starved: false,
+            loss: None,
+            ended: false,
+        }
+    }
+
+    fn is_connected(&mut self) -> bool {
+        if self.socket.is_none() && !self.ended {
+            match self.switchboard.take(self.peer, self.traffic) {
+                Some(Ok(socket)) => (self.socket, self.activity) = (Some(socket), self.activity + 1),
+                Some(Err(failure)) => (self.loss, self.ended) = (Some(failure), true),
+                None => {}
+            }
+        }
+        self.socket.is_some()
+    }
+
+    fn broke(&mut self, cause: impl std::fmt::Display) {
+        let peer = self.peer;
+        self.loss.get_or_insert_with(|| error!(Remote, "the process of rank {peer} has ended, or the network to it has failed ({cause}); see its log, and abort this communicator"));
+    }
+
+    /// Reads into `target`, or else the inbox, and returns how much.
+    fn read(&mut self, target: Option<ViewMut>) -> usize {
+        let Some(socket) = self.socket.as_ref().filter(|_| !self.ended) else { return 0 };
+        let read = socket.read(target.unwrap_or_else(|| ViewMut::of(&mut self.inbox[self.unread.end..])));
+        self.starved = matches!(read, Ok(None));
+        match read {
+            Ok(Some(0)) => (self.broke("the connection was closed"), self.ended = true).1,
+            Err(cause) => (self.broke(cause), self.ended = true).1,
+            Ok(Some(bytes)) => {
+                self.activity += 1;
+                return bytes;
+            }
+            Ok(None) => {}
+        }
+        0
+    }
+
+    /// Whether the inbox holds `bytes`, after a read if it did not.
+    fn fill(&mut self, bytes: usize) -> bool {
+        if self.unread.len() < bytes {
+            self.inbox.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+            self.unread.end += self.read(None);
+        }
+        self.unread.len() >= bytes
+    }
+
+    fn invalid(&self, fault: impl std::fmt::Display) -> Error {
+        error!(
+            Remote,
+            "an invalid frame came from rank {}: {fault}; check the network between the two hosts", self.peer
+        )
+    }
+
+    fn next_header(&mut self) -> Result<Option<Header>> {
+        if !self.is_connected() || !self.fill(HEADER_BYTES) {
+            return Ok(None);
+        }
+        let header = Header::decode(&self.inbox[self.unread.clone()]).map_err(|fault| self.invalid(fault))?;
+        if header.opcode == Opcode::Abort && header.payload_bytes <= PAYLOAD_LIMIT as u64 {
+            let len = HEADER_BYTES + header.payload_bytes as usize;
+            if self.fill(len) {
+                let (header, payload) =
+                    wire::decode(&self.inbox[self.unread.start..][..len]).map_err(|fault| self.invalid(fault))?;
+                (self.loss, self.ended) = (Frame { header, payload: payload.to_vec() }.reason(), true);
+                self.unread = 0..0;
+            }
+            return Ok(None);
+        }
+        let ours = &self.switchboard;
+        let expected = (ours.id, self.peer as u32, ours.rank as u32, ours.ranks as u32, self.frames_received);
+        if (header.id, header.source, header.destination, header.world, header.sequence) != expected {
+            return Err(self.invalid("its id, ranks or sequence number are not this link's"));
+        }
+        self.unread.start += HEADER_BYTES;
+        Ok(Some(header))
+    }
+}
+
+impl Link for TcpLink {
+    fn send(&mut self, envelope: &Envelope, payload: View) -> Result<bool> {
+        let (true, None, Some(socket)) = (self.is_connected(), &self.loss, &self.socket) else { return Ok(false) };
+        let (header, sent) = self.leaving.get_or_insert_with(|| {
+            let ours = &self.switchboard;
+            let header = Header {
+                element: Some(ElementType::U8),
+                flags: if payload.is_empty() { 0 } else { Flags::PAYLOAD },
+                destination: self.peer as u32,
+                sequence: self.frames_sent,
+                tag: envelope.tag,
+                count: envelope.bytes as u64,
+                payload_bytes: payload.len() as u64,
+                checksum: payload.crc32(),
+                ..Header::new(OPCODES[envelope.packet as usize], ours.id, ours.rank as u32, ours.ranks as u32)
+            };
+            (header.encode(), 0)
+        });
+        let rest =
+            [View::of(header).clip(*sent, HEADER_BYTES), payload.clip(sent.saturating_sub(HEADER_BYTES), usize::MAX)];
+        match socket.write(rest) {
+            Ok(None) => {}
+            Ok(Some(bytes)) if *sent + bytes < HEADER_BYTES + payload.len() => {
+                (*sent, self.activity) = (*sent + bytes, self.activity + 1)
+            }
+            Ok(Some(_)) => {
+                (self.leaving, self.frames_sent, self.activity) = (None, self.frames_sent + 1, self.activity + 1);
+                return Ok(true);
+            }
+            Err(cause) => {
+                // The peer may have said why.
+                self.peek()?;
+                self.broke(cause);
+            }
+        }
+        Ok(false)
+    }
+
+    fn peek(&mut self) -> Result<Option<Envelope>> {
+        if self.arriving.is_none() {
+            self.arriving = self.next_header()?.map(|header| (header, 0));
+        }
+        let Some((header, _)) = &self.arriving else { return Ok(None) };
+        let packet = OPCODES.iter().position(|&opcode| opcode == header.opcode).map(|index| Packet::ALL[index]);
+        let packet = packet.ok_or_else(|| self.invalid(format_args!("{:?} has no place here", header.opcode)))?;
+        Ok(Some(Envelope { packet, tag: header.tag, bytes: header.count as usize }))
+    }
+
+    fn receive(&mut self, payload: ViewMut) -> Result<bool> {
+        let (header, mut delivered) = self.arriving.expect("a packet is peeked at before it is received");
+        ensure!(
+            header.payload_bytes == payload.len() as u64,
+            Remote,
+            "{}",
+            self.invalid(FrameError::ElementLengthMismatch)
+        );
+        let buffered = View::of(&self.inbox[self.unread.clone()]).clip(0, payload.len() - delivered);
+        payload.slice(delivered, buffered.len()).copy_from(buffered);
+        (delivered, self.unread.start) = (delivered + buffered.len(), self.unread.start + buffered.len());
+        if delivered < payload.len() {
+            delivered += self.read(Some(payload.clip(delivered, usize::MAX)));
+        }
+        if delivered < payload.len() {
+            self.arriving = Some((header, delivered));
+            return Ok(false);
+        }
+        ensure!(payload.crc32() == header.checksum, Remote, "{}", self.invalid(FrameError::ChecksumMismatch));
+        (self.arriving, self.frames_received, self.activity) = (None, self.frames_received + 1, self.activity + 1);
+        Ok(true)
+    }
+
+    fn activity(&self) -> u64 {
+        self.activity
+    }
+
+    fn loss(&self) -> Option<Error> {
+        self.loss.clone()
+    }
+
+    fn watch(&self, set: &mut PollSet) {
+        let (reading, writing) = (self.starved && !self.ended, self.leaving.is_some() && self.loss.is_none());
+        if let Some(socket) = self.socket.as_ref().filter(|_| reading || writing) {
+            set.add_for(socket, reading, writing);
+        }
+    }
+
+    fn close(&mut self, departure: &Departure) {
+        if let (Some(socket), None) = (&self.socket, &self.leaving) {
+            let _ = socket.send(&Frame::abort(&departure.clone().into_error(self.switchboard.rank)).encode(), None);
+        }
+    }
+
+    fn is_delivered(&mut self) -> bool {
+        // Closing a socket that holds unread bytes resets it, and discards what has yet to leave.
+        for _ in 0..64 {
+            self.unread = 0..0;
+            if self.read(None) == 0 {
+                break;
+            }
+        }
+        self.ended || self.socket.as_ref().is_none_or(|socket| socket.unacknowledged() == 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::socket::Address;
+    use crate::transport::shm::Board;
+
+    /// Rank `rank` of two, with the test at the other end of its link.
+    fn link(rank: usize) -> (TcpLink, Socket) {
+        let token = u64::from_le_bytes(crate::sys::random().unwrap());
+        let (listener, far) =
+            (Socket::listen(Address::Local(token)).unwrap(), Socket::connect(Address::Local(token)).unwrap());
+        let board = Arc::new(Board::attach(Board::create(1).unwrap(), 0, [rank].into(), !token).unwrap());
+        let switchboard = Arc::new(Switchboard::new([7; 16], rank, 2, board, Box::new(|| ())));
+        switchboard.connected(1 - rank, Traffic::Transfers, Ok(listener.accept().unwrap().unwrap()));
+        (TcpLink::open(switchboard, 1 - rank, Traffic::Transfers), far)
+    }
+
+    const ENVELOPE: Envelope = Envelope { packet: Packet::Eager, tag: 5, bytes: 100 };
+
+    fn frame() -> Vec<u8> {
+        let ((mut sender, far), mut frame) = (link(0), vec![0; HEADER_BYTES + 100]);
+        assert!(sender.send(&ENVELOPE, View::of(&[9; 100])).unwrap());
+        assert_eq!(far.read(ViewMut::of(&mut frame)).unwrap(), Some(frame.len()));
+        frame
+    }
+
+    /// Feeds the frame in a few bytes at a time.
+    fn deliver(frame: &[u8]) -> Result<Option<(Envelope, [u8; 100])>> {
+        let ((mut receiver, far), mut payload) = (link(1), [0; 100]);
+        for piece in frame.chunks(7) {
+            far.send(piece, None).unwrap();
+            if let Some(envelope) = receiver.peek()?
+                && receiver.receive(ViewMut::of(&mut payload))?
+            {
+                return Ok(Some((envelope, payload)));
+            }
+        }
+        Ok(None)
+    }
+
+    #[test]
+    fn a_packet_is_a_valid_frame_and_may_arrive_in_pieces() {
+        assert_eq!(wire::decode(&frame()).unwrap().1, [9; 100]);
+        assert_eq!(deliver(&frame()).unwrap(), Some((ENVELOPE, [9; 100])));
+    }
+
+    #[test]
+    fn no_flipped_bit_delivers_wrong_data() {
+        let (good, tag) = (frame(), 36..44);
+        for bit in 0..8 * good.len() {
+            let mut frame = good.clone();
+            frame[bit / 8] ^= 1 << (bit % 8);
+            match deliver(&frame) {
+                // The checksum does not cover the header. Other opcodes and tags are for the engines to refuse.
+                Ok(Some((envelope, payload))) => {
+                    assert!(
+                        payload == [9; 100] && (envelope == ENVELOPE || bit / 8 == 8 || tag.contains(&(bit / 8))),
+                        "bit {bit}"
+                    );
+                }
+                Ok(None) => assert_eq!(frame[8], Opcode::Abort as u8),
+                Err(failure) => assert!(failure.message().contains("rank 0"), "{failure}"),
+            }
+        }
+    }
+}

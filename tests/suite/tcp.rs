@@ -1,0 +1,133 @@
+//! What holds on shared memory holds on TCP, here over loopback.
+
+use crate::support::call::{Call, MOVING, REDUCING};
+use crate::support::*;
+use crate::{conformance, failures, lifecycle, resources, transfers};
+
+/// Sets TCP as the only transport for the test's processes.
+fn over_tcp(test: impl FnOnce()) {
+    isolated(|| {
+        set_env("GXCL_TRANSPORTS", "tcp");
+        test();
+    });
+}
+
+macro_rules! over_tcp {
+    ($($name:ident: $test:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            over_tcp(|| $test);
+        }
+    )*};
+}
+
+over_tcp! {
+    two_processes: processes(2, conformance::conforms);
+    three_processes: processes(3, conformance::conforms);
+    five_processes: processes(5, conformance::conforms);
+    eight_processes: processes(8, conformance::conforms);
+    exchanges: threads(5, transfers::every_pair_exchanges_every_size);
+    tags: processes(2, transfers::tags_match_out_of_order);
+    any_source: processes(4, transfers::any_source_takes_each_senders_messages_in_order);
+    split: processes(5, lifecycle::split_orders_by_key_then_rank);
+    allocations: processes(3, resources::steady_state_allocates_nothing);
+    waiting: processes(3, resources::a_long_wait_takes_under_two_percent_of_a_core);
+    cycles: processes(2, resources::cycles_leave_nothing_behind);
+    a_small_send_never_waits: transfers::one_send_of_64_kib_never_waits_whatever_came_before();
+    a_send_outlives_its_sender: transfers::an_unreceived_send_does_not_hold_up_a_collective_and_outlives_its_sender();
+    one_thread: crate::groups::one_thread_drives_many_ranks_from_init_to_destroy();
+    non_blocking: crate::groups::non_blocking_calls_advance_in_the_background();
+    abort: lifecycle::abort_is_safe_against_a_stream_of_calls();
+    nobody_left: failures::a_receive_from_any_source_fails_when_nobody_is_left();
+    forked_child: failures::a_death_is_noticed_although_a_forked_child_lives_on();
+    sigkill: failures::after_sigkill_at_any_moment_survivors_name_the_victim_and_have_no_wrong_data();
+}
+
+#[test]
+fn sixty_four_ranks() {
+    over_tcp(|| {
+        processes(64, |comm| {
+            for (seed, count) in [1, 9000].into_iter().enumerate() {
+                REDUCING
+                    .into_iter()
+                    .chain(MOVING)
+                    .for_each(|kind| Call::new(kind, gxcl::ElementType::Bf16, count, seed).check(comm));
+            }
+            comm.assert_sums(500_000);
+        })
+    });
+}
+
+/// Also where the two calls choose different algorithms, and where no packet shows the difference.
+#[test]
+fn every_rank_learns_of_a_mismatch_with_both_calls() {
+    for (usual, odd, words) in failures::MISMATCHES {
+        for ranks in [2, 3, 4] {
+            over_tcp(|| {
+                let told = Counter::new();
+                processes(ranks, |comm| {
+                    let mut values = vec![0f32; 200_000];
+                    let result = (if comm.rank + 1 == ranks { odd } else { usual })(comm, values.as_mut_ptr().cast());
+                    fails(if result == gxclSuccess { comm.barrier() } else { result }, gxclInvalidUsage, &words);
+                    told.add(1);
+                    told.wait_for(ranks as u64);
+                })
+            });
+        }
+    }
+}
+
+#[test]
+fn alltoallv_counts_must_match_in_pairs() {
+    over_tcp(|| {
+        processes(2, |comm| {
+            let (mut memory, counts) = ([0u8; 64], [[1, 4], [5, 1]][comm.rank]);
+            let (send, recv, counts) = (memory.as_mut_ptr().cast(), memory[32..].as_mut_ptr().cast(), counts.as_ptr());
+            let result = unsafe { gxclAlltoAllv(send, counts, null(), recv, counts, null(), U8, comm.raw, null_mut()) };
+            fails(result, gxclInvalidUsage, &["AlltoAllv's counts"]);
+        })
+    });
+}
+
+#[test]
+fn a_rank_that_has_finished_is_named_whether_or_not_it_was_connected() {
+    for is_connected in [false, true] {
+        over_tcp(|| {
+            let gone = Counter::new();
+            processes(2, |comm| {
+                let mut bytes = message(comm.rank, 1 << 20);
+                if is_connected {
+                    ok(comm.broadcast(&mut bytes, 1));
+                    assert!(bytes == message(1, 1 << 20));
+                }
+                if comm.rank == 1 {
+                    comm.destroy();
+                    gone.add(1);
+                    return gone.wait_for(2);
+                }
+                gone.wait_for(1);
+                fails(comm.barrier(), gxclRemoteError, &["rank 1 destroyed"]);
+                gone.add(1);
+            })
+        });
+    }
+}
+
+#[test]
+fn ranks_may_differ_in_their_transports_if_a_way_remains() {
+    for (transports, expected) in [(["", "tcp", "shm,tcp"], gxclSuccess), (["shm", "tcp", ""], gxclInvalidUsage)] {
+        let job = unique_name();
+        let start = |rank: usize| {
+            Child::spawn(|| {
+                place_in(&job, rank, 3);
+                set_env("GXCL_TRANSPORTS", transports[rank]);
+                let mut raw = null_mut();
+                match unsafe { gxclCommInitFromEnv(&mut raw) } {
+                    gxclSuccess if expected == gxclSuccess => conformance::every_size(Comm::of(raw), 40_000),
+                    result => fails(result, expected, &["GXCL_TRANSPORTS on rank 0"]),
+                }
+            })
+        };
+        [0, 1, 2].map(start).into_iter().for_each(Child::join);
+    }
+}
