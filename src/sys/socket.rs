@@ -118,6 +118,13 @@ impl Socket {
         Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
     }
 
+    /// Whether a read would find anything. Unlike a read, this takes no lock that arriving data needs.
+    pub fn is_readable(&self) -> bool {
+        let mut entry = libc::pollfd { fd: self.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the one entry outlives the call.
+        unsafe { libc::poll(&mut entry, 1, 0) != 0 }
+    }
+
     /// The bytes sent that the peer's host has not confirmed.
     pub fn unacknowledged(&self) -> usize {
         let mut bytes: libc::c_int = 0;

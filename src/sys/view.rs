@@ -71,9 +71,15 @@ impl<'a> View<'a> {
         self.address().max(other.address()) < (self.address() + self.len).min(other.address() + other.len)
     }
 
-    pub fn crc32(self) -> u32 {
+    /// Continues the CRC of the bytes that came before; that of none is 0.
+    pub fn crc32(self, before: u32) -> u32 {
+        if self.len == 0 {
+            return before;
+        }
+        let mut hasher = crc32fast::Hasher::new_with_initial(before);
         // SAFETY: the memory is readable, and a buffer is not written while a call reads it.
-        if self.len == 0 { 0 } else { crc32fast::hash(unsafe { std::slice::from_raw_parts(self.start, self.len) }) }
+        hasher.update(unsafe { std::slice::from_raw_parts(self.start, self.len) });
+        hasher.finalize()
     }
 
     /// The view as an array of 64-bit words, at `index`.

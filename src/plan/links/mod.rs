@@ -32,7 +32,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    pub const DEFAULT: Self = Self { small: 32 << 10, packet: 256 << 10, round: 1 << 20, grain: 16 };
+    pub const DEFAULT: Self = Self { small: 32 << 10, packet: 512 << 10, round: 1 << 20, grain: 16 };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

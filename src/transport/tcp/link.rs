@@ -26,8 +26,8 @@ pub struct TcpLink {
     socket: Option<Socket>,
     /// The header of the frame that is leaving, and how much of the frame has left.
     leaving: Option<([u8; HEADER_BYTES], usize)>,
-    /// The header of the frame that is arriving, and how much of its payload has been delivered.
-    arriving: Option<(Header, usize)>,
+    /// The header of the frame that is arriving, how much of its payload has been delivered, and the CRC of that.
+    arriving: Option<(Header, usize, u32)>,
     inbox: Box<[u8]>,
     unread: Range<usize>,
     frames_sent: u64,
@@ -78,7 +78,10 @@ impl TcpLink {
 
     /// Reads into `target`, or else the inbox, and returns how much.
     fn read(&mut self, target: Option<ViewMut>) -> usize {
-        let Some(socket) = self.socket.as_ref().filter(|_| !self.ended) else { return 0 };
+        let Some(socket) = self.socket.as_ref().filter(|socket| !self.ended && (!self.starved || socket.is_readable()))
+        else {
+            return 0;
+        };
         let read = socket.read(target.unwrap_or_else(|| ViewMut::of(&mut self.inbox[self.unread.end..])));
         self.starved = matches!(read, Ok(None));
         match read {
@@ -148,7 +151,7 @@ impl Link for TcpLink {
                 tag: envelope.tag,
                 count: envelope.bytes as u64,
                 payload_bytes: payload.len() as u64,
-                checksum: payload.crc32(),
+                checksum: payload.crc32(0),
                 ..Header::new(OPCODES[envelope.packet as usize], ours.id, ours.rank as u32, ours.ranks as u32)
             };
             (header.encode(), 0)
@@ -175,16 +178,17 @@ impl Link for TcpLink {
 
     fn peek(&mut self) -> Result<Option<Envelope>> {
         if self.arriving.is_none() {
-            self.arriving = self.next_header()?.map(|header| (header, 0));
+            self.arriving = self.next_header()?.map(|header| (header, 0, 0));
         }
-        let Some((header, _)) = &self.arriving else { return Ok(None) };
+        let Some((header, ..)) = &self.arriving else { return Ok(None) };
         let packet = OPCODES.iter().position(|&opcode| opcode == header.opcode).map(|index| Packet::ALL[index]);
         let packet = packet.ok_or_else(|| self.invalid(format_args!("{:?} has no place here", header.opcode)))?;
         Ok(Some(Envelope { packet, tag: header.tag, bytes: header.count as usize }))
     }
 
     fn receive(&mut self, payload: ViewMut) -> Result<bool> {
-        let (header, mut delivered) = self.arriving.expect("a packet is peeked at before it is received");
+        let (header, before, crc) = self.arriving.expect("a packet is peeked at before it is received");
+        let mut delivered = before;
         ensure!(
             header.payload_bytes == payload.len() as u64,
             Remote,
@@ -197,11 +201,12 @@ impl Link for TcpLink {
         if delivered < payload.len() {
             delivered += self.read(Some(payload.clip(delivered, usize::MAX)));
         }
+        let crc = payload.slice(before, delivered - before).crc32(crc);
         if delivered < payload.len() {
-            self.arriving = Some((header, delivered));
+            self.arriving = Some((header, delivered, crc));
             return Ok(false);
         }
-        ensure!(payload.crc32() == header.checksum, Remote, "{}", self.invalid(FrameError::ChecksumMismatch));
+        ensure!(crc == header.checksum, Remote, "{}", self.invalid(FrameError::ChecksumMismatch));
         (self.arriving, self.frames_received, self.activity) = (None, self.frames_received + 1, self.activity + 1);
         Ok(true)
     }
