@@ -65,8 +65,8 @@ pub unsafe extern "C" fn gxclCommInitRankConfig(
     })
 }
 
-/// gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`
-/// sets it. Without a launcher the process is the only rank.
+/// gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`,
+/// mpirun, srun and torchrun set it. Without a launcher the process is the only rank.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResult_t {
     groupable("CommInitFromEnv", || {
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn gxclCommSplit(
     })
 }
 
-/// Blocks until every peer has made this rank's collective calls, and reports any mismatch in them. No call but
+/// Reports any mismatch in the calls so far; on one host it first blocks until every peer has made them. No call but
 /// destroy, abort and the queries may follow. It is optional. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommFinalize(comm: gxclComm_t) -> gxclResult_t {
@@ -121,8 +121,8 @@ pub extern "C" fn gxclCommFinalize(comm: gxclComm_t) -> gxclResult_t {
     }
 }
 
-/// Frees the communicator. What it has sent is still delivered, and it never waits for a peer's own destroy. It is
-/// refused while a call is under way. NULL is accepted.
+/// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most 30 s, and never for
+/// a peer's own destroy. It is refused while a call is under way. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommDestroy(comm: gxclComm_t) -> gxclResult_t {
     call("CommDestroy", || if comm.is_null() { Ok(()) } else { lifecycle::destroy(handle(comm)) })

@@ -316,8 +316,8 @@ enum gxclResult_t gxclCommInitRankConfig(gxclComm_t *comm,
                                          int rank,
                                          struct gxclConfig_t *config);
 
-// gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`
-// sets it. Without a launcher the process is the only rank.
+// gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`,
+// mpirun, srun and torchrun set it. Without a launcher the process is the only rank.
 enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
 
 // Makes all ndev ranks of a blocking communicator in this process, and stores them in comms, which the caller then
@@ -329,12 +329,12 @@ enum gxclResult_t gxclCommInitAll(gxclComm_t *comms, int ndev, const int *devlis
 // is complete, and for GXCL_SPLIT_NOCOLOR. A NULL config inherits comm's.
 enum gxclResult_t gxclCommSplit(gxclComm_t comm, int color, int key, gxclComm_t *newcomm, struct gxclConfig_t *config);
 
-// Blocks until every peer has made this rank's collective calls, and reports any mismatch in them. No call but
+// Reports any mismatch in the calls so far; on one host it first blocks until every peer has made them. No call but
 // destroy, abort and the queries may follow. It is optional. NULL is accepted.
 enum gxclResult_t gxclCommFinalize(gxclComm_t comm);
 
-// Frees the communicator. What it has sent is still delivered, and it never waits for a peer's own destroy. It is
-// refused while a call is under way. NULL is accepted.
+// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most 30 s, and never for
+// a peer's own destroy. It is refused while a call is under way. NULL is accepted.
 enum gxclResult_t gxclCommDestroy(gxclComm_t comm);
 
 // Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and

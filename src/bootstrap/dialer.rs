@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 /// The head start of each address over the next.
 const STAGGER: Duration = Duration::from_millis(100);
+/// How long a silent address may keep the others from being tried again.
+const SILENCE_LIMIT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -72,6 +74,11 @@ impl Dialer {
                 return Ok(Some(channel));
             }
         }
+        if self.has_hope() && self.next_start.is_some_and(|last| now > last + SILENCE_LIMIT) {
+            for (_, attempt) in self.attempts.iter_mut().filter(|it| matches!(it.1, Attempt::Connecting(_))) {
+                *attempt = Attempt::Failed(ErrorKind::TimedOut.into());
+            }
+        }
         if self.is_exhausted() {
             self.start_over(now)?;
         }
@@ -121,16 +128,20 @@ impl Dialer {
         }
     }
 
-    /// Every address has failed; pauses and tries again if there is hope.
-    fn start_over(&mut self, now: Instant) -> Result<()> {
-        let may_pass = |it: &(Address, Attempt)| match &it.1 {
+    /// Whether an address has failed in a way that may pass.
+    fn has_hope(&self) -> bool {
+        self.attempts.iter().any(|it| match &it.1 {
             // A listener drops a connection that is slow under load, or that has crossed with its own.
             Attempt::Failed(cause) => match cause.kind() {
                 ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::WouldBlock => true,
                 kind => self.patient && kind != ErrorKind::InvalidData,
             },
             _ => false,
-        };
+        })
+    }
+
+    /// Every address has failed; pauses and tries again if there is hope.
+    fn start_over(&mut self, now: Instant) -> Result<()> {
         self.earlier = None;
         let tried = self.tried();
         // At an agreed address, a refusal is not a wrong turn.
@@ -138,7 +149,7 @@ impl Dialer {
             self.attempts.iter().find_map(|it| if let Attempt::Refused(why) = &it.1 { Some(why) } else { None });
         if let Some(refusal) = refusal.filter(|_| self.patient) {
             return Err(refusal.clone());
-        } else if !self.attempts.iter().any(may_pass) {
+        } else if !self.has_hope() {
             return Err(error!(Remote, "{tried}"));
         }
         self.attempts.iter_mut().for_each(|it| it.1 = Attempt::Unstarted);

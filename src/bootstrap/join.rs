@@ -54,6 +54,7 @@ pub struct Join {
     registration: Option<Registration>,
     /// This rank's own, until the first round brings all.
     cards: Vec<Card>,
+    spans_hosts: bool,
 }
 
 impl Join {
@@ -70,6 +71,7 @@ impl Join {
             root: None,
             registration: None,
             cards,
+            spans_hosts: false,
         })
     }
 
@@ -241,10 +243,6 @@ impl Join {
         Ok(board)
     }
 
-    fn spans_hosts(&self) -> bool {
-        self.cards.iter().any(|card| card.locality != self.cards[0].locality)
-    }
-
     /// Listens on TCP, if the ranks turn out not to share one board.
     fn open_network(&mut self, board: Arc<Board>, table: &[Vec<u8>]) -> Result<Arc<Fabric>> {
         let hosts: Vec<_> =
@@ -258,8 +256,9 @@ impl Join {
             // Ranks that could have shared a board and do not are on different hosts after all.
             let mistaken =
                 |rank: usize| hosts[rank] != hosts[0] && self.cards[0].may_share_a_board_with(&self.cards[rank]);
-            let beyond_loopback = self.spans_hosts() || (0..self.ranks).any(mistaken);
-            endpoints = Service::get()?.listen(&self.settings, beyond_loopback && !self.rendezvous.is_loopback())?;
+            self.spans_hosts =
+                self.cards.iter().any(|card| card.locality != self.cards[0].locality) || (0..self.ranks).any(mistaken);
+            endpoints = Service::get()?.listen(&self.settings, self.spans_hosts && !self.rendezvous.is_loopback())?;
             network =
                 Some(self.registration().open_switchboard(self.cards[0].id, self.rank, self.ranks, board.clone())?);
         }
@@ -274,7 +273,7 @@ impl Join {
             Contact { id: card.id, addresses }
         };
         self.registration().finish_init(self.cards.iter().zip(table).map(contact).collect())?;
-        let (crowded, spans_hosts) = (own.is_crowded_by(&self.cards), self.spans_hosts());
+        let (crowded, spans_hosts) = (own.is_crowded_by(&self.cards), self.spans_hosts);
         Ok(Membership {
             fabric,
             crowded,

@@ -248,7 +248,7 @@ impl State {
 
     fn port_at(&mut self, ip: Option<IpAddr>, allowed: Option<RangeInclusive<u16>>) -> Result<u16> {
         let fits = |port: &u16| allowed.as_ref().is_none_or(|allowed| allowed.contains(port));
-        if let Some(&(_, port)) = self.ports.iter().find(|(at, port)| *at == ip && fits(port)) {
+        if let Some(&(_, port)) = self.ports.iter().find(|(at, port)| (*at == ip || at.is_none()) && fits(port)) {
             return Ok(port);
         }
         let listen = |port| {

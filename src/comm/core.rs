@@ -215,9 +215,13 @@ impl Core {
         else {
             return;
         };
-        let mut task = || match self.tasks.front()? {
-            Task::Split(split) if split.joining().is_some() => split.loss(&membership.fabric),
-            _ => collectives.obstacle(),
+        let mut task = || {
+            if let Task::Split(split) = self.tasks.front_mut()?
+                && split.joining().is_some()
+            {
+                return split.loss(&membership.fabric);
+            }
+            collectives.obstacle()
         };
         // A peer may have left because of a mismatch, which is then the better explanation.
         let loss = task().or_else(|| mailbox.obstacle());

@@ -4,6 +4,7 @@ mod api;
 pub(crate) mod calls;
 mod control;
 mod core;
+mod exit;
 pub(crate) mod group;
 mod layout;
 pub(crate) mod lifecycle;

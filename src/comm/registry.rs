@@ -63,6 +63,11 @@ impl DerefMut for Entered {
 }
 
 impl Handle {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let slots = TABLE.get().chunks.iter().filter_map(OnceLock::get).flat_map(|chunk| chunk.iter());
+        slots.map(|slot| Self(slot.handle.load(Acquire))).filter(|handle| handle.0 != 0)
+    }
+
     pub fn register(mut core: Core) -> Result<Self> {
         let table = TABLE.get();
         let index = {

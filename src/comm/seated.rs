@@ -7,7 +7,7 @@ use crate::transport::shm::{Board, Departure};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How long destroy waits for the network to take what completed calls have sent.
+/// How long destroy and exit wait for the network to take what completed calls have sent.
 const DELIVERY_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Seated {
@@ -36,8 +36,8 @@ impl Seated {
         }
         let mut links: Vec<Box<dyn Link>> =
             self.collectives.take_links().into_iter().chain(self.mailbox.take_links()).collect();
-        let deadline =
-            Instant::now() + if let Departure::Destroyed = departure { DELIVERY_LIMIT } else { Duration::ZERO };
+        let deadline = Instant::now()
+            + if let Departure::Destroyed | Departure::Died = departure { DELIVERY_LIMIT } else { Duration::ZERO };
         while links.iter_mut().filter_map(|link| (!link.is_delivered()).then_some(())).count() > 0
             && Instant::now() < deadline
         {

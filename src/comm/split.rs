@@ -57,6 +57,8 @@ pub struct Split {
     settings: Settings,
     /// Gets the child's handle.
     output: ViewMut<'static>,
+    /// Calls of [`Self::loss`].
+    looks: usize,
 }
 
 impl Split {
@@ -70,7 +72,16 @@ impl Split {
         output: ViewMut<'static>,
     ) -> Self {
         let stage = Stage::Colours(Exchange::new([colour, key].map(i32::to_le_bytes).concat(), parent.ranks));
-        Self { stage, rank: parent.rank, ranks: parent.ranks, members: Vec::new(), blocking, settings, output }
+        Self {
+            stage,
+            rank: parent.rank,
+            ranks: parent.ranks,
+            members: Vec::new(),
+            blocking,
+            settings,
+            output,
+            looks: 0,
+        }
     }
 
     fn child_rank(&self) -> Option<usize> {
@@ -130,10 +141,18 @@ impl Split {
         }
     }
 
-    /// The root cannot miss a rank that dies before it dials, but the parent's board can.
-    pub fn loss(&self, parent: &Fabric) -> Option<Error> {
+    /// The new root cannot miss a rank that dies before it dials, but the parent can.
+    pub fn loss(&mut self, parent: &Fabric) -> Option<Error> {
+        const LOOKS_TO_AN_INQUIRY: usize = 32;
         self.joining().filter(|join| join.awaits_arrivals())?;
-        let others = self.members.iter().filter(|&&member| member != self.rank);
-        others.filter_map(|&member| parent.route(member).ok()).find_map(|seat| parent.board.loss_of(seat))
+        self.looks += 1;
+        // Members on other hosts are asked by the root alone, in turn.
+        let asks = self.child_rank() == Some(0) && self.looks.is_multiple_of(LOOKS_TO_AN_INQUIRY);
+        let asked = self.members[self.looks / LOOKS_TO_AN_INQUIRY % self.members.len()];
+        self.members.iter().filter(|&&member| member != self.rank).find_map(|&member| match parent.route(member) {
+            Ok(seat) => parent.board.loss_of(seat),
+            Err(network) if asks && member == asked => network.inquire(member)?.err(),
+            Err(_) => None,
+        })
     }
 }

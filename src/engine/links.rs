@@ -216,7 +216,12 @@ impl LinkEngine {
     #[cold]
     pub fn obstacle(&mut self) -> Option<Error> {
         if let Some(peer) = self.suspect {
-            return Some(health::compare(&self.fabric, peer)?.unwrap_or_else(|| {
+            let difference = health::compare(&self.fabric, peer)?;
+            // The answer may be to an earlier question.
+            if difference.is_none() && self.asked.take() == Some(peer) {
+                return None;
+            }
+            return Some(difference.unwrap_or_else(|| {
                 let (rank, remedy) =
                     (self.fabric.rank, "all must make the same calls, and AlltoAllv's counts must match in pairs");
                 error!(InvalidUsage, "rank {peer} sent data that does not fit the call of rank {rank}; {remedy}")

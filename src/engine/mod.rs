@@ -64,7 +64,7 @@ impl Collectives {
 
     pub fn watch(&self, set: &mut PollSet) {
         if let Self::Links(engine) = self {
-            engine.awaited().for_each(|(_, link)| link.watch(set));
+            engine.awaited().for_each(|(_, link)| link.watch(set, true));
         }
     }
 

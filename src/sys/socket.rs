@@ -100,6 +100,10 @@ impl Socket {
         let address = address.resolve()?;
         let socket = Self::stream(&address)?;
         match net::connect(&socket, &address) {
+            // A port that nobody listens at can be the very one that the kernel picks for the caller.
+            Ok(()) | Err(Errno::INPROGRESS) if net::getsockname(&socket).is_ok_and(|own| own == address) => {
+                Err(Errno::CONNREFUSED.into())
+            }
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(socket),
             Err(cause) => Err(cause.into()),
         }
@@ -116,6 +120,16 @@ impl Socket {
     pub fn peer_address(&self) -> Option<SocketAddr> {
         let address: SocketAddr = net::getpeername(self).ok()??.try_into().ok()?;
         Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    }
+
+    /// Lets the kernel take in `bytes` that nobody is reading yet. Unlike `SO_RCVBUF`, raising the low-water mark for a
+    /// moment grows the buffer without fixing its size.
+    pub fn make_room_for(&self, bytes: libc::c_int) {
+        for mark in [bytes, 1] {
+            let (fd, value) = (self.as_fd().as_raw_fd(), (&raw const mark).cast());
+            // SAFETY: the option is one int.
+            unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size_of_val(&mark) as _) };
+        }
     }
 
     /// Whether a read would find anything. Unlike a read, this takes no lock that arriving data needs.

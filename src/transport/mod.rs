@@ -26,10 +26,11 @@ pub enum Packet {
     Accept,
     Data,
     Credit,
+    Late,
 }
 
 impl Packet {
-    pub const ALL: [Self; 5] = [Self::Eager, Self::Offer, Self::Accept, Self::Data, Self::Credit];
+    pub const ALL: [Self; 6] = [Self::Eager, Self::Offer, Self::Accept, Self::Data, Self::Credit, Self::Late];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +60,7 @@ pub trait Link: Send {
     fn loss(&self) -> Option<Error>;
 
     /// Adds what would let the blocked operations go on, if the board's doorbell is not enough.
-    fn watch(&self, _: &mut PollSet) {}
+    fn watch(&self, _: &mut PollSet, _wants_input: bool) {}
 
     /// Tells the peer that this rank has gone, if the board does not. The link is dropped next.
     fn close(&mut self, _: &Departure) {}

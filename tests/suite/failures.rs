@@ -161,6 +161,20 @@ fn a_death_before_a_split_is_noticed() {
 }
 
 #[test]
+pub fn a_death_in_the_middle_of_a_split_is_noticed() {
+    processes(2, |comm| {
+        // Rank 1 gets through the split's exchanges, but has no descriptor to dial the new root with.
+        ok(comm.barrier());
+        if comm.rank == 1 {
+            unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: 16, rlim_max: 16 }) };
+            while unsafe { libc::dup(2) } >= 0 {}
+        }
+        let result = unsafe { gxclCommSplit(comm.raw, 0, 0, &mut null_mut(), null_mut()) };
+        fails(result, [gxclRemoteError, gxclSystemError][comm.rank], &["rank 1"]);
+    });
+}
+
+#[test]
 pub fn after_sigkill_at_any_moment_survivors_name_the_victim_and_have_no_wrong_data() {
     for turn in 0..30 {
         let (victim, running) = (turn % 3, Counter::new());

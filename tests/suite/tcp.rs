@@ -35,6 +35,9 @@ over_tcp! {
     cycles: processes(2, resources::cycles_leave_nothing_behind);
     a_small_send_never_waits: transfers::one_send_of_64_kib_never_waits_whatever_came_before();
     a_send_outlives_its_sender: transfers::an_unreceived_send_does_not_hold_up_a_collective_and_outlives_its_sender();
+    late_credit: transfers::a_small_send_that_ran_out_of_credit_goes_when_the_earlier_ones_are_received();
+    exit_without_destroy: transfers::completed_sends_survive_an_exit_without_destroy();
+    death_in_a_split: failures::a_death_in_the_middle_of_a_split_is_noticed();
     one_thread: crate::groups::one_thread_drives_many_ranks_from_init_to_destroy();
     non_blocking: crate::groups::non_blocking_calls_advance_in_the_background();
     abort: lifecycle::abort_is_safe_against_a_stream_of_calls();

@@ -53,6 +53,42 @@ pub fn one_send_of_64_kib_never_waits_whatever_came_before() {
 }
 
 #[test]
+pub fn a_small_send_that_ran_out_of_credit_goes_when_the_earlier_ones_are_received() {
+    for sends in [33, 34, 64, 100] {
+        processes(2, |comm| {
+            let step = |seed| {
+                if comm.rank == 0 { ok(comm.send(&message(seed, 8), 1, 0)) } else { expect(comm, 0, 0, seed, 8) }
+            };
+            sleep_ms(100 * comm.rank as u64);
+            (0..sends - comm.rank).for_each(step);
+            ok(comm.barrier());
+            (sends - comm.rank..sends).for_each(step);
+            comm.destroy();
+        });
+    }
+}
+
+#[test]
+pub fn completed_sends_survive_an_exit_without_destroy() {
+    let (sent, ended) = (Counter::new(), Counter::new());
+    let mut ranks = start_processes(2, |comm| {
+        if comm.rank == 0 {
+            // Rank 1 never receives this, so closing its socket resets the connection.
+            ok(comm.send(&[1], 1, 0));
+            sent.add(1);
+            ended.wait_for(1);
+            return (0..2).for_each(|seed| expect(comm, 1, 0, seed, 64 << 10));
+        }
+        sent.wait_for(1);
+        (0..2).for_each(|seed| ok(comm.send(&message(seed, 64 << 10), 0, 0)));
+        unsafe { libc::exit(0) };
+    });
+    ranks.remove(1).join();
+    ended.add(1);
+    ranks.remove(0).join();
+}
+
+#[test]
 fn no_position_in_a_lane_keeps_a_small_send_from_going() {
     isolated(|| {
         for ranks in [2, 9] {

@@ -107,7 +107,7 @@ impl Mailbox {
 
     pub fn watch(&self, set: &mut PollSet) {
         let active = self.active.iter().filter_map(|&rank| self.peers[rank].as_ref());
-        active.filter(|peer| peer.is_busy() || peer.needs_input(&self.desk)).for_each(|peer| peer.link.watch(set));
+        active.for_each(|peer| peer.link.watch(set, peer.needs_input(&self.desk)));
     }
 
     /// A departure that dooms the transfers, unless the next poll still finds something that the peer had sent.

@@ -2,7 +2,8 @@
 //!
 //! A small message goes at once (*eager*), against a budget that the receiver refills (*credit*). Any other is
 //! announced (*offer*), and follows (*data*) once a receive has matched it (*accept*). So whatever is on a link can be
-//! taken off it into bounded memory, and no message blocks another behind it.
+//! taken off it into bounded memory, and no message blocks another behind it. A small message that was offered
+//! for lack of credit follows as soon as that has come (*late*), and any accept for it is then ignored.
 
 use super::Receive;
 use crate::error::{Result, error};
@@ -45,8 +46,8 @@ pub struct Peer {
     outbox: VecDeque<(Envelope, View<'static>)>,
     /// Numbered offers that await their accept.
     offered: VecDeque<(u64, View<'static>)>,
-    /// Receives that await their data, which comes in the order of the accepts.
-    accepted: VecDeque<ViewMut<'static>>,
+    /// Receives that await the data of these offers, which comes in the order of the accepts.
+    accepted: VecDeque<(u64, ViewMut<'static>)>,
     arriving: Option<Arriving>,
     early: VecDeque<Early>,
     offers_made: u64,
@@ -180,6 +181,7 @@ impl Peer {
             _ if !complete => self.arriving = Some(arriving),
             Arriving::Buffer(Envelope { packet: Packet::Eager, bytes, .. }, _) => self.refund(bytes),
             Arriving::Buffer(..) => {}
+            Arriving::Early(late) if late.envelope.packet == Packet::Late => self.complete_offer(late, desk)?,
             Arriving::Early(early) => match desk.claim(self.rank, early.envelope.tag) {
                 Some(receive) => self.deliver(early, receive, desk)?,
                 None => self.early.push_back(early),
@@ -193,39 +195,75 @@ impl Peer {
         let Envelope { packet, tag, bytes } = envelope;
         let stray = || error!(Remote, "rank {} sent {envelope:?}, which breaks the protocol", self.rank);
         let buffer = match packet {
-            Packet::Eager if bytes > EAGER_LIMIT => return Err(stray()),
-            Packet::Eager => match desk.claim(self.rank, tag) {
-                Some(receive) => desk.take(receive, self.rank, bytes)?,
-                None => {
-                    let mut payload = desk.spare_payloads.pop().unwrap_or_default();
-                    payload.resize(bytes, 0);
-                    return Ok(Arriving::Early(Early { envelope, offer: 0, payload }));
+            Packet::Eager | Packet::Late if bytes > EAGER_LIMIT => return Err(stray()),
+            Packet::Eager | Packet::Late => {
+                match (packet == Packet::Eager).then(|| desk.claim(self.rank, tag)).flatten() {
+                    Some(receive) => desk.take(receive, self.rank, bytes)?,
+                    None => {
+                        let mut payload = desk.spare_payloads.pop().unwrap_or_default();
+                        payload.resize(bytes, 0);
+                        return Ok(Arriving::Early(Early { envelope, offer: tag, payload }));
+                    }
                 }
-            },
+            }
             Packet::Offer => {
                 self.offers_seen += 1;
                 return Ok(Arriving::Early(Early { envelope, offer: self.offers_seen - 1, payload: Vec::new() }));
             }
+            Packet::Accept if tag >= self.offers_made => return Err(stray()),
             Packet::Accept => {
                 let index = self.offered.iter().position(|offer| offer.0 == tag);
-                let (_, buffer) = index.and_then(|index| self.offered.remove(index)).ok_or_else(stray)?;
-                self.outbox.push_back((Envelope { packet: Packet::Data, tag, bytes: buffer.len() }, buffer));
+                if let Some((_, buffer)) = index.and_then(|index| self.offered.remove(index)) {
+                    self.outbox.push_back((Envelope { packet: Packet::Data, tag, bytes: buffer.len() }, buffer));
+                }
                 ViewMut::EMPTY
             }
             Packet::Data => {
-                let rest =
-                    self.accepted.pop_front().filter(|rest| rest.len().min(DATA_PACKET) == bytes).ok_or_else(stray)?;
+                let fits = |(offer, rest): &(u64, ViewMut)| *offer == tag && rest.len().min(DATA_PACKET) == bytes;
+                let (_, rest) = self.accepted.pop_front().filter(fits).ok_or_else(stray)?;
                 if bytes < rest.len() {
-                    self.accepted.push_front(rest.clip(bytes, usize::MAX));
+                    self.accepted.push_front((tag, rest.clip(bytes, usize::MAX)));
                 }
                 rest.slice(0, bytes)
             }
             Packet::Credit => {
                 self.credit = self.credit.saturating_add(bytes);
+                self.offered.retain(|&(tag, buffer)| {
+                    let is_affordable = buffer.len() <= EAGER_LIMIT && cost(buffer.len()) <= self.credit;
+                    if is_affordable {
+                        self.credit -= cost(buffer.len());
+                        self.outbox.push_back((Envelope { packet: Packet::Late, tag, bytes: buffer.len() }, buffer));
+                    }
+                    !is_affordable
+                });
                 ViewMut::EMPTY
             }
         };
         Ok(Arriving::Buffer(envelope, buffer))
+    }
+
+    /// Gives a late payload to its offer, which is either still waiting for a receive or has found one.
+    fn complete_offer(&mut self, late: Early, desk: &mut Desk) -> Result<()> {
+        let is_its_offer = |it: &&mut Early| it.envelope.packet == Packet::Offer && it.offer == late.offer;
+        if let Some(offer) =
+            self.early.iter_mut().find(is_its_offer).filter(|it| it.envelope.bytes == late.payload.len())
+        {
+            (offer.envelope.packet, offer.payload) = (Packet::Eager, late.payload);
+            return Ok(());
+        }
+        let index =
+            self.accepted.iter().position(|(offer, buffer)| *offer == late.offer && buffer.len() == late.payload.len());
+        let accepted = index.and_then(|index| self.accepted.remove(index));
+        let (_, buffer) =
+            accepted.ok_or_else(|| error!(Remote, "rank {} sent a message that it had not offered", self.rank))?;
+        self.unstash(late.payload, buffer, desk);
+        Ok(())
+    }
+
+    fn unstash(&mut self, payload: Vec<u8>, buffer: ViewMut, desk: &mut Desk) {
+        buffer.copy_from(View::of(&payload));
+        self.refund(payload.len());
+        desk.spare_payloads.push(payload);
     }
 
     /// Matches a new receive with a message that came before it, if there is one.
@@ -240,12 +278,10 @@ impl Peer {
     fn deliver(&mut self, early: Early, receive: Receive, desk: &mut Desk) -> Result<()> {
         let buffer = desk.take(receive, self.rank, early.envelope.bytes)?;
         if early.envelope.packet == Packet::Offer {
-            self.accepted.push_back(buffer);
+            self.accepted.push_back((early.offer, buffer));
             self.outbox.push_back((Envelope { packet: Packet::Accept, tag: early.offer, bytes: 0 }, View::EMPTY));
         } else {
-            buffer.copy_from(View::of(&early.payload));
-            self.refund(buffer.len());
-            desk.spare_payloads.push(early.payload);
+            self.unstash(early.payload, buffer, desk);
         }
         Ok(())
     }

@@ -17,7 +17,8 @@ use std::sync::Arc;
 const INBOX_BYTES: usize = 20 << 10;
 
 /// In the order of [`Packet::ALL`].
-const OPCODES: [Opcode; 5] = [Opcode::Send, Opcode::Ready, Opcode::Receive, Opcode::AllToAll, Opcode::Heartbeat];
+const OPCODES: [Opcode; 6] =
+    [Opcode::Send, Opcode::Ready, Opcode::Receive, Opcode::AllToAll, Opcode::Heartbeat, Opcode::Scatter];
 
 pub struct TcpLink {
     switchboard: Arc<Switchboard>,
@@ -219,8 +220,9 @@ impl Link for TcpLink {
         self.loss.clone()
     }
 
-    fn watch(&self, set: &mut PollSet) {
-        let (reading, writing) = (self.starved && !self.ended, self.leaving.is_some() && self.loss.is_none());
+    fn watch(&self, set: &mut PollSet, wants_input: bool) {
+        let (reading, writing) =
+            (wants_input && self.starved && !self.ended, self.leaving.is_some() && self.loss.is_none());
         if let Some(socket) = self.socket.as_ref().filter(|_| reading || writing) {
             set.add_for(socket, reading, writing);
         }

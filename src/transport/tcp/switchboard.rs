@@ -11,6 +11,9 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+/// More than a peer may send before this rank receives, so that its destroy need not wait for that.
+const UNREAD_BYTES: i32 = 256 << 10;
+
 /// What a rank can ask the service thread to get from a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Errand {
@@ -131,14 +134,15 @@ impl Switchboard {
     pub fn wants_call_from(&self, peer: usize, traffic: Traffic) -> bool {
         match lock(&self.state).lines.get(&(peer, traffic)) {
             Some(Line::Dialing) => peer < self.rank,
-            Some(Line::Connected(_)) => false,
-            Some(Line::Failed(_)) | None => true,
+            Some(Line::Connected(_) | Line::Failed(_)) => false,
+            None => true,
         }
     }
 
     pub fn connected(&self, peer: usize, traffic: Traffic, outcome: Result<Socket>) {
         let mut state = lock(&self.state);
         if let Ok(socket) = &outcome {
+            socket.make_room_for(UNREAD_BYTES);
             state.addresses.extend(socket.peer_address().map(|address| (peer, address)));
             self.callers[peer].fetch_or(traffic == Traffic::Transfers, Relaxed);
         }

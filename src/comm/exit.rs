@@ -1,0 +1,21 @@
+//! A process that exits without destroying its communicators must not lose what its completed calls have sent.
+#![allow(unsafe_code)]
+
+use super::registry::Handle;
+use crate::transport::shm::Departure;
+
+/// Destructors run after the program's exit handlers, which may still use communicators.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = deliver;
+
+extern "C" fn deliver() {
+    let _ = std::panic::catch_unwind(|| {
+        for mut core in Handle::all().filter_map(|handle| handle.enter().ok()) {
+            if let Some(seated) = core.seated.as_mut().filter(|seated| seated.membership.fabric.network.is_some()) {
+                seated.depart(&Departure::Died);
+                core.fail(crate::error::error!(InvalidUsage, "the process is exiting"));
+            }
+        }
+    });
+}
