@@ -1,29 +1,20 @@
-//! The one thread that gxcl keeps in a process. It sleeps until someone dials, and never blocks on anything else.
-//! It is the root of the process's unique ids, hands out boards, holds the lifelines of the process's ranks, and
-//! makes their connections.
+//! What runs on the service thread: listening, telling members from strangers, and serving the members.
 
-use super::addresses::{self, Endpoint};
-use super::channel::Channel;
-use super::errands::{Contact, Errands};
-use super::session::Session;
-use crate::config::Settings;
+use super::{Command, Id};
+use crate::bootstrap::channel::Channel;
+use crate::bootstrap::errands::Errands;
+use crate::bootstrap::session::Session;
 use crate::error::{Error, OrSystem, Result, error};
-use crate::sys::interfaces::Interface;
-use crate::sys::process::{self, PerProcess};
 use crate::sys::socket::{Address, Doorbell, PollSet, Ready, Socket};
-use crate::sys::{self, MemoryFile, lock};
+use crate::sys::{self, MemoryFile};
 use crate::transport::shm::{Board, HeldLifeline};
-use crate::transport::tcp::Switchboard;
 use crate::wire::handshake::{self, Credentials, Frame, Hello, Nonce, PAYLOAD_LIMIT, Purpose, Transcript, digest};
 use std::collections::{HashMap, VecDeque};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
-
-type Id = [u8; 16];
-type Command = Box<dyn FnOnce(&mut State) + Send>;
 
 /// Connections that have yet to prove themselves. Beyond this many the oldest is dropped; a real rank dials again.
 const MAX_STRANGERS: usize = 256;
@@ -33,155 +24,13 @@ const ERRAND_TICK: Duration = Duration::from_millis(5);
 /// Ended sessions and ranks that are remembered, to tell a latecomer why it cannot join.
 const REMEMBERED: usize = 256;
 
-pub struct Service {
-    /// The secret of every id that this process issues derives from it, so an unused id costs nothing.
-    key: [u8; 16],
-    token: u64,
-    doorbell: Arc<Doorbell>,
-    commands: mpsc::Sender<Command>,
-}
-
-impl Service {
-    pub fn get() -> Result<&'static Self> {
-        static SERVICE: PerProcess<Mutex<Option<&'static Service>>> = PerProcess::new();
-        match &mut *lock(SERVICE.get()) {
-            Some(service) => Ok(service),
-            none => Ok(none.insert(Box::leak(Box::new(Self::start()?)))),
-        }
-    }
-
-    fn start() -> Result<Self> {
-        let (key, token) = (sys::random()?, u64::from_le_bytes(sys::random()?));
-        let listener = Socket::listen(Address::Local(token)).or_system("open a local socket")?;
-        let doorbell = Arc::new(Doorbell::bind(!token).or_system("open a local socket")?);
-        let spare = Some(MemoryFile::create("gxcl-spare")?);
-        let (commands, inbox) = mpsc::channel();
-        let service = Self { key, token, doorbell: doorbell.clone(), commands };
-        process::spawn("gxcl-service", move || {
-            State { key, listeners: vec![(None, listener)], spare, ..State::default() }.serve(&doorbell, &inbox)
-        })?;
-        Ok(service)
-    }
-
-    pub fn address(&self) -> Address {
-        Address::Local(self.token)
-    }
-
-    /// The credentials of a new rendezvous with this service as its root.
-    pub fn issue(&self) -> Result<Credentials> {
-        let id = sys::random()?;
-        Ok(Credentials { id, secret: digest(&[&self.key, &id]) })
-    }
-
-    /// Runs `command` on the service thread, and waits for it.
-    fn call<T: Send + 'static>(&self, command: impl FnOnce(&mut State) -> Result<T> + Send + 'static) -> Result<T> {
-        let (reply, result) = mpsc::sync_channel(1);
-        let _ = self.commands.send(Box::new(move |state| drop(reply.send(command(state)))));
-        loop {
-            self.doorbell.ring(!self.token);
-            match result.recv_timeout(Duration::from_millis(100)) {
-                Ok(result) => return result,
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(_) => return Err(error!(Internal, "gxcl's service thread has ended")),
-            }
-        }
-    }
-
-    /// Listens on TCP, if it does not yet, and returns where. Without `beyond_loopback`, that is loopback alone.
-    pub fn listen(&self, settings: &Settings, beyond_loopback: bool) -> Result<Vec<Endpoint>> {
-        let port_at = |ip| {
-            let ports = settings.ports.clone();
-            self.call(move |state| state.port_at(ip, ports))
-        };
-        if !beyond_loopback {
-            let ip = Ipv4Addr::LOCALHOST.into();
-            return Ok(vec![Endpoint { address: SocketAddr::new(ip, port_at(Some(ip))?), speed: 0 }]);
-        }
-        // Interfaces that the user has not chosen get no listener.
-        let offer = |it: &Interface| Ok(Endpoint::new(it, port_at(settings.interfaces.as_ref().map(|_| it.address))?));
-        addresses::usable(settings)?.iter().map(offer).collect()
-    }
-
-    /// Lets those who know `credentials` reach a rank of this process. With `root`, the rank is also the root of a
-    /// rendezvous at an agreed address, until that ends.
-    pub fn register(&'static self, credentials: Credentials, root: Option<(Id, Socket)>) -> Result<Registration> {
-        self.call(move |state| {
-            let (root, listener) = root.unzip();
-            state.ranks.insert(
-                credentials.id,
-                Rank { secret: credentials.secret, root, board: None, lifeline: None, errands: None },
-            );
-            state.listeners.extend(listener.map(|listener| (Some(credentials.id), listener)));
-            Ok(())
-        })?;
-        Ok(Registration { service: self, id: credentials.id })
-    }
-}
-
-/// A rank's entry in the service. Dropping it lets go of the rank's lifeline.
-pub struct Registration {
-    service: &'static Service,
-    id: Id,
-}
-
-impl Registration {
-    fn update(&self, change: impl FnOnce(&mut Rank) -> Result<()> + Send + 'static) -> Result<()> {
-        let id = self.id;
-        self.service.call(move |state| state.ranks.get_mut(&id).map_or(Ok(()), change))
-    }
-
-    pub fn hold_lifeline(&self, board: Arc<Board>) -> Result<()> {
-        self.update(|rank| board.hold_lifeline().map(|held| rank.lifeline = Some(held)))
-    }
-
-    pub fn open_switchboard(&self, id: Id, rank: usize, ranks: usize, board: Arc<Board>) -> Result<Arc<Switchboard>> {
-        let service = self.service;
-        let ours =
-            Arc::new(Switchboard::new(id, rank, ranks, board, Box::new(|| service.doorbell.ring(!service.token))));
-        let theirs = ours.clone();
-        self.update(|rank| {
-            rank.errands = Some(Errands::new(theirs, rank.secret));
-            Ok(())
-        })?;
-        Ok(ours)
-    }
-
-    /// Ends the handing out of the board. The call also waits for the service to finish telling the other ranks that
-    /// init is complete, so this process may then exit at once.
-    pub fn finish_init(&self, contacts: Vec<Contact>) -> Result<()> {
-        self.update(|rank| {
-            rank.board = None;
-            if let Some(errands) = &mut rank.errands {
-                errands.contacts = contacts;
-            }
-            Ok(())
-        })
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        let id = self.id;
-        let _ = self.service.call(move |state| {
-            if let Some(root) = state.ranks.get(&id).and_then(|rank| rank.root) {
-                state.end_session(root, Err(error!(Remote, "rank 0 left during init; see its log")));
-            }
-            let farewell =
-                state.ranks.remove(&id).and_then(|rank| Some((id, rank.secret, rank.errands?.switchboard.farewell()?)));
-            state.departed.extend(farewell);
-            state.departed.drain(..state.departed.len().saturating_sub(REMEMBERED));
-            Ok(())
-        });
-    }
-}
-
-struct Rank {
-    secret: [u8; 16],
+pub struct Rank {
+    pub secret: [u8; 16],
     /// The id of the rendezvous at an agreed address that this rank is the root of.
     root: Option<Id>,
-    board: Option<MemoryFile>,
-    lifeline: Option<HeldLifeline>,
-    errands: Option<Errands>,
+    pub board: Option<MemoryFile>,
+    pub lifeline: Option<HeldLifeline>,
+    pub errands: Option<Errands>,
 }
 
 struct Stranger {
@@ -191,13 +40,13 @@ struct Stranger {
 }
 
 #[derive(Default)]
-struct State {
+pub struct State {
     key: [u8; 16],
     /// With the rank that each belongs to, if any.
     listeners: Vec<(Option<Id>, Socket)>,
     /// A descriptor to give up when none is left, so that a caller can be told so.
     spare: Option<MemoryFile>,
-    ranks: HashMap<Id, Rank>,
+    pub ranks: HashMap<Id, Rank>,
     strangers: VecDeque<Stranger>,
     sessions: HashMap<Id, Session>,
     ended: VecDeque<(Id, Error)>,
@@ -210,7 +59,30 @@ struct State {
 }
 
 impl State {
-    fn serve(mut self, doorbell: &Doorbell, commands: &mpsc::Receiver<Command>) {
+    pub fn new(key: [u8; 16], listener: Socket, spare: MemoryFile) -> Self {
+        Self { key, listeners: vec![(None, listener)], spare: Some(spare), ..Self::default() }
+    }
+
+    pub fn add(&mut self, credentials: Credentials, root: Option<(Id, Socket)>) {
+        let (root, listener) = root.unzip();
+        self.ranks.insert(
+            credentials.id,
+            Rank { secret: credentials.secret, root, board: None, lifeline: None, errands: None },
+        );
+        self.listeners.extend(listener.map(|listener| (Some(credentials.id), listener)));
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        if let Some(root) = self.ranks.get(&id).and_then(|rank| rank.root) {
+            self.end_session(root, Err(error!(Remote, "rank 0 left during init; see its log")));
+        }
+        let farewell =
+            self.ranks.remove(&id).and_then(|rank| Some((id, rank.secret, rank.errands?.switchboard.farewell()?)));
+        self.departed.extend(farewell);
+        self.departed.drain(..self.departed.len().saturating_sub(REMEMBERED));
+    }
+
+    pub fn serve(mut self, doorbell: &Doorbell, commands: &mpsc::Receiver<Command>) {
         let mut set = PollSet::default();
         loop {
             set.clear();
@@ -246,7 +118,7 @@ impl State {
         }
     }
 
-    fn port_at(&mut self, ip: Option<IpAddr>, allowed: Option<RangeInclusive<u16>>) -> Result<u16> {
+    pub fn port_at(&mut self, ip: Option<IpAddr>, allowed: Option<RangeInclusive<u16>>) -> Result<u16> {
         let fits = |port: &u16| allowed.as_ref().is_none_or(|allowed| allowed.contains(port));
         if let Some(&(_, port)) = self.ports.iter().find(|(at, port)| (*at == ip || at.is_none()) && fits(port)) {
             return Ok(port);

@@ -1,0 +1,153 @@
+//! The one thread that gxcl keeps in a process. It sleeps until someone dials, and never blocks on anything else.
+//! It is the root of the process's unique ids, hands out boards, holds the lifelines of the process's ranks, and
+//! makes their connections.
+
+mod state;
+
+use super::addresses::{self, Endpoint};
+use super::errands::{Contact, Errands};
+use crate::config::Settings;
+use crate::error::{OrSystem, Result, error};
+use crate::sys::interfaces::Interface;
+use crate::sys::process::{self, PerProcess};
+use crate::sys::socket::{Address, Doorbell, Socket};
+use crate::sys::{self, MemoryFile, lock};
+use crate::transport::shm::Board;
+use crate::transport::tcp::Switchboard;
+use crate::wire::handshake::{Credentials, digest};
+use state::{Rank, State};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+type Id = [u8; 16];
+type Command = Box<dyn FnOnce(&mut State) + Send>;
+
+pub struct Service {
+    /// The secret of every id that this process issues derives from it, so an unused id costs nothing.
+    key: [u8; 16],
+    token: u64,
+    doorbell: Arc<Doorbell>,
+    commands: mpsc::Sender<Command>,
+}
+
+impl Service {
+    pub fn get() -> Result<&'static Self> {
+        static SERVICE: PerProcess<Mutex<Option<&'static Service>>> = PerProcess::new();
+        match &mut *lock(SERVICE.get()) {
+            Some(service) => Ok(service),
+            none => Ok(none.insert(Box::leak(Box::new(Self::start()?)))),
+        }
+    }
+
+    fn start() -> Result<Self> {
+        let (key, token) = (sys::random()?, u64::from_le_bytes(sys::random()?));
+        let listener = Socket::listen(Address::Local(token)).or_system("open a local socket")?;
+        let doorbell = Arc::new(Doorbell::bind(!token).or_system("open a local socket")?);
+        let spare = MemoryFile::create("gxcl-spare")?;
+        let (commands, inbox) = mpsc::channel();
+        let service = Self { key, token, doorbell: doorbell.clone(), commands };
+        process::spawn("gxcl-service", move || State::new(key, listener, spare).serve(&doorbell, &inbox))?;
+        Ok(service)
+    }
+
+    pub fn address(&self) -> Address {
+        Address::Local(self.token)
+    }
+
+    /// The credentials of a new rendezvous with this service as its root.
+    pub fn issue(&self) -> Result<Credentials> {
+        let id = sys::random()?;
+        Ok(Credentials { id, secret: digest(&[&self.key, &id]) })
+    }
+
+    /// Runs `command` on the service thread, and waits for it.
+    fn call<T: Send + 'static>(&self, command: impl FnOnce(&mut State) -> Result<T> + Send + 'static) -> Result<T> {
+        let (reply, result) = mpsc::sync_channel(1);
+        let _ = self.commands.send(Box::new(move |state| drop(reply.send(command(state)))));
+        loop {
+            self.doorbell.ring(!self.token);
+            match result.recv_timeout(Duration::from_millis(100)) {
+                Ok(result) => return result,
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(_) => return Err(error!(Internal, "gxcl's service thread has ended")),
+            }
+        }
+    }
+
+    /// Listens on TCP, if it does not yet, and returns where. Without `beyond_loopback`, that is loopback alone.
+    pub fn listen(&self, settings: &Settings, beyond_loopback: bool) -> Result<Vec<Endpoint>> {
+        let port_at = |ip| {
+            let ports = settings.ports.clone();
+            self.call(move |state| state.port_at(ip, ports))
+        };
+        if !beyond_loopback {
+            let ip = Ipv4Addr::LOCALHOST.into();
+            return Ok(vec![Endpoint { address: SocketAddr::new(ip, port_at(Some(ip))?), speed: 0 }]);
+        }
+        // Interfaces that the user has not chosen get no listener.
+        let offer = |it: &Interface| Ok(Endpoint::new(it, port_at(settings.interfaces.as_ref().map(|_| it.address))?));
+        addresses::usable(settings)?.iter().map(offer).collect()
+    }
+
+    /// Lets those who know `credentials` reach a rank of this process. With `root`, the rank is also the root of a
+    /// rendezvous at an agreed address, until that ends.
+    pub fn register(&'static self, credentials: Credentials, root: Option<(Id, Socket)>) -> Result<Registration> {
+        self.call(move |state| {
+            state.add(credentials, root);
+            Ok(())
+        })?;
+        Ok(Registration { service: self, id: credentials.id })
+    }
+}
+
+/// A rank's entry in the service. Dropping it lets go of the rank's lifeline.
+pub struct Registration {
+    service: &'static Service,
+    id: Id,
+}
+
+impl Registration {
+    fn update(&self, change: impl FnOnce(&mut Rank) -> Result<()> + Send + 'static) -> Result<()> {
+        let id = self.id;
+        self.service.call(move |state| state.ranks.get_mut(&id).map_or(Ok(()), change))
+    }
+
+    pub fn hold_lifeline(&self, board: Arc<Board>) -> Result<()> {
+        self.update(|rank| board.hold_lifeline().map(|held| rank.lifeline = Some(held)))
+    }
+
+    pub fn open_switchboard(&self, id: Id, rank: usize, ranks: usize, board: Arc<Board>) -> Result<Arc<Switchboard>> {
+        let service = self.service;
+        let ours =
+            Arc::new(Switchboard::new(id, rank, ranks, board, Box::new(|| service.doorbell.ring(!service.token))));
+        let theirs = ours.clone();
+        self.update(|rank| {
+            rank.errands = Some(Errands::new(theirs, rank.secret));
+            Ok(())
+        })?;
+        Ok(ours)
+    }
+
+    /// Ends the handing out of the board. The call also waits for the service to finish telling the other ranks that
+    /// init is complete, so this process may then exit at once.
+    pub fn finish_init(&self, contacts: Vec<Contact>) -> Result<()> {
+        self.update(|rank| {
+            rank.board = None;
+            if let Some(errands) = &mut rank.errands {
+                errands.contacts = contacts;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let id = self.id;
+        let _ = self.service.call(move |state| {
+            state.remove(id);
+            Ok(())
+        });
+    }
+}
