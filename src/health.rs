@@ -1,6 +1,6 @@
 //! Finding out what is wrong. Nothing here runs while calls go well, and all of it is safe from any thread.
 
-use crate::error::{Error, Result, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::transport::Fabric;
 use crate::transport::shm::{Board, Departure, History};
 
@@ -34,10 +34,11 @@ pub fn mismatch(board: &Board, peer: usize) -> Error {
 pub fn compare(fabric: &Fabric, peer: usize) -> Option<Option<Error>> {
     Some(match fabric.route(peer) {
         Ok(seat) => differing_call_on(&fabric.board, seat),
-        Err(network) => {
-            let own = || fabric.board.own_seat().journal.history();
-            network.inquire(peer)?.ok().and_then(|theirs| differing_call([(fabric.rank, own()), (peer, theirs)]))
-        }
+        Err(network) => match network.inquire(peer)? {
+            Ok(theirs) => differing_call([(fabric.rank, fabric.board.own_seat().journal.history()), (peer, theirs)]),
+            // It may have seen the difference first.
+            Err(departure) => Some(departure).filter(|it| it.kind() == ErrorKind::InvalidUsage),
+        },
     })
 }
 

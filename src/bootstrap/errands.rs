@@ -82,13 +82,13 @@ impl Errands {
     pub fn answer(&self, transcript: &Transcript, mut channel: Channel) {
         let (ours, Hello { purpose, rank: peer, ranks, .. }) = (&self.switchboard, transcript.hello);
         let traffic = if purpose == Purpose::Transfers { Traffic::Transfers } else { Traffic::Collectives };
-        if purpose == Purpose::Inquiry {
+        if let Some(farewell) = ours.farewell() {
+            channel.send(Frame::abort(&farewell).encode());
+        } else if purpose == Purpose::Inquiry {
             channel.send(transcript.welcome().encode());
             channel.send(
                 Frame::from_service(Opcode::Heartbeat, ours.board.own_seat().journal.history().encode()).encode(),
             );
-        } else if let Some(farewell) = ours.farewell() {
-            channel.send(Frame::abort(&farewell).encode());
         } else if ranks == ours.ranks && ours.wants_call_from(peer, traffic) {
             channel.send(transcript.welcome().encode());
             ours.connected(peer, traffic, Ok(channel.socket));

@@ -186,7 +186,12 @@ pub fn after_sigkill_at_any_moment_survivors_name_the_victim_and_have_no_wrong_d
                 values.fill((call % 1000) as f32);
                 match comm.sum(values) {
                     gxclSuccess => assert!(values.iter().all(|&sum| sum == (call % 1000 * 3) as f32)),
-                    failure => return fails(failure, gxclRemoteError, &[&format!("process of rank {victim}")]),
+                    failure => {
+                        fails(failure, gxclRemoteError, &[&format!("process of rank {victim}")]);
+                        // Over TCP, a survivor that has exited can no longer say whose fault it was.
+                        running.add(1);
+                        return running.wait_for(5);
+                    }
                 }
             }
         });

@@ -86,9 +86,9 @@ impl Mailbox {
         let (mut moved, mut busy) = (false, false);
         for &rank in &self.active {
             let Some(peer) = &mut self.peers[rank] else { continue };
-            let before = peer.link.activity();
+            let before = (peer.link.activity(), peer.is_busy());
             peer.advance(&mut self.desk)?;
-            moved |= peer.link.activity() != before;
+            moved |= (peer.link.activity(), peer.is_busy()) != before;
             busy |= peer.is_busy();
         }
         if busy || !self.desk.unmatched.is_empty() {

@@ -10,6 +10,7 @@ use crate::transport::{Envelope, Link, Packet, Traffic};
 use crate::types::ElementType;
 use crate::wire::handshake::{Frame, PAYLOAD_LIMIT};
 use crate::wire::{self, Flags, FrameError, HEADER_BYTES, Header, Opcode};
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -39,6 +40,10 @@ pub struct TcpLink {
     /// Why nothing more can be written, and whether nothing more can be read either.
     loss: Option<Error>,
     ended: bool,
+    /// A connection that breaks without a word is explained by the peer's service, or by its absence. It is asked
+    /// twice, since the first answer may be to an older question.
+    inquiries_left: Cell<u8>,
+    explanation: OnceCell<Error>,
 }
 
 impl TcpLink {
@@ -58,6 +63,8 @@ impl TcpLink {
             starved: false,
             loss: None,
             ended: false,
+            inquiries_left: Cell::new(0),
+            explanation: OnceCell::new(),
         }
     }
 
@@ -74,7 +81,10 @@ impl TcpLink {
 
     fn broke(&mut self, cause: impl std::fmt::Display) {
         let peer = self.peer;
-        self.loss.get_or_insert_with(|| error!(Remote, "the process of rank {peer} has ended, or the network to it has failed ({cause}); see its log, and abort this communicator"));
+        if self.loss.is_none() {
+            self.loss = Some(error!(Remote, "the connection to rank {peer} has broken ({cause}); check the network"));
+            self.inquiries_left.set(2);
+        }
     }
 
     /// Reads into `target`, or else the inbox, and returns how much.
@@ -126,6 +136,7 @@ impl TcpLink {
                     wire::decode(&self.inbox[self.unread.start..][..len]).map_err(|fault| self.invalid(fault))?;
                 (self.loss, self.ended) = (Frame { header, payload: payload.to_vec() }.reason(), true);
                 self.unread = 0..0;
+                self.inquiries_left.set(0);
             }
             return Ok(None);
         }
@@ -217,7 +228,13 @@ impl Link for TcpLink {
     }
 
     fn loss(&self) -> Option<Error> {
-        self.loss.clone()
+        while self.inquiries_left.get() > 0 && self.explanation.get().is_none() {
+            match self.switchboard.inquire(self.peer)? {
+                Ok(_) => self.inquiries_left.set(self.inquiries_left.get() - 1),
+                Err(reason) => _ = self.explanation.set(reason),
+            }
+        }
+        self.explanation.get().or(self.loss.as_ref()).cloned()
     }
 
     fn watch(&self, set: &mut PollSet, wants_input: bool) {

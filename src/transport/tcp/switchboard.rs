@@ -81,7 +81,7 @@ impl Switchboard {
         None
     }
 
-    /// Asks for a peer's latest calls, and returns them once they are there.
+    /// Asks for a peer's latest calls, and returns them once they are there; or why the peer has gone.
     pub fn inquire(&self, peer: usize) -> Option<Result<History>> {
         let state = &mut *lock(&self.state);
         match state.inquiries.get(&peer) {
