@@ -13,7 +13,7 @@ use std::ptr::null_mut;
 pub const GXCL_SPLIT_NOCOLOR: c_int = -1;
 
 /// Clears the place for a new handle, which must stay valid until the call is complete.
-unsafe fn handle_output(name: &str, place: *mut gxclComm_t) -> Result<ViewMut<'static>> {
+pub(super) unsafe fn handle_output(name: &str, place: *mut gxclComm_t) -> Result<ViewMut<'static>> {
     // SAFETY: the caller's pointer is valid once it is known not to be NULL.
     unsafe {
         Output::new(name, place)?.set(null_mut());
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn gxclCommSplit(
     })
 }
 
-/// Reports any mismatch in the calls so far; on one host it first blocks until every peer has made them. No call but
+/// Reports any mismatch in the calls so far; it first blocks until the peers that it checks have made them. No call but
 /// destroy, abort and the queries may follow. It is optional. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommFinalize(comm: gxclComm_t) -> gxclResult_t {
@@ -121,8 +121,8 @@ pub extern "C" fn gxclCommFinalize(comm: gxclComm_t) -> gxclResult_t {
     }
 }
 
-/// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most 30 s, and never for
-/// a peer's own destroy. It is refused while a call is under way. NULL is accepted.
+/// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most
+/// GXCL_LIVENESS_MS, and never for a peer's own destroy. It is refused while a call is under way. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommDestroy(comm: gxclComm_t) -> gxclResult_t {
     call("CommDestroy", || if comm.is_null() { Ok(()) } else { lifecycle::destroy(handle(comm)) })

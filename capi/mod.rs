@@ -11,6 +11,7 @@ mod group;
 mod library;
 mod memory;
 mod operators;
+mod recovery;
 mod transfers;
 mod types;
 
@@ -21,5 +22,6 @@ pub use group::*;
 pub use library::*;
 pub use memory::*;
 pub use operators::*;
+pub use recovery::*;
 pub use transfers::*;
 pub use types::*;

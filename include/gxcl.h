@@ -52,6 +52,15 @@
 // The version of this header, as gxclGetVersion gives the library's.
 #define GXCL_VERSION_CODE (((GXCL_MAJOR * 10000) + (GXCL_MINOR * 100)) + GXCL_PATCH)
 
+// The only flag of gxclCommRevoke.
+#define GXCL_REVOKE_DEFAULT 0
+
+// For gxclCommShrink: the parent is left as it is.
+#define GXCL_SHRINK_DEFAULT 0
+
+// For gxclCommShrink: the parent is revoked first.
+#define GXCL_SHRINK_ABORT 1
+
 // The peer of gxclRecvTagged that matches every sender.
 #define GXCL_ANY_SOURCE -1
 
@@ -329,12 +338,12 @@ enum gxclResult_t gxclCommInitAll(gxclComm_t *comms, int ndev, const int *devlis
 // is complete, and for GXCL_SPLIT_NOCOLOR. A NULL config inherits comm's.
 enum gxclResult_t gxclCommSplit(gxclComm_t comm, int color, int key, gxclComm_t *newcomm, struct gxclConfig_t *config);
 
-// Reports any mismatch in the calls so far; on one host it first blocks until every peer has made them. No call but
+// Reports any mismatch in the calls so far; it first blocks until the peers that it checks have made them. No call but
 // destroy, abort and the queries may follow. It is optional. NULL is accepted.
 enum gxclResult_t gxclCommFinalize(gxclComm_t comm);
 
-// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most 30 s, and never for
-// a peer's own destroy. It is refused while a call is under way. NULL is accepted.
+// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most
+// GXCL_LIVENESS_MS, and never for a peer's own destroy. It is refused while a call is under way. NULL is accepted.
 enum gxclResult_t gxclCommDestroy(gxclComm_t comm);
 
 // Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
@@ -391,6 +400,48 @@ enum gxclResult_t gxclRedOpCreatePreMulSum(gxclRedOp_t *op,
 
 // Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 enum gxclResult_t gxclRedOpDestroy(gxclRedOp_t op, gxclComm_t comm);
+
+// Sets how long this rank's calls wait for a live peer to make its own, as GXCL_TIMEOUT_MS does; 0 is for ever. It is
+// safe from any thread, and applies to a call that is under way.
+enum gxclResult_t gxclCommSetTimeout(gxclComm_t comm, int64_t milliseconds);
+
+// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS.
+enum gxclResult_t gxclCommSetHopBudget(gxclComm_t comm, int64_t milliseconds);
+
+// Ends this rank's calls on the communicator, from any thread, without freeing it. A call that is under way returns
+// gxclInvalidUsage, as later ones do, and has let go of its buffers when this returns; peers that wait for this rank
+// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain.
+enum gxclResult_t gxclCommRevoke(gxclComm_t comm, int revokeFlags);
+
+// Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in
+// ascending order. Ranks that failed only because of those are not listed. ranks may be NULL if capacity is 0. It is
+// safe from any thread and does not block.
+enum gxclResult_t gxclCommGetFailedRanks(gxclComm_t comm, int *ranks, int capacity, int *count);
+
+// Makes a communicator of the ranks that are not in the list, numbered in their old order. Those alone call it, all
+// with the same ranks in the list; comm may have failed, and the excluded ranks may be dead. It blocks, and stores
+// *newcomm, as gxclCommInitRankConfig does. If it fails because another rank is lost, exclude that too and call it
+// again. The caller still ends comm, afterwards. A NULL config inherits comm's.
+enum gxclResult_t gxclCommShrink(gxclComm_t comm,
+                                 int *excludeRanksList,
+                                 int excludeRanksCount,
+                                 gxclComm_t *newcomm,
+                                 struct gxclConfig_t *config,
+                                 int shrinkFlags);
+
+// Makes the id for one gxclCommGrow. One rank of comm calls it, and hands the id to the newcomers; it gets no further
+// id before it has used this one.
+enum gxclResult_t gxclCommGetUniqueId(gxclComm_t comm, struct gxclUniqueId *uniqueId);
+
+// Makes a communicator of nRanks ranks: those of comm, which keep their numbers, and newcomers. All ranks of comm call
+// it, as they would gxclCommSplit, with rank -1; uniqueId may be NULL. Newcomers give a NULL comm, the id, and their
+// rank, from comm's size up. A NULL config inherits comm's.
+enum gxclResult_t gxclCommGrow(gxclComm_t comm,
+                               int nRanks,
+                               const struct gxclUniqueId *uniqueId,
+                               int rank,
+                               gxclComm_t *newcomm,
+                               struct gxclConfig_t *config);
 
 // Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive;
 // but one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other

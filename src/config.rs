@@ -98,9 +98,28 @@ impl LogLevel {
     /// Writes a line to stderr if `GXCL_DEBUG` asks for this level.
     pub fn log(self, message: impl Display) {
         if Self::read(&Environment::PROCESS).is_ok_and(|level| level >= self) {
-            let _ = std::io::stderr().write_all(format!("gxcl: {message}\n").as_bytes());
+            print(message);
         }
     }
+}
+
+/// Writes a line to stderr unless `GXCL_DEBUG` says `NONE`: for what no return value could tell.
+pub(crate) fn alert(message: impl Display) {
+    if Environment::PROCESS.trimmed("GXCL_DEBUG").is_none_or(|level| !level.value.eq_ignore_ascii_case("NONE")) {
+        print(message);
+    }
+}
+
+fn print(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("gxcl: {message}\n").as_bytes());
+}
+
+/// The clocks of a communicator. `None` is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    pub liveness: Option<Duration>,
+    pub arrival: Option<Duration>,
+    pub hop_budget: Option<Duration>,
 }
 
 /// The transports that `GXCL_TRANSPORTS` allows.
@@ -130,6 +149,7 @@ impl Transports {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub init_timeout: Option<Duration>,
+    pub limits: Limits,
     pub transports: Transports,
     /// `host:port` of the rendezvous, for ranks that exchange no id.
     pub comm_id: Option<Variable>,
@@ -152,9 +172,16 @@ impl Settings {
             let cuda = device.keyword(&[("host", false), ("cuda", true)])?;
             ensure!(!cuda, InvalidUsage, "GXCL_DEVICE=cuda: this version has host communicators only; unset it");
         }
-        let init_timeout = environment.either("INIT_TIMEOUT_MS").map(|variable| variable.clock()).transpose()?;
+        let clock = |suffix, default: Option<u64>| {
+            environment.either(suffix).map_or(Ok(default.map(Duration::from_secs)), |variable| variable.clock())
+        };
         Ok(Self {
-            init_timeout: init_timeout.unwrap_or(Some(Duration::from_secs(600))),
+            init_timeout: clock("INIT_TIMEOUT_MS", Some(600))?,
+            limits: Limits {
+                liveness: clock("LIVENESS_MS", Some(30))?,
+                arrival: clock("TIMEOUT_MS", None)?,
+                hop_budget: clock("HOP_BUDGET_MS", Some(30))?,
+            },
             transports: Transports::read(environment)?,
             interfaces: environment.either("SOCKET_IFNAME"),
             ports: environment.either("PORT_RANGE").map(|variable| variable.ports()).transpose()?,
@@ -203,6 +230,9 @@ pub(crate) mod tests {
     fn a_bad_value_names_its_variable() {
         for name in [
             "GXCL_INIT_TIMEOUT_MS",
+            "GXCL_LIVENESS_MS",
+            "GXCL_TIMEOUT_MS",
+            "GXCL_HOP_BUDGET_MS",
             "GXCL_TRANSPORTS",
             "GXCL_DEBUG",
             "GXCL_PORT_RANGE",

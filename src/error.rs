@@ -21,22 +21,70 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     /// The kind that a peer reported by number.
-    pub(crate) fn from_code(code: u64) -> Self {
+    fn from_code(code: u64) -> Self {
         let kinds = [Self::System, Self::Internal, Self::InvalidArgument, Self::InvalidUsage, Self::Timeout];
         kinds.into_iter().find(|&kind| kind as u64 == code).unwrap_or(Self::Remote)
     }
 }
 
+/// Whom a failure concerns, beyond the ranks that wait for the one that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Nobody,
+    /// This rank has gone, or is silent.
+    Lost(usize),
+    /// This rank's message did not fit its receive.
+    Sender(usize),
+    /// The collective call of this number differs among the ranks.
+    Call(u64),
+}
+
 /// Boxed, so that a `Result<()>` fits in a register.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.1)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<(ErrorKind, String, Subject)>);
 
 impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
-        Self(Box::new((kind, message.to_string())))
+        Self(Box::new((kind, message.to_string(), Subject::Nobody)))
+    }
+
+    pub(crate) fn about(mut self, subject: Subject) -> Self {
+        self.0.2 = subject;
+        self
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        self.0.2
+    }
+
+    pub(crate) fn lost_rank(&self) -> Option<usize> {
+        if let Subject::Lost(rank) = self.subject() { Some(rank) } else { None }
+    }
+
+    /// The kind and the subject in one word, for a peer.
+    pub(crate) fn code(&self) -> u64 {
+        let (tag, value) = match self.subject() {
+            Subject::Nobody => (0, 0),
+            Subject::Lost(rank) => (1, rank as u64),
+            Subject::Sender(rank) => (2, rank as u64),
+            Subject::Call(number) => (3, number),
+        };
+        self.kind() as u64 | tag << 8 | value << 10
+    }
+
+    /// An error that a peer has sent.
+    pub(crate) fn from_peer(code: u64, message: &[u8]) -> Self {
+        let subject = match (code >> 8 & 3, code >> 10) {
+            (1, rank) => Subject::Lost(rank as usize),
+            (2, rank) => Subject::Sender(rank as usize),
+            (3, number) => Subject::Call(number),
+            _ => Subject::Nobody,
+        };
+        let message = String::from_utf8_lossy(message).replace(char::is_control, " ");
+        Self(Box::new((ErrorKind::from_code(code & 0xff), message, subject)))
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -50,7 +98,7 @@ impl Error {
     /// Puts `context: ` in front of the message.
     #[cold]
     pub(crate) fn within(self, context: impl Display) -> Self {
-        Self::new(self.kind(), format_args!("{context}: {self}"))
+        Self::new(self.kind(), format_args!("{context}: {self}")).about(self.subject())
     }
 }
 

@@ -1,5 +1,6 @@
 //! What this host offers gxcl, for diagnosis.
 
+pub use crate::bootstrap::status_of;
 pub use crate::sys::interfaces::{Interface, interfaces};
 
 use crate::config::Settings;

@@ -28,6 +28,9 @@ mod bootstrap;
 mod comm;
 pub mod host;
 
+#[cfg(test)]
+mod simulation;
+
 #[path = "../capi/mod.rs"]
 pub mod capi;
 

@@ -4,17 +4,19 @@ mod doctor;
 mod perf;
 mod run;
 mod size;
+mod status;
 
 use clap::Parser;
 use std::process::ExitCode;
 
-/// Starts ranks, measures collectives and checks hosts.
+/// Starts ranks, measures collectives, checks hosts and looks into running jobs.
 #[derive(Parser)]
 #[command(name = "gxcl", version)]
 enum Command {
     Run(run::Options),
     Perf(perf::Options),
     Doctor(doctor::Options),
+    Status(status::Options),
 }
 
 fn main() -> ExitCode {
@@ -22,6 +24,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::main(&options),
         Command::Perf(options) => perf::main(&options),
         Command::Doctor(options) => doctor::main(&options),
+        Command::Status(options) => status::main(&options),
     };
     ExitCode::from(outcome.unwrap_or_else(|failure| {
         eprintln!("gxcl: {failure:#}");

@@ -5,7 +5,7 @@ use gxcl::wire::handshake::{Frame, Hello, Purpose, Transcript, challenge};
 use gxcl::wire::{self, Agreement, HEADER_BYTES, Header};
 
 const SECRET: [u8; 16] = [1; 16];
-const HELLO: Hello = Hello { id: [2; 16], purpose: Purpose::Rendezvous, rank: 0, ranks: 2, patience: 0 };
+const HELLO: Hello = Hello { id: [2; 16], purpose: Purpose::Rendezvous, rank: 0, ranks: 2, alias: None };
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok((header, payload)) = wire::decode(bytes) {

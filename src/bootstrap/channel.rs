@@ -1,7 +1,8 @@
 //! Whole frames over a socket that never blocks.
 
 use crate::sys::socket::{PollSet, Socket};
-use crate::wire::handshake::Frame;
+use crate::types::MAX_RANKS;
+use crate::wire::handshake::{Frame, PAYLOAD_LIMIT};
 use crate::wire::{self, HEADER_BYTES, Header};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -47,10 +48,6 @@ impl Channel {
         }
     }
 
-    pub fn is_flushed(&self) -> bool {
-        self.outbox.is_empty()
-    }
-
     /// The next frame, if it is all there. Nothing beyond it is read, and nothing is allocated for a payload over
     /// `limit`.
     pub fn receive(&mut self, limit: usize) -> io::Result<Option<Frame>> {
@@ -80,7 +77,14 @@ impl Channel {
         }
     }
 
+    /// Discards what arrives, and returns whether there is reason to stay open: the other end is, and has not itself
+    /// given up.
+    pub fn awaits_end(&mut self) -> bool {
+        self.receive(MAX_RANKS * (PAYLOAD_LIMIT + 4))
+            .is_ok_and(|frame| frame.is_none_or(|frame| frame.reason().is_none()))
+    }
+
     pub fn watch(&self, set: &mut PollSet) {
-        set.add(&self.socket, !self.is_flushed());
+        set.add(&self.socket, !self.outbox.is_empty());
     }
 }

@@ -33,12 +33,22 @@ impl Attempt {
     }
 }
 
+/// When to give up, once every address has failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Persistence {
+    /// At once: the listener should be there.
+    Brief,
+    /// Never: the listener may be yet to start.
+    UntilListening,
+    /// When a host says that the listener is not there. Anything else may be a network that is down for a while.
+    UntilRefused,
+}
+
 pub struct Dialer {
     attempts: Vec<(Address, Attempt)>,
     hello: Hello,
     secret: [u8; 16],
-    /// Whether to keep trying while nothing listens.
-    patient: bool,
+    persistence: Persistence,
     next_start: Option<Instant>,
     pause: Duration,
     /// What went wrong in the last full round of attempts.
@@ -46,14 +56,13 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(addresses: &[Address], hello: Hello, secret: [u8; 16], patient: bool) -> Self {
+    pub fn new(addresses: &[Address], hello: Hello, secret: [u8; 16], persistence: Persistence) -> Self {
         let attempts = addresses.iter().map(|&address| (address, Attempt::Unstarted)).collect();
-        Self { attempts, hello, secret, patient, next_start: None, pause: FIRST_PAUSE, earlier: None }
+        Self { attempts, hello, secret, persistence, next_start: None, pause: FIRST_PAUSE, earlier: None }
     }
 
     /// The channel, once both ends have proved themselves.
-    pub fn poll(&mut self, now: Instant, patience: u32) -> Result<Option<Channel>> {
-        self.hello.patience = patience;
+    pub fn poll(&mut self, now: Instant) -> Result<Option<Channel>> {
         for index in 0..self.attempts.len() {
             let is_due = self.next_start.is_none_or(|due| now >= due)
                 || (index > 0 && self.attempts[..index].iter().all(|it| it.1.has_ended()));
@@ -130,11 +139,18 @@ impl Dialer {
 
     /// Whether an address has failed in a way that may pass.
     fn has_hope(&self) -> bool {
+        let is_refusal = |attempt: &Attempt| match attempt {
+            Attempt::Failed(cause) => cause.kind() == ErrorKind::ConnectionRefused,
+            other => matches!(other, Attempt::Refused(_)),
+        };
+        let was_refused = self.attempts.iter().any(|it| is_refusal(&it.1));
         self.attempts.iter().any(|it| match &it.1 {
             // A listener drops a connection that is slow under load, or that has crossed with its own.
-            Attempt::Failed(cause) => match cause.kind() {
-                ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::WouldBlock => true,
-                kind => self.patient && kind != ErrorKind::InvalidData,
+            Attempt::Failed(cause) => match (cause.kind(), self.persistence) {
+                (ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::WouldBlock, _) => true,
+                (_, Persistence::Brief) => false,
+                (kind, Persistence::UntilListening) => kind != ErrorKind::InvalidData,
+                (_, Persistence::UntilRefused) => !was_refused,
             },
             _ => false,
         })
@@ -147,7 +163,7 @@ impl Dialer {
         // At an agreed address, a refusal is not a wrong turn.
         let refusal =
             self.attempts.iter().find_map(|it| if let Attempt::Refused(why) = &it.1 { Some(why) } else { None });
-        if let Some(refusal) = refusal.filter(|_| self.patient) {
+        if let Some(refusal) = refusal.filter(|_| self.persistence == Persistence::UntilListening) {
             return Err(refusal.clone());
         } else if !self.has_hope() {
             return Err(error!(Remote, "{tried}"));
@@ -173,6 +189,12 @@ impl Dialer {
                 format!("tried {outcomes}")
             }
         })
+    }
+
+    /// When to poll again, if no socket is ready before.
+    pub fn due(&self, now: Instant) -> Instant {
+        let has_more = self.attempts.iter().any(|it| matches!(it.1, Attempt::Unstarted));
+        if has_more { self.next_start.unwrap_or(now) } else { now + LONGEST_PAUSE }
     }
 
     pub fn watch(&self, set: &mut PollSet) {

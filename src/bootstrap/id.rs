@@ -23,6 +23,22 @@ impl UniqueId {
         };
         Ok(rendezvous.encode())
     }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        Rendezvous::decode(self).map(drop)
+    }
+
+    /// An id that is served by this process, whatever `GXCL_COMM_ID` says. With settings, other hosts can use it,
+    /// unless those confine the job to loopback.
+    pub(crate) fn fresh(settings: Option<&Settings>) -> Result<Self> {
+        let is_confined = |settings: &Settings| {
+            settings
+                .comm_id
+                .as_ref()
+                .is_some_and(|address| Rendezvous::at(address, settings).is_ok_and(|it| it.is_loopback()))
+        };
+        Ok(Rendezvous::fresh(settings.filter(|settings| !is_confined(settings)))?.encode())
+    }
 }
 
 /// Who runs a rendezvous.

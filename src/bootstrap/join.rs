@@ -3,16 +3,17 @@
 use super::addresses::{Endpoint, in_order_of_trial};
 use super::card::Card;
 use super::channel::Channel;
-use super::dialer::Dialer;
-use super::errands::Contact;
+use super::dialer::{Dialer, Persistence};
 use super::id::{Reader, Rendezvous, Root, UniqueId};
+use super::roster::{Contact, Roster};
 use super::service::{Registration, Service};
 use super::session::absent;
-use crate::config::{LogLevel, Settings};
-use crate::error::{ErrorKind, OrSystem, Result, error};
+use crate::config::{Limits, LogLevel, Settings};
+use crate::error::{Error, ErrorKind, OrSystem, Result, Subject, error};
+use crate::health::{Escort, Stopwatch};
 use crate::sys::interfaces::interfaces;
 use crate::sys::socket::{Address, PollSet, Socket};
-use crate::sys::{self, MemoryFile};
+use crate::sys::{self, MemoryFile, heap};
 use crate::transport::Fabric;
 use crate::transport::shm::Board;
 use crate::wire::handshake::{Credentials, Frame, Hello, PAYLOAD_LIMIT, Purpose, digest};
@@ -20,12 +21,15 @@ use crate::wire::{Header, Opcode};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// The root knows which ranks are missing, so its timeout is given this long to arrive before our own.
+/// When the time is up, the root is given this long to say which ranks are missing.
 const ROOT_GRACE: Duration = Duration::from_secs(1);
+/// Twice what the tables of a communicator take for each rank.
+const BYTES_A_RANK: usize = 2 << 10;
 
 /// A rank's place in a communicator.
 pub struct Membership {
     pub fabric: Arc<Fabric>,
+    pub roster: Arc<Roster>,
     /// Ranks outnumber the CPUs of this machine.
     pub crowded: bool,
     /// Some ranks cannot reach this one's local sockets.
@@ -42,12 +46,25 @@ enum Stage {
     AwaitingEndpoints(Arc<Fabric>),
 }
 
+struct Descent {
+    escort: Escort,
+    alias: usize,
+    /// `None` in a grow, which keeps the ranks' numbers.
+    root: Option<usize>,
+}
+
 pub struct Join {
     rendezvous: Rendezvous,
     rank: usize,
     ranks: usize,
     settings: Settings,
-    deadline: Option<Instant>,
+    purpose: Purpose,
+    /// For a rank that comes from another communicator. Errors then name ranks by their numbers there.
+    descent: Option<Descent>,
+    stopwatch: Stopwatch,
+    waited: Duration,
+    /// The root has been told that the time is up, in the current round.
+    has_given_up: bool,
     /// `None` before the first poll.
     stage: Option<Stage>,
     root: Option<Channel>,
@@ -60,37 +77,69 @@ pub struct Join {
 impl Join {
     /// Nothing happens until the first poll.
     pub fn new(id: &UniqueId, rank: usize, ranks: usize, settings: Settings) -> Result<Self> {
-        let (rendezvous, cards) = (Rendezvous::decode(id)?, Vec::new());
-        Ok(Self {
+        Ok(Self::at(Rendezvous::decode(id)?, rank, ranks, settings))
+    }
+
+    fn at(rendezvous: Rendezvous, rank: usize, ranks: usize, settings: Settings) -> Self {
+        Self {
             rendezvous,
             rank,
             ranks,
             settings,
-            deadline: None,
+            purpose: Purpose::Rendezvous,
+            descent: None,
+            stopwatch: Stopwatch::default(),
+            waited: Duration::ZERO,
+            has_given_up: false,
             stage: None,
             root: None,
             registration: None,
-            cards,
+            cards: Vec::new(),
             spans_hosts: false,
-        })
+        }
     }
 
-    /// An id that is served by this process, whatever `GXCL_COMM_ID` says. With settings, other hosts can use it.
-    pub fn fresh_id(settings: Option<&Settings>) -> Result<UniqueId> {
-        Ok(Rendezvous::fresh(settings)?.encode())
+    /// For a split or a grow, whose first ranks are these `members` of the parent.
+    pub fn descending_from(self, parent: Arc<Fabric>, members: &[usize]) -> Self {
+        self.escorted(parent, members, None)
+    }
+
+    /// Joins the `members` of a communicator, this rank among them, whatever has become of it and of the others.
+    pub fn regroup(parent: Arc<Fabric>, roster: &Roster, members: &[usize], settings: Settings) -> Self {
+        let ((rendezvous, name), rank) = (roster.regrouping(members), members.partition_point(|&it| it < parent.rank));
+        let join = Self { purpose: Purpose::Regroup, ..Self::at(rendezvous, rank, members.len(), settings) };
+        join.escorted(parent, members, Some(name))
+    }
+
+    fn escorted(self, parent: Arc<Fabric>, members: &[usize], shrink: Option<u32>) -> Self {
+        let (alias, root) = (parent.rank, (members.len() == self.ranks).then(|| members[0]));
+        let escort = Escort::new(parent, members, shrink, self.settings.limits.liveness);
+        Self { descent: Some(Descent { escort, alias, root }), ..self }
+    }
+
+    /// The rank, the count of ranks and the clocks of the communicator that is being joined.
+    pub fn place(&self) -> (usize, usize, Limits) {
+        (self.rank, self.ranks, self.settings.limits)
     }
 
     pub fn poll(&mut self, now: Instant) -> Result<Option<Membership>> {
-        self.advance(now).inspect_err(|failure| {
-            if let Some(root) = &mut self.root {
+        self.waited = self.stopwatch.read(now);
+        let outcome = self.advance(now).and_then(|membership| {
+            // Until all ranks have reached the root, none can finish.
+            let awaits_arrivals = matches!(self.stage, Some(Stage::Dialing(_) | Stage::AwaitingCards));
+            let descent = self.descent.as_mut().filter(|_| membership.is_none());
+            descent.and_then(|descent| descent.escort.look(now, awaits_arrivals)).map_or(Ok(membership), Err)
+        });
+        outcome.inspect_err(|failure| {
+            if let (Some(mut root), Some(registration)) = (self.root.take(), &self.registration) {
                 root.send(Frame::abort(failure).encode());
+                registration.close_gently(root);
             }
         })
     }
 
-    /// Whether some ranks may not have reached the root yet. Until they have, no rank can finish.
-    pub fn awaits_arrivals(&self) -> bool {
-        matches!(self.stage, None | Some(Stage::Dialing(_) | Stage::AwaitingCards))
+    fn is_overdue(&self, grace: Duration) -> bool {
+        self.settings.init_timeout.is_some_and(|limit| self.waited >= limit + grace)
     }
 
     pub fn watch(&self, set: &mut PollSet) {
@@ -103,7 +152,7 @@ impl Join {
     fn advance(&mut self, now: Instant) -> Result<Option<Membership>> {
         let mut stage = match self.stage.take() {
             Some(stage) => stage,
-            None => Stage::Dialing(self.start(now)?),
+            None => Stage::Dialing(self.start()?),
         };
         if let Stage::Dialing(dialer) = &mut stage
             && self.reach_root(dialer, now)?
@@ -111,7 +160,7 @@ impl Join {
             self.contribute(self.cards[0].encode());
             stage = Stage::AwaitingCards;
         }
-        stage = match (stage, self.hear_root(now)?) {
+        stage = match (stage, self.hear_root()?) {
             (Stage::AwaitingCards, Some(table)) => {
                 self.cards =
                     table.iter().enumerate().map(|(rank, card)| Card::decode(rank, card)).collect::<Result<_>>()?;
@@ -125,7 +174,7 @@ impl Join {
             (stage, _) => stage,
         };
         while let Stage::FetchingBoard(dialer, members) = &mut stage {
-            stage = match dialer.poll(now, 0) {
+            stage = match dialer.poll(now) {
                 Ok(Some(channel)) => Stage::AwaitingHosts(self.take_seat(channel, std::mem::take(members))?),
                 Ok(None) => break,
                 // Clones of one virtual machine look like one host until this fails.
@@ -141,8 +190,8 @@ impl Join {
         self.registration.as_ref().expect("made at the start")
     }
 
-    fn start(&mut self, now: Instant) -> Result<Dialer> {
-        self.deadline = self.settings.init_timeout.map(|timeout| now + timeout);
+    fn start(&mut self) -> Result<Dialer> {
+        heap::check_headroom((self.ranks + 32) * BYTES_A_RANK)?;
         let (service, Credentials { id, secret }) = (Service::get()?, self.rendezvous.credentials);
         let is_agreed = self.rendezvous.root != Root::Maker;
         let listener = (is_agreed && self.rank == 0).then(|| self.listen()).transpose()?;
@@ -151,8 +200,14 @@ impl Join {
         let card = Card::new(sys::random()?, service.address(), &self.settings);
         self.registration = Some(service.register(Credentials { id: card.id, secret }, listener.map(|it| (id, it)))?);
         self.cards.push(card);
-        let hello = Hello { id, purpose: Purpose::Rendezvous, rank: self.rank, ranks: self.ranks, patience: 0 };
-        Ok(Dialer::new(&addresses, hello, secret, is_agreed))
+        let alias = self.descent.as_ref().map(|descent| descent.alias as u16);
+        let hello = Hello { id, purpose: self.purpose, rank: self.rank, ranks: self.ranks, alias };
+        Ok(Dialer::new(
+            &addresses,
+            hello,
+            secret,
+            if is_agreed { Persistence::UntilListening } else { Persistence::Brief },
+        ))
     }
 
     fn listen(&self) -> Result<Socket> {
@@ -177,58 +232,84 @@ impl Join {
     }
 
     fn reach_root(&mut self, dialer: &mut Dialer, now: Instant) -> Result<bool> {
-        let patience = self.deadline.map_or(0, |end| end.saturating_duration_since(now).as_millis().max(1) as u32);
-        self.root = dialer.poll(now, patience).map_err(|failure| match failure.kind() {
-            ErrorKind::Remote if dialer.is_exhausted() => {
-                let root = self.root_name();
+        self.root = dialer.poll(now).map_err(|failure| match failure.kind() {
+            ErrorKind::Remote if dialer.is_exhausted() => self.root_is_lost(|root| {
                 error!(
                     Remote,
                     "cannot reach {root}: {failure}; it must live until all ranks have joined, and be reachable"
                 )
-            }
+            }),
             _ => failure,
         })?;
-        if self.root.is_none() && self.deadline.is_some_and(|deadline| now >= deadline) {
-            return Err(absent(0..1).within(format_args!("cannot reach {}: {}", self.root_name(), dialer.tried())));
+        if self.root.is_none() && self.is_overdue(Duration::ZERO) {
+            let timeout = absent([self.root_rank().unwrap_or(0)].into_iter());
+            return Err(
+                self.root_is_lost(|root| timeout.within(format_args!("cannot reach {root}: {}", dialer.tried())))
+            );
         }
         Ok(self.root.is_some())
     }
 
-    fn root_name(&self) -> &'static str {
-        if self.rendezvous.root == Root::Maker { "the process that made the unique id" } else { "rank 0" }
+    fn root_rank(&self) -> Option<usize> {
+        self.descent.as_ref().map_or((self.rendezvous.root != Root::Maker).then_some(0), |descent| descent.root)
     }
 
-    fn contribute(&mut self, payload: Vec<u8>) {
-        let header =
-            Header::new(Opcode::PeerEndpoint, self.rendezvous.credentials.id, self.rank as u32, self.ranks as u32);
+    fn root_is_lost(&self, describe: impl FnOnce(&str) -> Error) -> Error {
+        match self.root_rank() {
+            Some(rank) => describe(&format!("rank {rank}")).about(Subject::Lost(rank)),
+            None => describe("the process that made the unique id"),
+        }
+    }
+
+    fn tell_root(&mut self, opcode: Opcode, payload: Vec<u8>) {
+        let header = Header::new(opcode, self.rendezvous.credentials.id, self.rank as u32, self.ranks as u32);
         self.root.as_mut().expect("connected").send(Frame::new(header, payload).encode());
     }
 
+    fn contribute(&mut self, payload: Vec<u8>) {
+        self.has_given_up = false;
+        self.tell_root(Opcode::PeerEndpoint, payload);
+    }
+
     /// Every rank's contribution to the current round, if they have come.
-    fn hear_root(&mut self, now: Instant) -> Result<Option<Vec<Vec<u8>>>> {
-        let (name, Some(root)) = (self.root_name(), &mut self.root) else { return Ok(None) };
+    fn hear_root(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
+        let Some(root) = &mut self.root else { return Ok(None) };
         let heard = root.receive(self.ranks * (PAYLOAD_LIMIT + 4));
-        match heard.map_err(|cause| error!(Remote, "lost {name} during init ({cause}); see its log"))? {
-            Some(frame) => {
-                frame.reason().map_or(Ok(()), Err)?;
-                let mut table = Reader(&frame.payload);
-                let table = (0..self.ranks).map(|_| table.sized().map(<[u8]>::to_vec)).collect::<Option<_>>();
-                table
-                    .map(Some)
-                    .ok_or_else(|| error!(Remote, "{name} sent an unreadable table; run the same gxcl everywhere"))
+        let lost = |cause| self.root_is_lost(|root| error!(Remote, "lost {root} during init ({cause}); see its log"));
+        let Some(frame) = heard.map_err(lost)? else {
+            if self.is_overdue(ROOT_GRACE) {
+                return Err(self.root_is_lost(|root| {
+                    error!(Timeout, "init timed out, and {root} has stopped answering; see its log")
+                }));
+            } else if self.is_overdue(Duration::ZERO) && !std::mem::replace(&mut self.has_given_up, true) {
+                self.tell_root(Opcode::SetTimeout, Vec::new());
             }
-            None if self.deadline.is_some_and(|deadline| now >= deadline + ROOT_GRACE) => {
-                Err(error!(Timeout, "init timed out, and {name} has stopped answering; see its log"))
-            }
-            None => Ok(None),
+            return Ok(None);
+        };
+        if let Some(reason) = frame.reason() {
+            let is_renumbered = self.descent.as_ref().is_some_and(|descent| descent.root.is_some());
+            let lists_absent_ranks = reason.kind() == ErrorKind::Timeout && reason.lost_rank().is_none();
+            return Err(if is_renumbered && lists_absent_ranks {
+                reason.within("by the new communicator's numbers")
+            } else {
+                reason
+            });
         }
+        let mut table = Reader(&frame.payload);
+        let table = (0..self.ranks).map(|_| table.sized().map(<[u8]>::to_vec)).collect::<Option<_>>();
+        table
+            .map(Some)
+            .ok_or_else(|| error!(Remote, "the rendezvous sent an unreadable table; run the same gxcl everywhere"))
     }
 
     /// The first of the members hands the board out.
     fn fetch_board(&self, members: Vec<usize>) -> Stage {
         let keeper = &self.cards[members[0]];
-        let hello = Hello { id: keeper.id, purpose: Purpose::Board, rank: 0, ranks: members.len(), patience: 0 };
-        Stage::FetchingBoard(Dialer::new(&[keeper.service], hello, self.rendezvous.credentials.secret, false), members)
+        let hello = Hello { id: keeper.id, purpose: Purpose::Board, rank: 0, ranks: members.len(), alias: None };
+        Stage::FetchingBoard(
+            Dialer::new(&[keeper.service], hello, self.rendezvous.credentials.secret, Persistence::Brief),
+            members,
+        )
     }
 
     fn take_seat(&mut self, mut channel: Channel, members: Vec<usize>) -> Result<Arc<Board>> {
@@ -263,19 +344,23 @@ impl Join {
                 Some(self.registration().open_switchboard(self.cards[0].id, self.rank, self.ranks, board.clone())?);
         }
         self.contribute(Endpoint::encode_all(&endpoints));
-        Ok(Arc::new(Fabric { rank: self.rank, hosts, board, network }))
+        Ok(Arc::new(Fabric { id: self.cards[0].id, rank: self.rank, hosts, board, network }))
     }
 
     fn finish(&mut self, fabric: Arc<Fabric>, table: &[Vec<u8>]) -> Result<Membership> {
         let (own, ours) = (&self.cards[self.rank], if fabric.network.is_some() { interfaces()? } else { Vec::new() });
         let contact = |(card, endpoints): (&Card, &Vec<u8>)| {
             let addresses = in_order_of_trial(&Endpoint::decode_all(endpoints), &ours, card.locality == own.locality);
-            Contact { id: card.id, addresses }
+            Contact { id: card.id, local: (card.locality == own.locality).then_some(card.service), addresses }
         };
-        self.registration().finish_init(self.cards.iter().zip(table).map(contact).collect())?;
+        let contacts = self.cards.iter().zip(table).map(contact).collect();
+        let roster = Arc::new(Roster { secret: self.rendezvous.credentials.secret, contacts });
+        fabric.board.own_seat().activity.touch();
+        self.registration().finish_init(fabric.clone(), roster.clone())?;
         let (crowded, spans_hosts) = (own.is_crowded_by(&self.cards), self.spans_hosts);
         Ok(Membership {
             fabric,
+            roster,
             crowded,
             spans_hosts,
             _registration: self.registration.take().expect("made at the start"),

@@ -10,14 +10,21 @@ mod card;
 mod channel;
 mod dialer;
 mod errands;
+mod heartbeats;
 mod id;
 mod join;
 mod launcher;
+mod roster;
 mod service;
 mod session;
+mod status;
 
 pub(crate) use addresses::usable as usable_interfaces;
 pub use id::UniqueId;
 pub(crate) use join::{Join, Membership};
 pub(crate) use launcher::Launch;
 pub use launcher::is_launched;
+pub(crate) use roster::Roster;
+#[cfg(test)]
+pub(crate) use service::runner;
+pub use status::status_of;

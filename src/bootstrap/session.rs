@@ -1,33 +1,35 @@
 //! The root's side of one rendezvous: rounds of all-gather among the ranks that have proved themselves.
 
 use super::channel::Channel;
-use crate::error::{Error, ErrorKind, Result, ensure, error, name_ranks};
+use crate::error::{Error, ErrorKind, Result, Subject, ensure, error, name_ranks};
 use crate::sys::socket::{PollSet, Ready};
 use crate::wire::Opcode;
 use crate::wire::handshake::{Frame, Hello, PAYLOAD_LIMIT};
-use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 3;
 
 struct Member {
     channel: Channel,
+    alias: Option<usize>,
     contribution: Option<Vec<u8>>,
 }
 
 pub struct Session {
     members: Vec<Option<Member>>,
     round: usize,
-    /// When the least patient member gives up.
-    pub deadline: Option<Instant>,
 }
 
 impl Session {
     pub fn new(ranks: usize) -> Self {
-        Self { members: (0..ranks).map(|_| None).collect(), round: 0, deadline: None }
+        Self { members: (0..ranks).map(|_| None).collect(), round: 0 }
     }
 
     pub fn is_full(&self) -> bool {
         self.members.iter().all(Option::is_some)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.iter().all(Option::is_none)
     }
 
     /// Whether the rank has a place here.
@@ -40,41 +42,53 @@ impl Session {
             "the world sizes differ: rank {first} gave {expected} ranks, but rank {rank} gave {ranks}; all must give the same"
         );
         ensure!(
-            self.members[rank].is_none(),
+            self.members[rank].is_none() || (self.round == 0 && hello.alias.is_some()),
             InvalidUsage,
             "two callers claim to be rank {rank}; give each its own rank"
         );
         Ok(())
     }
 
-    pub fn admit(&mut self, hello: &Hello, channel: Channel, now: Instant) {
-        let deadline = (hello.patience > 0).then(|| now + Duration::from_millis(hello.patience.into()));
-        self.deadline = self.deadline.into_iter().chain(deadline).min();
-        self.members[hello.rank] = Some(Member { channel, contribution: None });
+    pub fn admit(&mut self, hello: &Hello, channel: Channel) {
+        self.members[hello.rank] = Some(Member { channel, alias: hello.alias.map(usize::from), contribution: None });
+    }
+
+    /// The ranks that the current round waits for.
+    pub fn missing(&self) -> impl Iterator<Item = usize> {
+        (0..self.members.len()).filter(|&rank| self.members[rank].as_ref().is_none_or(|it| it.contribution.is_none()))
     }
 
     /// Returns the last round's table once the session is complete. It is for the caller to send.
-    pub fn poll(&mut self, ready: &Ready, now: Instant) -> Result<Option<Frame>> {
-        for (rank, member) in self.members.iter_mut().enumerate() {
-            let Some(member) = member.as_mut().filter(|member| ready.contains(&member.channel.socket)) else {
-                continue;
-            };
-            let received = member.channel.receive(PAYLOAD_LIMIT);
-            let left = |cause| error!(Remote, "rank {rank} left during init ({cause}); see its log");
-            if let Some(frame) = received.map_err(left)? {
-                if let Some(reason) = frame.reason() {
-                    return Err(match reason.kind() {
-                        ErrorKind::InvalidUsage => reason,
-                        _ => error!(Remote, "rank {rank} failed during init: {reason}"),
-                    });
+    pub fn poll(&mut self, ready: &Ready) -> Result<Option<Frame>> {
+        let mut is_overdue = false;
+        for (rank, place) in self.members.iter_mut().enumerate() {
+            let Some(member) = place.as_mut().filter(|member| ready.contains(&member.channel.socket)) else { continue };
+            let rank = member.alias.unwrap_or(rank);
+            let frame = match member.channel.receive(PAYLOAD_LIMIT) {
+                Ok(Some(frame)) => frame,
+                Ok(None) => continue,
+                // It may have hung up because another rank is lost. The communicator that they come from knows which.
+                Err(_) if self.round == 0 && member.alias.is_some() => {
+                    *place = None;
+                    continue;
                 }
-                member.contribution = Some(frame.payload);
+                Err(cause) => {
+                    return Err(error!(Remote, "rank {rank} left during init ({cause}); see its log")
+                        .about(Subject::Lost(rank)));
+                }
+            };
+            match frame.reason() {
+                Some(reason) if reason.kind() == ErrorKind::InvalidUsage || reason.lost_rank().is_some() => {
+                    return Err(reason);
+                }
+                Some(reason) => return Err(error!(Remote, "rank {rank} failed during init: {reason}")),
+                // Each member keeps its own time, which does not run while it is stopped.
+                None if frame.header.opcode == Opcode::SetTimeout => is_overdue = true,
+                None => member.contribution = Some(frame.payload),
             }
         }
-        let missing = |&rank: &usize| self.members[rank].as_ref().is_none_or(|member| member.contribution.is_none());
-        let mut missing = (0..self.members.len()).filter(missing).peekable();
-        if missing.peek().is_some() {
-            return if self.deadline.is_some_and(|deadline| now >= deadline) { Err(absent(missing)) } else { Ok(None) };
+        if self.missing().next().is_some() {
+            return if is_overdue { Err(absent(self.missing())) } else { Ok(None) };
         }
         let mut table = Vec::new();
         for contribution in self.members.iter_mut().flatten().filter_map(|member| member.contribution.take()) {

@@ -1,15 +1,26 @@
 //! The safe Rust interface. Its calls always block, and take no part in groups.
 #![allow(unsafe_code)]
 
-use super::Status;
 use super::calls::{self, When};
 use super::lifecycle::{self, Blocking};
+use super::recovery;
 use super::registry::Handle;
 use super::request::{Direction, Reduction, Request, TransferRequest};
 use crate::bootstrap::UniqueId;
 use crate::error::{Result, ensure};
 use crate::sys::ViewMut;
 use crate::types::{ElementType, Kind, Operator};
+use std::time::Duration;
+
+impl Handle {
+    /// `make` must block, and must not be deferred.
+    pub(super) fn made_by(make: impl FnOnce(ViewMut<'static>) -> Result<super::Status>) -> Result<Self> {
+        let mut handle = 0usize;
+        // SAFETY: the view is dead when the call returns.
+        make(unsafe { ViewMut::from_raw((&raw mut handle).cast(), size_of::<usize>()) })?;
+        Ok(Self(handle))
+    }
+}
 
 /// A Rust type that a communicator can carry.
 ///
@@ -61,6 +72,11 @@ pub enum Route {
     Tcp(Option<std::net::IpAddr>),
 }
 
+/// Keeps sums of times from overflowing.
+fn bounded(time: Duration) -> Duration {
+    time.min(Duration::from_secs(u32::MAX.into()))
+}
+
 fn saturate(rank: usize) -> i32 {
     rank.try_into().unwrap_or(i32::MAX)
 }
@@ -69,12 +85,14 @@ impl Communicator {
     /// Joins the communicator that `id` names, and waits for its other ranks.
     pub fn init_rank(id: UniqueId, rank: usize, ranks: usize) -> Result<Self> {
         let (rank, ranks) = (saturate(rank).into(), saturate(ranks).into());
-        Self::adopt(Self::made_by(|output| lifecycle::init_rank(id, rank, ranks, Blocking::Always, output, When::Now))?)
+        Self::adopt(Handle::made_by(|output| {
+            lifecycle::init_rank(id, rank, ranks, Blocking::Always, output, When::Now)
+        })?)
     }
 
     /// Joins the job that this process was launched in.
     pub fn init_from_env() -> Result<Self> {
-        Self::adopt(Self::made_by(|output| lifecycle::init_from_environment(Blocking::Always, output, When::Now))?)
+        Self::adopt(Handle::made_by(|output| lifecycle::init_from_environment(Blocking::Always, output, When::Now))?)
     }
 
     /// Every rank of a new communicator, for a thread each.
@@ -85,15 +103,8 @@ impl Communicator {
     /// A communicator of the ranks that give the same colour, in the order of their keys. All ranks must call it.
     pub fn split(&self, colour: Option<u16>, key: i32) -> Result<Option<Self>> {
         let colour = colour.map_or(-1, i32::from);
-        let child = Self::made_by(|output| lifecycle::split(self.handle, colour, key, None, output, When::Now))?;
+        let child = Handle::made_by(|output| lifecycle::split(self.handle, colour, key, None, output, When::Now))?;
         (child.0 != 0).then(|| Self::adopt(child)).transpose()
-    }
-
-    fn made_by(make: impl FnOnce(ViewMut<'static>) -> Result<Status>) -> Result<Handle> {
-        let mut handle = 0usize;
-        // SAFETY: the call blocks, and is not deferred, so the view is dead when it returns.
-        make(unsafe { ViewMut::from_raw((&raw mut handle).cast(), size_of::<usize>()) })?;
-        Ok(Handle(handle))
     }
 
     fn adopt(handle: Handle) -> Result<Self> {
@@ -117,7 +128,7 @@ impl Communicator {
             self.ranks - 1
         );
         let control = self.handle.control()?;
-        let network = control.fabric.get().and_then(|fabric| fabric.route(peer).err());
+        let network = control.fabric().and_then(|fabric| fabric.route(peer).err());
         Ok(network
             .map_or(Route::SharedMemory, |network| Route::Tcp(network.address_of(peer).map(|address| address.ip()))))
     }
@@ -125,6 +136,44 @@ impl Communicator {
     /// Frees a call that another thread is blocked in. Every later call fails.
     pub fn abort(&self) {
         let _ = lifecycle::abort(self.handle);
+    }
+
+    /// Like [`Self::abort`], but the communicator can still be shrunk or split.
+    pub fn revoke(&self) -> Result<()> {
+        recovery::revoke(self.handle)
+    }
+
+    /// The ranks that are known to be gone or silent, in ascending order.
+    pub fn failed_ranks(&self) -> Result<Vec<usize>> {
+        recovery::failed_ranks(self.handle)
+    }
+
+    /// A communicator of the ranks that are not excluded, in their order. Those alone call it, with the same list.
+    pub fn shrink(&self, excluded: &[usize]) -> Result<Self> {
+        let excluded: Vec<_> = excluded.iter().copied().map(saturate).collect();
+        Self::adopt(Handle::made_by(|output| recovery::shrink(self.handle, &excluded, false, None, output, When::Now))?)
+    }
+
+    /// An id for the next [`Self::grow`]. One rank makes it, and hands it to the newcomers.
+    pub fn unique_id(&self) -> Result<UniqueId> {
+        recovery::unique_id(self.handle)
+    }
+
+    /// A communicator of `ranks` ranks: all of this one's, which make this call, and newcomers, which give the id of
+    /// [`Self::unique_id`] to [`Self::init_rank`].
+    pub fn grow(&self, ranks: usize) -> Result<Self> {
+        let ranks = saturate(ranks).into();
+        Self::adopt(Handle::made_by(|output| recovery::grow(self.handle, ranks, None, None, output, When::Now))?)
+    }
+
+    /// How long a call waits for a live peer to make its own; `None` is for ever.
+    pub fn set_timeout(&self, limit: Option<Duration>) -> Result<()> {
+        self.handle.control().map(|control| control.change_limits(|limits| limits.arrival = limit.map(bounded)))
+    }
+
+    /// How long each hop of a call may take once the peers are in it; `None` is for ever.
+    pub fn set_hop_budget(&self, budget: Option<Duration>) -> Result<()> {
+        self.handle.control().map(|control| control.change_limits(|limits| limits.hop_budget = budget.map(bounded)))
     }
 
     /// Without `send`, the call is in place.

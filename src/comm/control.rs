@@ -1,37 +1,87 @@
 //! The part of a communicator that any thread may use at any time.
 
+use super::Status;
+use crate::bootstrap::{Roster, UniqueId};
+use crate::config::{Limits, Settings};
 use crate::error::{Error, Result, error};
 use crate::health;
+use crate::sys::lock;
 use crate::transport::Fabric;
+use crate::transport::shm::Departure;
 use std::sync::atomic::{AtomicBool, Ordering::*};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub struct Control {
     pub rank: usize,
     pub ranks: usize,
     pub blocking: bool,
     /// Set when init is complete.
-    pub fabric: OnceLock<Arc<Fabric>>,
+    pub place: OnceLock<(Arc<Fabric>, Arc<Roster>)>,
     /// The worker has calls to finish.
     pub in_progress: AtomicBool,
+    /// The peers have been told of the failure.
+    pub has_departed: AtomicBool,
+    /// Made here, and not yet used.
+    pub grow_id: Mutex<Option<UniqueId>>,
+    limits: Mutex<Limits>,
     aborted: AtomicBool,
+    revoked: AtomicBool,
     failure: OnceLock<Error>,
 }
 
+fn revocation() -> Error {
+    error!(InvalidUsage, "the communicator has been revoked; shrink, split or destroy it")
+}
+
 impl Control {
-    pub fn new(rank: usize, ranks: usize, blocking: bool) -> Self {
-        let (in_progress, aborted) = Default::default();
-        Self { rank, ranks, blocking, fabric: OnceLock::new(), in_progress, aborted, failure: OnceLock::new() }
+    pub fn new(rank: usize, ranks: usize, blocking: bool, limits: Limits) -> Self {
+        let (place, in_progress, has_departed, grow_id, aborted, revoked, failure) = Default::default();
+        Self {
+            rank,
+            ranks,
+            blocking,
+            place,
+            in_progress,
+            has_departed,
+            grow_id,
+            limits: Mutex::new(limits),
+            aborted,
+            revoked,
+            failure,
+        }
     }
 
-    /// The first failure, which every later call returns too.
+    pub fn fabric(&self) -> Option<&Arc<Fabric>> {
+        self.place.get().map(|place| &place.0)
+    }
+
+    pub fn limits(&self) -> Limits {
+        *lock(&self.limits)
+    }
+
+    /// It applies to a call that is under way too.
+    pub fn change_limits(&self, change: impl FnOnce(&mut Limits)) {
+        change(&mut lock(&self.limits));
+    }
+
+    /// For a communicator that is made from this one.
+    pub fn child_settings(&self) -> Result<Settings> {
+        Ok(Settings { limits: self.limits(), ..Settings::from_process()? })
+    }
+
+    /// The first failure, which every later call returns too, until a revoke.
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+        self.failure.get().map_or(Ok(()), |failure| Err(self.in_force(failure)))
+    }
+
+    #[cold]
+    fn in_force(&self, failure: &Error) -> Error {
+        if self.is_revoked() { revocation() } else { failure.clone() }
     }
 
     pub fn fail(&self, failure: Error) -> Error {
-        self.failure.get_or_init(|| failure).clone()
+        self.in_force(self.failure.get_or_init(|| failure))
     }
 
     /// Makes a call that is under way return.
@@ -40,25 +90,45 @@ impl Control {
         self.interrupt(error!(InvalidUsage, "the communicator was aborted by another thread"));
     }
 
+    /// The same, for a communicator that stays.
+    pub fn revoke(&self) {
+        self.revoked.store(true, Release);
+        self.interrupt(revocation());
+    }
+
     /// Fails the communicator from outside a call.
     pub fn interrupt(&self, failure: Error) -> Error {
         let failure = self.fail(failure);
-        self.fabric.get().inspect(|fabric| fabric.board.ring(fabric.board.rank));
+        self.fabric().inspect(|fabric| fabric.board.ring(fabric.board.rank));
         failure
     }
 
-    pub fn is_aborted(&self) -> bool {
-        self.aborted.load(Acquire)
+    pub fn is_revoked(&self) -> bool {
+        self.revoked.load(Acquire)
+    }
+
+    /// What the peers are to be told, once the communicator has failed.
+    pub fn departure(&self) -> Departure {
+        match self.failure.get() {
+            _ if self.aborted.load(Acquire) => Departure::Aborted,
+            Some(failure) if failure.message() != revocation().message() => Departure::Failed(failure.clone()),
+            _ => Departure::Revoked,
+        }
     }
 
     /// Also looks for a mismatch that the calls so far had no occasion to see.
-    pub fn status(&self) -> Result<super::Status> {
+    pub fn status(&self) -> Result<Status> {
         if self.in_progress.load(Acquire) {
-            return Ok(super::Status::InProgress);
+            return Ok(Status::InProgress);
+        } else if self.is_revoked() {
+            return Ok(if self.has_departed.load(Acquire) { Status::Done } else { Status::InProgress });
         }
         self.check()?;
-        let Some(fabric) = self.fabric.get() else { return Ok(super::Status::InProgress) };
-        health::audit(&fabric.board).map(|()| super::Status::Done).map_err(|mismatch| self.interrupt(mismatch))
+        let Some(fabric) = self.fabric() else { return Ok(Status::InProgress) };
+        if fabric.network.is_some() {
+            health::canvass(fabric).for_each(drop);
+        }
+        health::audit(fabric).map(|()| Status::Done).map_err(|mismatch| self.interrupt(mismatch))
     }
 
     /// Says which rank an error was returned to.

@@ -9,16 +9,17 @@ use super::worker::Worker;
 use crate::bootstrap::{Join, Membership};
 use crate::config::LogLevel;
 use crate::engine::{Collective, Transfer, serve_self};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, Subject, ensure};
 use crate::health;
 use crate::plan::Layout;
 use crate::reduce::Kernels;
+use crate::sys::clock;
 use crate::sys::socket::PollSet;
-use crate::transport::shm::{Awaited, Departure};
+use crate::transport::shm::Awaited;
 use crate::types::Progress;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Release;
 
 /// A call that has been checked and has yet to run.
 pub enum Work {
@@ -31,6 +32,17 @@ pub enum Task {
     Collective(Collective<'static>, Option<Box<Layout>>),
     Split(Box<Split>),
     Finalize,
+}
+
+impl Task {
+    /// The most collective calls that it makes.
+    pub fn calls(&self) -> u64 {
+        match self {
+            Self::Collective(..) => 1,
+            Self::Split(_) => 2,
+            Self::Finalize => 0,
+        }
+    }
 }
 
 pub struct Core {
@@ -52,6 +64,8 @@ pub struct Core {
     transfers: Vec<Transfer>,
     /// What the next poll fails with, unless it makes progress.
     obstacle: Option<Error>,
+    /// The failure of the call, while the peers are being told.
+    parting: Option<Error>,
     lying_down: Option<Awaited>,
 }
 
@@ -72,8 +86,14 @@ impl Core {
             tasks: VecDeque::with_capacity(1),
             transfers: Vec::new(),
             obstacle: None,
+            parting: None,
             lying_down: None,
         }
+    }
+
+    pub fn joining_by(join: Join, blocking: bool) -> Self {
+        let (rank, ranks, limits) = join.place();
+        Self::new(Control::new(rank, ranks, blocking, limits), Some(join))
     }
 
     pub fn seat(&mut self, membership: Membership) {
@@ -85,8 +105,8 @@ impl Core {
         }
         let waiting = if self.crowded { "yields at once: ranks outnumber CPUs" } else { "spins first" };
         LogLevel::Info.log(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", self.kernels.name));
-        self.control.fabric.get_or_init(|| fabric.clone());
-        (self.seated, self.join) = (Some(Seated::new(membership)), None);
+        self.control.place.get_or_init(|| (fabric.clone(), membership.roster.clone()));
+        (self.seated, self.join) = (Some(Seated::new(membership, self.control.limits())), None);
     }
 
     /// Whether a new call may be made.
@@ -102,7 +122,7 @@ impl Core {
 
     #[cold]
     fn check_open_slowly(&mut self) -> Result<()> {
-        let audit = || self.seated.as_ref().map_or(Ok(()), |seated| health::audit(&seated.board));
+        let audit = || self.seated.as_ref().map_or(Ok(()), |seated| health::audit(&seated.membership.fabric));
         self.control.check().and_then(|()| audit()).map_err(|failure| self.fail(failure))?;
         ensure!(
             self.seated.is_some(),
@@ -138,29 +158,49 @@ impl Core {
         self.drop_queue();
         self.join = None;
         if let Some(seated) = &mut self.seated {
-            let failed = Departure::Failed { error: error.clone(), sender: seated.mailbox.refused_sender() };
-            seated.depart(&if self.control.is_aborted() { Departure::Aborted } else { failed });
+            seated.depart(&self.control.departure());
+            if matches!(error.subject(), Subject::Sender(_) | Subject::Call(_)) {
+                seated.board.raise_alarm();
+            }
         }
+        self.control.has_departed.store(true, Release);
         error
     }
 
     pub fn poll(&mut self) -> Result<Progress> {
         let obstacle = self.obstacle.take();
         match (self.advance(), obstacle) {
-            (Err(failure), _) | (Ok(Progress::Idle), Some(failure)) => Err(self.fail(failure)),
+            (Err(failure), _) | (Ok(Progress::Idle), Some(failure)) => self.part(failure),
             (Ok(Progress::Idle), None) => Ok(Progress::Idle),
             (Ok(progress), _) => {
                 self.get_up();
-                self.seated.iter().for_each(|seated| seated.board.wake_watchers());
+                if let Some(Seated { board, monitor, .. }) = &mut self.seated {
+                    board.wake_watchers();
+                    board.own_seat().activity.note_progress(progress == Progress::Done);
+                    if progress == Progress::Done {
+                        monitor.rest();
+                    }
+                }
                 Ok(progress)
             }
         }
     }
 
+    /// Fails, and holds the error back until the peers have heard it, since the caller may exit at once.
+    #[cold]
+    fn part(&mut self, failure: Error) -> Result<Progress> {
+        let failure = self.parting.take().unwrap_or_else(|| self.fail(failure));
+        if self.seated.as_mut().is_none_or(|seated| seated.has_said_farewell(clock::now())) {
+            return Err(failure);
+        }
+        self.parting = Some(failure);
+        Ok(Progress::Idle)
+    }
+
     fn advance(&mut self) -> Result<Progress> {
         self.control.check()?;
         if let Some(join) = &mut self.join {
-            match join.poll(Instant::now())? {
+            match join.poll(clock::now())? {
                 Some(membership) => self.seat(membership),
                 None => return Ok(Progress::Idle),
             }
@@ -198,9 +238,9 @@ impl Core {
         }
     }
 
-    /// Whether it waits for sockets, where spinning gains nothing.
-    pub fn is_joining(&self) -> bool {
-        self.joining().is_some()
+    /// Whether it waits for a service thread, where spinning gains nothing.
+    pub fn awaits_service(&self) -> bool {
+        self.joining().is_some() || self.parting.is_some()
     }
 
     fn awaited(&self) -> Option<Awaited> {
@@ -208,26 +248,18 @@ impl Core {
         Some(if mailbox.is_idle() { collectives.awaited() } else { Awaited::Anyone })
     }
 
-    /// Looks for a reason to stop waiting, and asks the peers for a wake-up. A poll must follow before any sleep.
+    /// Looks for a reason to stop waiting, which the next poll acts on.
+    pub fn look(&mut self) {
+        if let (Some(seated), None) = (&mut self.seated, &self.parting) {
+            self.obstacle = seated.obstacle(&mut self.tasks, self.control.limits());
+        }
+    }
+
+    /// Also asks the peers for a wake-up. A poll must follow before any sleep.
     pub fn lie_down(&mut self) {
-        let (Some(awaited), Some(Seated { board, collectives, mailbox, membership })) =
-            (self.awaited(), &mut self.seated)
-        else {
-            return;
-        };
-        let mut task = || {
-            if let Task::Split(split) = self.tasks.front_mut()?
-                && split.joining().is_some()
-            {
-                return split.loss(&membership.fabric);
-            }
-            collectives.obstacle()
-        };
-        // A peer may have left because of a mismatch, which is then the better explanation.
-        let loss = task().or_else(|| mailbox.obstacle());
-        self.obstacle = health::audit(board).err().or(loss);
-        board.lie_down(awaited);
-        self.lying_down = Some(awaited);
+        self.look();
+        self.lying_down = self.awaited();
+        self.seated.iter().zip(self.lying_down).for_each(|(seated, awaited)| seated.board.lie_down(awaited));
     }
 
     /// Adds what to sleep on. False if the last poll changed whom it waits for, so that it might not be woken.

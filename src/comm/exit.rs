@@ -14,6 +14,7 @@ extern "C" fn deliver() {
         for mut core in Handle::all().filter_map(|handle| handle.enter().ok()) {
             if let Some(seated) = core.seated.as_mut().filter(|seated| seated.membership.fabric.network.is_some()) {
                 seated.depart(&Departure::Died);
+                seated.close();
                 core.fail(crate::error::error!(InvalidUsage, "the process is exiting"));
             }
         }

@@ -4,15 +4,16 @@ use super::calls::{self, When};
 use super::control::Control;
 use super::core::{Core, Task, Work};
 use super::registry::Handle;
-use super::split::Split;
+use super::split::{Offspring, Split};
 use super::wait::drive;
-use super::{Status, group};
+use super::{Status, group, recovery};
 use crate::bootstrap::{Join, Launch, UniqueId};
 use crate::config::{Environment, Settings};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::sys::ViewMut;
 use crate::transport::shm::Departure;
 use crate::types::MAX_RANKS;
+use std::sync::atomic::Ordering::Acquire;
 
 /// Whether a new communicator's calls wait.
 #[derive(Clone, Copy)]
@@ -31,7 +32,19 @@ impl Blocking {
     }
 }
 
-fn check_size(ranks: i64) -> Result<usize> {
+impl Offspring {
+    /// `blocking` is the parent's if `None`.
+    pub(super) fn of(parent: &Control, blocking: Option<Blocking>, output: ViewMut<'static>) -> Result<Self> {
+        let settings = parent.child_settings()?;
+        Ok(Self {
+            blocking: blocking.map_or(parent.blocking, |blocking| blocking.resolve(&settings)),
+            settings,
+            output,
+        })
+    }
+}
+
+pub(super) fn check_size(ranks: i64) -> Result<usize> {
     ensure!(
         (1..=MAX_RANKS as i64).contains(&ranks),
         InvalidArgument,
@@ -41,9 +54,8 @@ fn check_size(ranks: i64) -> Result<usize> {
 }
 
 /// Registers a communicator that has yet to join.
-fn create(launch: &Launch, blocking: bool, settings: &Settings, output: ViewMut) -> Result<Handle> {
-    let join = Join::new(&launch.id, launch.rank, launch.ranks, settings.clone())?;
-    let handle = Handle::register(Core::new(Control::new(launch.rank, launch.ranks, blocking), Some(join)))?;
+fn create(join: Join, blocking: bool, output: ViewMut) -> Result<Handle> {
+    let handle = Handle::register(Core::joining_by(join, blocking))?;
     output.set_word(0, handle.0 as u64);
     Ok(handle)
 }
@@ -61,8 +73,11 @@ fn init(
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
-    let blocking = blocking.resolve(settings);
-    let create = || create(launch, blocking, settings, output);
+    start(Join::new(&launch.id, launch.rank, launch.ranks, settings.clone())?, blocking.resolve(settings), output, when)
+}
+
+pub(super) fn start(join: Join, blocking: bool, output: ViewMut<'static>, when: When) -> Result<Status> {
+    let create = || create(join, blocking, output);
     if when.defers() {
         return group::defer_init(blocking, output, create).map(|()| Status::Done);
     }
@@ -94,10 +109,10 @@ pub fn init_from_environment(blocking: Blocking, output: ViewMut<'static>, when:
 
 /// Makes every rank of a communicator in this process, at once, even inside a group.
 pub fn init_all(ranks: i64) -> Result<Vec<Handle>> {
-    let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, Join::fresh_id(None)?);
+    let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, UniqueId::fresh(None)?);
     let mut handles = Vec::new();
     let created = (0..ranks).map(|rank| {
-        let handle = create(&Launch { id, rank, ranks }, true, &settings, ViewMut::of(&mut [0; 8]))?;
+        let handle = create(Join::new(&id, rank, ranks, settings.clone())?, true, ViewMut::of(&mut [0; 8]))?;
         handles.push(handle);
         handle.enter().map(Some)
     });
@@ -119,12 +134,18 @@ pub fn split(
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
+    let control = parent.control()?;
+    if colour < -1 {
+        return Err(
+            control.sign(error!(InvalidArgument, "color {colour} is negative; only GXCL_SPLIT_NOCOLOR (-1) may be"))
+        );
+    } else if control.is_revoked() {
+        return recovery::split_revoked(&control, colour, key, blocking, output, when);
+    }
     calls::submit(parent, when, |core| {
         core.check_open()?;
-        ensure!(colour >= -1, InvalidArgument, "color {colour} is negative; only GXCL_SPLIT_NOCOLOR (-1) may be");
-        let settings = Settings::from_process()?;
-        let blocking = blocking.map_or(core.control.blocking, |blocking| blocking.resolve(&settings));
-        Ok(Work::Task(Task::Split(Box::new(Split::new(&core.control, colour, key, blocking, settings, output)))))
+        let split = Split::new(&core.control, colour, key, Offspring::of(&core.control, blocking, output)?)?;
+        Ok(Work::Task(Task::Split(Box::new(split))))
     })
 }
 
@@ -141,7 +162,9 @@ pub fn status(handle: Handle) -> Result<Result<Status>> {
     let control = handle.control()?;
     Ok(control.status().map_err(|failure| {
         // The peers must hear of it. If a call is under way, that tells them.
-        let _ = handle.enter().map(|mut core| core.fail(failure.clone()));
+        if !control.has_departed.load(Acquire) {
+            let _ = handle.enter().map(|mut core| core.fail(failure.clone()));
+        }
         control.sign(failure)
     }))
 }

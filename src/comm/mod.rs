@@ -9,6 +9,7 @@ pub(crate) mod group;
 mod layout;
 pub(crate) mod lifecycle;
 mod operators;
+pub(crate) mod recovery;
 mod registry;
 pub(crate) mod request;
 mod seated;
@@ -18,6 +19,8 @@ mod worker;
 
 pub use api::{Communicator, Element, Route};
 pub(crate) use registry::Handle;
+#[cfg(test)]
+pub(crate) use {self::core::Core, self::core::Task, self::core::Work, wait::tick};
 
 /// How a call that did not fail ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

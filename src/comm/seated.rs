@@ -1,54 +1,122 @@
 //! A communicator's engines and links, from the end of init until it goes.
 
+use super::core::Task;
 use crate::bootstrap::Membership;
-use crate::engine::{Collectives, Mailbox};
-use crate::transport::Link;
+use crate::config::Limits;
+use crate::engine::{Collective, Collectives, Mailbox};
+use crate::error::Error;
+use crate::health::{self, Farewell, Monitor, Stopwatch, Wait};
+use crate::sys::clock;
 use crate::transport::shm::{Board, Departure};
+use crate::transport::{Link, report};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// How long destroy and exit wait for the network to take what completed calls have sent.
-const DELIVERY_LIMIT: Duration = Duration::from_secs(30);
+/// How long the network is given to take what completed calls have sent: if the liveness clock is off, and at most
+/// after a failure.
+const DELIVERY_LIMITS: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(1)];
 
 pub struct Seated {
     pub board: Arc<Board>,
     pub collectives: Collectives,
     pub mailbox: Mailbox,
+    pub monitor: Monitor,
     pub membership: Membership,
+    wait: Wait,
+    farewell: Option<Farewell>,
+    /// The links of a rank that has departed. They stay open, since closing one can discard what was sent on it.
+    closing: Vec<Box<dyn Link>>,
+    delivery_limit: Duration,
 }
 
 impl Seated {
-    pub fn new(membership: Membership) -> Self {
+    pub fn new(membership: Membership, limits: Limits) -> Self {
         let fabric = &membership.fabric;
         Self {
             board: fabric.board.clone(),
             collectives: Collectives::new(fabric),
             mailbox: Mailbox::new(fabric.clone()),
+            monitor: Monitor::default(),
+            wait: Wait { needs: Vec::with_capacity(2 * fabric.ranks().min(32)), ..Wait::default() },
+            farewell: None,
+            closing: Vec::new(),
+            delivery_limit: limits.liveness.unwrap_or(DELIVERY_LIMITS[0]),
             membership,
         }
     }
 
-    /// Tells the peers that this rank takes no further part, and closes its links. Only the first departure counts.
+    /// Why the queued calls can never finish, unless the next poll makes progress.
+    #[cold]
+    pub fn obstacle(&mut self, tasks: &mut VecDeque<Task>, limits: Limits) -> Option<Error> {
+        let Self { collectives, mailbox, wait, membership: Membership { fabric, .. }, .. } = self;
+        wait.needs.clear();
+        wait.budget_nanos = limits.hop_budget.map_or(u64::MAX, |budget| budget.as_nanos() as u64);
+        wait.horizon = self.board.own_seat().journal.calls() + tasks.iter().map(Task::calls).sum::<u64>();
+        let has_begun = collectives.is_in_call();
+        wait.horizon -= u64::from(has_begun);
+        let mut describe = |task, call: Option<&Collective>| (collectives.describe_wait(fabric, call, wait), task).1;
+        let task = match tasks.front_mut() {
+            Some(Task::Collective(call, layout)) if has_begun => {
+                describe(report::Task::Collective, Some(&Collective { layout: layout.as_deref(), ..*call }))
+            }
+            Some(Task::Split(split)) if has_begun => describe(report::Task::Collective, split.exchange().as_ref()),
+            Some(Task::Split(_)) => report::Task::Join,
+            Some(Task::Finalize) => describe(report::Task::Finalize, None),
+            _ => report::Task::None,
+        };
+        wait.task = task;
+        let in_task = matches!(task, report::Task::Collective | report::Task::Finalize);
+        let loss = in_task.then(|| collectives.obstacle()).flatten().or_else(|| mailbox.obstacle());
+        mailbox.describe_wait(wait);
+        let expiry = self.monitor.look(fabric, wait, limits, clock::now());
+        // A peer may have left because of a mismatch, which is then the better explanation.
+        health::audit(fabric).err().or(loss).or(expiry)
+    }
+
+    /// Tells the peers that this rank takes no further part. Only the first departure counts.
     pub fn depart(&mut self, departure: &Departure) {
-        self.membership.fabric.depart(departure);
-        if let Departure::Failed { sender: Some(_), .. } = departure {
-            self.board.raise_alarm();
+        let fabric = &self.membership.fabric;
+        if matches!(departure, Departure::Aborted) {
+            self.delivery_limit = Duration::ZERO;
         }
-        let mut links: Vec<Box<dyn Link>> =
-            self.collectives.take_links().into_iter().chain(self.mailbox.take_links()).collect();
-        let deadline = Instant::now()
-            + if let Departure::Destroyed | Departure::Died = departure { DELIVERY_LIMIT } else { Duration::ZERO };
-        while links.iter_mut().filter_map(|link| (!link.is_delivered()).then_some(())).count() > 0
-            && Instant::now() < deadline
-        {
-            std::thread::sleep(Duration::from_micros(200));
+        if !self.board.own_seat().fate.is_present() {
+            return;
         }
-        links.iter_mut().for_each(|link| link.close(departure));
+        fabric.depart(departure);
+        self.closing.extend(self.collectives.take_links().into_iter().chain(self.mailbox.take_links()));
+        if !departure.is_final() {
+            self.farewell = Some(Farewell::begin(fabric, departure));
+            self.delivery_limit = self.delivery_limit.min(DELIVERY_LIMITS[1]);
+        }
+    }
+
+    /// Whether the peers have heard of the departure, or have had their time.
+    pub fn has_said_farewell(&mut self, now: Instant) -> bool {
+        self.farewell.take_if(|farewell| farewell.is_over(&self.membership.fabric, now));
+        self.farewell.is_none()
+    }
+
+    /// After a departure: whether [`Self::close`] would lose nothing, or has waited long enough.
+    pub fn may_close(&mut self, waited: Duration) -> bool {
+        let undelivered = self.closing.iter_mut().filter_map(|link| (!link.is_delivered()).then_some(())).count();
+        self.has_said_farewell(clock::now()) && (undelivered == 0 || waited >= self.delivery_limit)
+    }
+
+    /// After a departure.
+    pub fn close(&mut self) {
+        let mut stopwatch = Stopwatch::default();
+        while !self.may_close(stopwatch.read(clock::now())) {
+            clock::sleep(Duration::from_micros(200));
+        }
+        let departure = self.board.own_seat().fate.read().unwrap_or(Departure::Destroyed);
+        self.closing.drain(..).for_each(|mut link| link.close(&departure));
     }
 }
 
 impl Drop for Seated {
     fn drop(&mut self) {
         self.depart(&Departure::Destroyed);
+        self.close();
     }
 }

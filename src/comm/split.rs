@@ -1,5 +1,5 @@
-//! Splitting a communicator: gather every rank's colour and key, then gather a fresh unique id from the first rank of
-//! each colour, and join that as any other.
+//! Making a communicator by collectives on a sound one. A split gathers every rank's colour and key, and then a fresh
+//! unique id from the first rank of each colour. A grow gathers the id that some rank has. Both then join that id.
 
 use super::control::Control;
 use super::core::Core;
@@ -7,12 +7,12 @@ use super::registry::Handle;
 use crate::bootstrap::{Join, Membership, UniqueId};
 use crate::config::Settings;
 use crate::engine::{Collective, Collectives};
-use crate::error::{Error, Result};
-use crate::sys::{View, ViewMut};
-use crate::transport::Fabric;
+use crate::error::{Result, ensure, error};
+use crate::sys::{View, ViewMut, clock, heap};
 use crate::types::{Descriptor, ElementType, Kind, Progress};
 use std::sync::atomic::{Ordering, fence};
-use std::time::Instant;
+
+const NO_ID: UniqueId = UniqueId([0; 128]);
 
 /// An all-gather of the library's own bytes.
 struct Exchange {
@@ -21,22 +21,25 @@ struct Exchange {
 }
 
 impl Exchange {
-    fn new(own: Vec<u8>, ranks: usize) -> Self {
-        Self { all: vec![0; own.len() * ranks], own }
+    fn new(own: Vec<u8>, ranks: usize) -> Result<Self> {
+        Ok(Self { all: heap::zeroed(own.len() * ranks)?, own })
     }
 
-    fn advance(&mut self, engine: &mut Collectives) -> Result<Progress> {
-        let descriptor = Descriptor {
-            kind: Kind::Split,
-            element: ElementType::U8,
-            operator: None,
-            root: 0,
-            count: self.own.len(),
-            layout: 0,
-        };
+    fn call(&mut self) -> Collective<'_> {
+        let (kind, element, count) = (Kind::Split, ElementType::U8, self.own.len());
+        let descriptor = Descriptor { kind, element, operator: None, root: 0, count, layout: 0 };
         let (send, recv) = (View::of(&self.own), ViewMut::of(&mut self.all));
-        let call = Collective { descriptor, send, recv, kernel: None, scalar: None, layout: None };
-        engine.advance(&call)
+        Collective { descriptor, send, recv, kernel: None, scalar: None, layout: None }
+    }
+
+    /// The id of a grow.
+    fn common_id(&self) -> Result<UniqueId> {
+        let mut given = self.all.as_chunks().0.iter().map(|&id| UniqueId(id)).enumerate().filter(|it| it.1 != NO_ID);
+        let none = || error!(InvalidUsage, "no rank gave a unique id; one must pass that of its gxclCommGetUniqueId");
+        let (first, id) = given.next().ok_or_else(none)?;
+        let other = given.find(|it| it.1 != id).map_or(first, |it| it.0);
+        ensure!(other == first, InvalidUsage, "rank {first} and rank {other} gave different unique ids; make only one");
+        Ok(id)
     }
 }
 
@@ -46,88 +49,76 @@ enum Stage {
     Joining(Box<Join>),
 }
 
+/// What a new communicator is to be like.
+pub struct Offspring {
+    pub blocking: bool,
+    pub settings: Settings,
+    /// Gets its handle.
+    pub output: ViewMut<'static>,
+}
+
 pub struct Split {
     stage: Stage,
-    /// In the parent.
-    rank: usize,
-    ranks: usize,
-    /// The child's ranks, by their rank in the parent. Empty for a rank without a colour.
+    /// The parent's ranks in the child, in their order there. Empty for a rank without a colour.
     members: Vec<usize>,
-    blocking: bool,
-    settings: Settings,
-    /// Gets the child's handle.
-    output: ViewMut<'static>,
-    /// Calls of [`Self::loss`].
-    looks: usize,
+    /// The ranks of the child that are new.
+    newcomers: usize,
+    child: Offspring,
 }
 
 impl Split {
     /// A negative colour joins no child.
-    pub fn new(
-        parent: &Control,
-        colour: i32,
-        key: i32,
-        blocking: bool,
-        settings: Settings,
-        output: ViewMut<'static>,
-    ) -> Self {
-        let stage = Stage::Colours(Exchange::new([colour, key].map(i32::to_le_bytes).concat(), parent.ranks));
-        Self {
-            stage,
-            rank: parent.rank,
-            ranks: parent.ranks,
-            members: Vec::new(),
-            blocking,
-            settings,
-            output,
-            looks: 0,
-        }
+    pub fn new(parent: &Control, colour: i32, key: i32, child: Offspring) -> Result<Self> {
+        let stage = Stage::Colours(Exchange::new([colour, key].map(i32::to_le_bytes).concat(), parent.ranks)?);
+        Ok(Self { stage, members: Vec::new(), newcomers: 0, child })
     }
 
-    fn child_rank(&self) -> Option<usize> {
-        self.members.iter().position(|&member| member == self.rank)
+    pub fn grow(parent: &Control, newcomers: usize, id: Option<UniqueId>, child: Offspring) -> Result<Self> {
+        let stage = Stage::Ids(Exchange::new(id.unwrap_or(NO_ID).0.to_vec(), parent.ranks)?);
+        Ok(Self { stage, members: (0..parent.ranks).collect(), newcomers, child })
+    }
+
+    /// The collective that it is in, if any.
+    pub fn exchange(&mut self) -> Option<Collective<'_>> {
+        match &mut self.stage {
+            Stage::Colours(exchange) | Stage::Ids(exchange) => Some(exchange.call()),
+            Stage::Joining(_) => None,
+        }
     }
 
     pub fn advance(&mut self, engine: &mut Collectives, parent: &Membership, crowded: bool) -> Result<Progress> {
-        if let Stage::Colours(exchange) | Stage::Ids(exchange) = &mut self.stage {
-            let progress = exchange.advance(engine)?;
-            if progress != Progress::Done {
-                return Ok(progress);
-            }
+        match self.exchange().map(|call| engine.advance(&call)).transpose()? {
+            None | Some(Progress::Done) => {}
+            Some(progress) => return Ok(progress),
         }
-        let child_rank = self.child_rank();
-        self.stage = match (&mut self.stage, child_rank) {
+        let (fabric, settings, ranks) = (&parent.fabric, &self.child.settings, self.members.len() + self.newcomers);
+        self.stage = match (&mut self.stage, self.members.iter().position(|&member| member == fabric.rank)) {
             (Stage::Colours(exchange), _) => {
                 let field = |rank: usize, index| i32::from_le_bytes(exchange.all.as_chunks().0[2 * rank + index]);
-                let colour = field(self.rank, 0);
-                self.members = (0..self.ranks).filter(|&rank| colour >= 0 && field(rank, 0) == colour).collect();
+                let colour = field(fabric.rank, 0);
+                self.members = (0..fabric.ranks()).filter(|&rank| colour >= 0 && field(rank, 0) == colour).collect();
                 self.members.sort_by_key(|&rank| field(rank, 1));
-                let id = if self.child_rank() == Some(0) {
-                    Join::fresh_id(Some(&self.settings).filter(|_| parent.spans_hosts))?
-                } else {
-                    UniqueId([0; 128])
-                };
-                Stage::Ids(Exchange::new(id.0.to_vec(), self.ranks))
+                let is_root = self.members.first() == Some(&fabric.rank);
+                let id = if is_root { UniqueId::fresh(Some(settings).filter(|_| parent.spans_hosts))? } else { NO_ID };
+                Stage::Ids(Exchange::new(id.0.to_vec(), fabric.ranks())?)
             }
             (_, None) => return Ok(Progress::Done),
             (Stage::Ids(exchange), Some(rank)) => {
-                let id = UniqueId(exchange.all.as_chunks().0[self.members[0]]);
-                Stage::Joining(Box::new(Join::new(&id, rank, self.members.len(), self.settings.clone())?))
+                let of_root = || Ok(UniqueId(exchange.all.as_chunks().0[self.members[0]]));
+                let id = if self.newcomers > 0 { exchange.common_id() } else { of_root() }?;
+                let join = Join::new(&id, rank, ranks, settings.clone())?;
+                Stage::Joining(Box::new(join.descending_from(fabric.clone(), &self.members)))
             }
             (Stage::Joining(join), Some(rank)) => {
-                let Some(membership) =
-                    join.poll(Instant::now()).map_err(|cause| cause.within("in the new communicator"))?
-                else {
-                    return Ok(Progress::Idle);
-                };
-                let mut child = Core::new(Control::new(rank, self.members.len(), self.blocking), None);
+                let Some(membership) = join.poll(clock::now())? else { return Ok(Progress::Idle) };
+                let mut child = Core::new(Control::new(rank, ranks, self.child.blocking, settings.limits), None);
                 // The child's ranks share their CPUs with the rest of the parent's.
                 child.crowded = crowded;
                 child.seat(membership);
                 let handle = Handle::register(child)?;
                 // Callers of a non-blocking split watch the output.
                 fence(Ordering::Release);
-                self.output.set_word(0, handle.0 as u64);
+                self.child.output.set_word(0, handle.0 as u64);
                 return Ok(Progress::Done);
             }
         };
@@ -139,20 +130,5 @@ impl Split {
             Stage::Joining(join) => Some(join),
             _ => None,
         }
-    }
-
-    /// The new root cannot miss a rank that dies before it dials, but the parent can.
-    pub fn loss(&mut self, parent: &Fabric) -> Option<Error> {
-        const LOOKS_TO_AN_INQUIRY: usize = 32;
-        self.joining().filter(|join| join.awaits_arrivals())?;
-        self.looks += 1;
-        // Members on other hosts are asked by the root alone, in turn.
-        let asks = self.child_rank() == Some(0) && self.looks.is_multiple_of(LOOKS_TO_AN_INQUIRY);
-        let asked = self.members[self.looks / LOOKS_TO_AN_INQUIRY % self.members.len()];
-        self.members.iter().filter(|&&member| member != self.rank).find_map(|&member| match parent.route(member) {
-            Ok(seat) => parent.board.loss_of(seat),
-            Err(network) if asks && member == asked => network.inquire(member)?.err(),
-            Err(_) => None,
-        })
     }
 }

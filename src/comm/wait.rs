@@ -2,9 +2,10 @@
 
 use super::registry::Entered;
 use crate::error::{Error, Result, panicked};
+use crate::sys::clock;
 use crate::types::Progress;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Longer than a step of a large call, so that ranks in step make no system call.
 const SPIN: Duration = Duration::from_micros(50);
@@ -12,6 +13,10 @@ const SPIN: Duration = Duration::from_micros(50);
 const YIELD: Duration = Duration::from_millis(1);
 /// A dead peer rings no bell, so a sleeper looks up this often: soon at first, and less as the wait grows.
 const TICKS: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(20)];
+
+pub fn tick(waited: Duration) -> Duration {
+    (waited / 16).clamp(TICKS[0], TICKS[1])
+}
 
 /// Polls until every communicator is done or has failed, letting go of each at that moment. Returns the first failure.
 pub fn drive(cores: &mut [Option<Entered>]) -> Result<()> {
@@ -32,13 +37,18 @@ struct Driver<'a> {
 
 impl Driver<'_> {
     fn run(&mut self) {
-        let mut idle_since = None;
+        let (mut idle_since, mut looked_at) = (None, None);
         loop {
+            // One communicator's traffic must not keep the clocks of another from running.
+            if self.cores.len() > 1 && clock::coarse() >= *looked_at.get_or_insert_with(clock::coarse) + TICKS[1] {
+                looked_at = None;
+                self.cores.iter_mut().flatten().for_each(|core| core.look());
+            }
             match self.poll() {
                 Progress::Done => return,
                 Progress::Moved => idle_since = None,
                 Progress::Idle => {
-                    let now = Instant::now();
+                    let now = clock::now();
                     if self.pause(now - *idle_since.get_or_insert(now)) != Progress::Idle {
                         idle_since = None;
                     }
@@ -67,8 +77,8 @@ impl Driver<'_> {
     /// Waits a little, in the way that suits how long nothing has happened.
     fn pause(&mut self, waited: Duration) -> Progress {
         let cores = || self.cores.iter().flatten();
-        if waited >= YIELD || cores().all(|core| core.is_joining()) {
-            return self.sleep((waited / 16).clamp(TICKS[0], TICKS[1]));
+        if waited >= YIELD || cores().all(|core| core.awaits_service()) {
+            return self.sleep(tick(waited));
         }
         if waited >= SPIN || cores().any(|core| core.crowded) {
             std::thread::yield_now();

@@ -9,10 +9,11 @@ pub use collective::{Collective, Scalar};
 pub use mailbox::{Mailbox, Receive, Transfer, serve_self};
 
 use crate::error::{Error, Result};
-use crate::health;
+use crate::health::{self, Need, Reason, Wait};
+use crate::plan::links::Deadline;
 use crate::sys::socket::PollSet;
 use crate::transport::shm::Awaited;
-use crate::transport::{Fabric, Link};
+use crate::transport::{Fabric, Link, Standing};
 use crate::types::Progress;
 use board::{BoardEngine, Run};
 use links::LinkEngine;
@@ -47,11 +48,34 @@ impl Collectives {
         }
     }
 
-    /// Checks this rank's calls against those of the peers on its board.
+    /// Waits until the peers have made this rank's calls, and checks them. This is how a rank whose last calls only
+    /// sent learns of a mismatch.
     pub fn settle(&mut self, fabric: &Fabric) -> Result<Progress> {
+        let is_settled = match self {
+            Self::Board(engine, _) => engine.is_settled(),
+            Self::Links(_) => health::canvass(fabric).count() == 0,
+        };
+        health::audit(fabric).map(|()| if is_settled { Progress::Done } else { Progress::Idle })
+    }
+
+    /// Adds what the call waits for, or without one, the settling.
+    pub fn describe_wait(&mut self, fabric: &Fabric, call: Option<&Collective>, wait: &mut Wait) {
+        let budget_nanos = wait.budget_nanos;
+        let need = |(peer, depth)| {
+            let deadline = Deadline::new(depth, budget_nanos);
+            Need { peer, reason: Reason::Task, standing: Standing::default(), deadline }
+        };
+        match (self, call) {
+            (Self::Board(engine, run), _) => wait.needs.extend(engine.blockers(run.as_ref()).map(need)),
+            (Self::Links(engine), Some(call)) => engine.describe_wait(call, wait),
+            (Self::Links(_), None) => wait.needs.extend(health::canvass(fabric).map(|peer| need((peer, 1)))),
+        }
+    }
+
+    pub fn is_in_call(&self) -> bool {
         match self {
-            Self::Board(engine, _) => engine.settle(),
-            Self::Links(_) => health::audit(&fabric.board).map(|()| Progress::Done),
+            Self::Board(_, run) => run.is_some(),
+            Self::Links(engine) => engine.is_in_call(),
         }
     }
 
@@ -64,7 +88,7 @@ impl Collectives {
 
     pub fn watch(&self, set: &mut PollSet) {
         if let Self::Links(engine) = self {
-            engine.awaited().for_each(|(_, link)| link.watch(set, true));
+            engine.awaited().for_each(|link| link.watch(set, true));
         }
     }
 

@@ -51,6 +51,10 @@ fn speed_of(name: &CStr) -> Option<u32> {
 
 /// IPv6 link-local addresses are left out: they mean nothing without the peer's name for the link.
 pub fn interfaces() -> Result<Vec<Interface>> {
+    #[cfg(test)]
+    if let Some(address) = crate::simulation::world::host().map(crate::simulation::network::address_of) {
+        return Ok(vec![Interface { name: "eth0".to_owned(), address, prefix: 8, speed: None }]);
+    }
     const UP: u32 = (libc::IFF_UP | libc::IFF_RUNNING) as u32;
     let (mut list, mut found) = (std::ptr::null_mut(), Vec::new());
     // SAFETY: the list is read only between its making and its freeing, as `getifaddrs` documents it.

@@ -1,12 +1,16 @@
 //! What gxcl needs from Linux and from raw memory, behind safe interfaces.
 #![allow(unsafe_code)]
 
+mod address;
+pub mod clock;
 pub mod cpu;
+pub mod heap;
 pub mod interfaces;
 mod lifeline;
 mod lock;
 mod memory;
 pub mod process;
+#[cfg_attr(test, path = "../simulation/socket.rs")]
 pub mod socket;
 mod view;
 
@@ -15,10 +19,13 @@ pub use lock::{TryLock, TryLockGuard, lock};
 pub use memory::{Access, Mapping, MemoryFile, PAGE};
 pub use view::{Scratch, View, ViewMut};
 
-use crate::error::{OrSystem, Result};
+#[cfg(test)]
+pub use crate::simulation::world::random;
 
 /// Random bytes from the kernel.
-pub fn random<const N: usize>() -> Result<[u8; N]> {
+#[cfg(not(test))]
+pub fn random<const N: usize>() -> crate::error::Result<[u8; N]> {
+    use crate::error::OrSystem;
     // Up to 256 bytes are never cut short.
     const { assert!(N <= 256) };
     let mut bytes = [0; N];

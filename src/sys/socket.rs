@@ -1,5 +1,6 @@
 //! Sockets that never block, never raise SIGPIPE and close on exec.
 
+pub use super::address::Address;
 use super::process::PrivateFd;
 use super::{View, ViewMut};
 use rustix::event::Timespec;
@@ -9,7 +10,6 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
 use std::collections::HashSet;
-use std::fmt;
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,13 +17,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Address {
-    /// A name in Linux's abstract socket namespace, which leaves no file.
-    Local(u64),
-    Tcp(SocketAddr),
-}
 
 impl Address {
     fn resolve(self) -> io::Result<SocketAddrAny> {
@@ -35,15 +28,6 @@ impl Address {
             }
             Self::Tcp(address) => address.into(),
         })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Local(token) => write!(f, "@gxcl-{token:016x}"),
-            Self::Tcp(address) => address.fmt(f),
-        }
     }
 }
 
@@ -120,6 +104,12 @@ impl Socket {
     pub fn peer_address(&self) -> Option<SocketAddr> {
         let address: SocketAddr = net::getpeername(self).ok()??.try_into().ok()?;
         Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    }
+
+    /// Whether this is a local socket whose other end is of this process's user, or of root.
+    pub fn peer_is_own_user(&self) -> bool {
+        super::process::credentials_at(self.as_fd().as_raw_fd())
+            .is_some_and(|peer| peer.uid == 0 || peer.uid == rustix::process::geteuid().as_raw())
     }
 
     /// Lets the kernel take in `bytes` that nobody is reading yet. Unlike `SO_RCVBUF`, raising the low-water mark for a

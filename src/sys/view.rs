@@ -151,10 +151,12 @@ pub struct Scratch(Vec<Cell<u8>>);
 
 impl Scratch {
     /// Growing loses the contents.
-    pub fn reserve(&mut self, len: usize) {
+    pub fn reserve(&mut self, len: usize) -> crate::error::Result<()> {
         if len > 0 && self.0.len() < len + 64 {
-            self.0 = vec![Cell::new(0); len + 64];
+            super::heap::make_room(&mut self.0, len + 64)?;
+            self.0.resize(len + 64, Cell::new(0));
         }
+        Ok(())
     }
 
     pub fn view(&self) -> ViewMut<'_> {

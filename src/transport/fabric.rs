@@ -1,11 +1,27 @@
+use super::report::Report;
 use super::shm::{Board, Departure, LaneLink};
 use super::tcp::{Switchboard, TcpLink};
 use super::{Link, Traffic};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use std::sync::Arc;
+
+/// Stands for a question to a peer. An answer to it was made after it was asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(super) u64);
+
+#[derive(Clone)]
+pub enum Answer {
+    Report(Arc<Report>),
+    /// The peer has let go of the communicator. With the error of a call that needs it.
+    Gone(Error),
+    /// One of the two processes lacks what a connection takes.
+    Failed(Error),
+}
 
 /// One rank's ways to reach the others.
 pub struct Fabric {
+    /// The communicator's public id.
+    pub id: [u8; 16],
     pub rank: usize,
     /// A label for each rank. Ranks with the same label share a board.
     pub hosts: Vec<usize>,
@@ -37,13 +53,32 @@ impl Fabric {
     pub fn open(&self, peer: usize, traffic: Traffic) -> Result<Box<dyn Link>> {
         Ok(match self.route(peer) {
             Ok(seat) => Box::new(LaneLink::open(self.board.clone(), seat, traffic)?),
-            Err(network) => Box::new(TcpLink::open(network.clone(), peer, traffic)),
+            Err(network) => Box::new(TcpLink::open(network.clone(), peer, traffic)?),
         })
     }
 
     /// Whether `peer` has opened its link for transfers to this rank.
     pub fn has_called(&self, peer: usize) -> bool {
         self.route(peer).map_or_else(|network| network.has_called(peer), |seat| self.board.has_called(seat))
+    }
+
+    /// Asks a peer's service thread how the peer is doing. If this rank has departed, the question says so.
+    pub fn ask(&self, peer: usize) -> Ticket {
+        self.route(peer).map_or_else(|network| network.ask(peer), |seat| Ticket(self.board.ping(seat)))
+    }
+
+    /// The same without a heartbeat, so that the answer of a peer on the board is there at once.
+    pub fn glance(&self, peer: usize) -> Ticket {
+        self.route(peer).map_or_else(|network| network.ask(peer), |_| Ticket::default())
+    }
+
+    pub fn answer(&self, peer: usize, ticket: Ticket) -> Option<Answer> {
+        match self.route(peer) {
+            Err(network) => network.answer(peer, ticket),
+            Ok(seat) if self.board.is_gone(seat) => self.board.loss_of(seat).map(Answer::Gone),
+            Ok(seat) => (self.board.has_echoed(seat, ticket.0))
+                .then(|| Answer::Report(Arc::new(Report::read(self.board.seat(seat), |_| Default::default())))),
+        }
     }
 
     /// Tells the peers that this rank takes no further part, unless it has said so already.

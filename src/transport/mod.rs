@@ -1,18 +1,20 @@
 //! How bytes get from one rank to another.
 
 mod fabric;
+pub mod report;
 pub mod shm;
 pub mod tcp;
 
-pub use fabric::Fabric;
+pub use fabric::{Answer, Fabric, Ticket};
 
 use crate::error::{Error, Result};
 use crate::sys::socket::PollSet;
 use crate::sys::{View, ViewMut};
+use report::Flow;
 use shm::Departure;
 
 /// A pair of ranks has a link for each, so that an unreceived send never blocks a collective behind it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Traffic {
     Collectives,
     Transfers,
@@ -41,6 +43,16 @@ pub struct Envelope {
     pub bytes: usize,
 }
 
+/// Where a link stands while a call waits for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub flow: Flow,
+    /// The connection has yet to be made.
+    pub is_opening: bool,
+    /// A packet does not fit, behind this many bytes that the network has yet to deliver.
+    pub backlog: Option<usize>,
+}
+
 /// An ordered, reliable, bounded channel to one peer, which never blocks. When the peer goes, the link merely stops
 /// making progress: whether that is an error is for its user to say.
 pub trait Link: Send {
@@ -58,6 +70,11 @@ pub trait Link: Send {
 
     /// Why the peer will do no more, if that is known. What it sent before may still be there to receive.
     fn loss(&self) -> Option<Error>;
+
+    /// Also lets the peer know whether this end waits for input.
+    fn standing(&self, _is_reading: bool) -> Standing {
+        Standing::default()
+    }
 
     /// Adds what would let the blocked operations go on, if the board's doorbell is not enough.
     fn watch(&self, _: &mut PollSet, _wants_input: bool) {}

@@ -16,7 +16,7 @@ pub enum Kind {
     AlltoAllv,
     AllGatherv,
     ReduceScatterv,
-    /// The all-gathers inside a split, kept apart so that they never match a user's.
+    /// The all-gathers inside a split or a grow, kept apart so that they never match a user's.
     Split,
 }
 
@@ -54,6 +54,11 @@ pub(crate) const fn mix(hash: u64, word: u64) -> u64 {
     (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_add(1)
 }
 
+/// The word that [`mix`] folded into `hash` to give `mixed`.
+pub(crate) const fn unmix(hash: u64, mixed: u64) -> u64 {
+    mixed.wrapping_sub(1).rotate_right(29).wrapping_mul(0xf1de_83e1_9937_733d) ^ hash
+}
+
 impl Descriptor {
     #[inline(always)]
     pub fn bytes(&self) -> usize {
@@ -65,6 +70,11 @@ impl Descriptor {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.count == 0 && !matches!(self.kind, Barrier | AlltoAllv)
+    }
+
+    /// Whether no rank can finish the call before every rank has made the same one.
+    pub fn meets_everyone(&self) -> bool {
+        !self.is_empty() && matches!(self.kind, AllReduce | AllGather | ReduceScatter | AlltoAll | Barrier | Split)
     }
 
     /// Everything but the count and the layout, in one word.
@@ -98,7 +108,8 @@ impl fmt::Display for Descriptor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { kind, element, count, .. } = *self;
         match kind {
-            Barrier | Split => return write!(f, "{kind:?}"),
+            Barrier => return f.write_str("Barrier"),
+            Split => return f.write_str("CommSplit or CommGrow"),
             AlltoAllv => write!(f, "{kind:?}({element}")?,
             AllGatherv | ReduceScatterv => {
                 write!(f, "{kind:?}(counts up to {count} with hash {:08x}, {element}", self.layout as u32)?

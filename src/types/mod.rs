@@ -2,10 +2,12 @@
 
 mod descriptor;
 mod element;
+mod message;
 mod operator;
 
-pub(crate) use descriptor::{Descriptor, Kind, mix};
+pub(crate) use descriptor::{Descriptor, Kind, mix, unmix};
 pub use element::ElementType;
+pub(crate) use message::Message;
 pub use operator::Operator;
 
 /// The largest communicator.

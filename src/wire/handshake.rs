@@ -3,7 +3,7 @@
 //! The listener sends a challenge; the dialer answers with a hello and its proof; the listener replies with its own
 //! proof, or with a refusal. Each proof is an HMAC over both nonces and the hello, so it cannot be replayed or moved.
 
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::types::MAX_RANKS;
 use crate::wire::{Header, Opcode};
 use hmac::{Hmac, Mac};
@@ -32,7 +32,7 @@ impl Frame {
     /// Ends a connection with a reason.
     pub fn abort(error: &Error) -> Self {
         let reason = error.message().bytes().take(PAYLOAD_LIMIT).collect();
-        Self::new(Header { tag: error.kind() as u64, ..Header::new(Opcode::Abort, [0; 16], 0, 1) }, reason)
+        Self::new(Header { tag: error.code(), ..Header::new(Opcode::Abort, [0; 16], 0, 1) }, reason)
     }
 
     /// Turns away a caller that has not proved itself. It may merely have dialed the wrong one of several addresses.
@@ -51,9 +51,7 @@ impl Frame {
 
     /// The reason, if this is an abort.
     pub fn reason(&self) -> Option<Error> {
-        let text = || String::from_utf8_lossy(&self.payload).replace(char::is_control, " ");
-        (self.header.opcode == Opcode::Abort)
-            .then(|| Error::new(ErrorKind::from_code(self.header.tag), format_args!("{}", text())))
+        (self.header.opcode == Opcode::Abort).then(|| Error::from_peer(self.header.tag, &self.payload))
     }
 }
 
@@ -81,8 +79,12 @@ pub enum Purpose {
     /// To open a link.
     Collectives,
     Transfers,
-    /// To learn a rank's latest calls.
+    /// To ask how a rank is doing.
     Inquiry,
+    /// To join a rendezvous of some ranks of a communicator, at the first of them.
+    Regroup,
+    /// For `gxcl status`.
+    Status,
 }
 
 /// Who is calling, and why.
@@ -92,26 +94,31 @@ pub struct Hello {
     pub purpose: Purpose,
     pub rank: usize,
     pub ranks: usize,
-    /// How long the rank will wait for the others, in milliseconds; 0 is for ever.
-    pub patience: u32,
+    /// The rank's number in the communicator that it comes from, if any. Errors name it by that.
+    pub alias: Option<u16>,
 }
 
 impl Hello {
     fn header(&self) -> Header {
         let header = Header::new(Opcode::Join, self.id, self.rank as u32, self.ranks as u32);
-        Header { tag: self.purpose as u64, sequence: self.patience.into(), ..header }
+        Header { tag: self.purpose as u64, sequence: self.alias.map_or(0, |alias| u64::from(alias) + 1), ..header }
     }
 
     fn from_header(header: &Header) -> Option<Self> {
         use Purpose::*;
-        let purpose = *[Rendezvous, Board, Collectives, Transfers, Inquiry].get(usize::try_from(header.tag).ok()?)?;
-        let (rank, ranks, patience) = (header.source as usize, header.world as usize, header.sequence.try_into().ok()?);
+        let purpose = *[Rendezvous, Board, Collectives, Transfers, Inquiry, Regroup, Status]
+            .get(usize::try_from(header.tag).ok()?)?;
+        let (rank, ranks, alias) = (
+            header.source as usize,
+            header.world as usize,
+            header.sequence.checked_sub(1).map(u16::try_from).transpose().ok()?,
+        );
         (header.opcode == Opcode::Join && ranks <= MAX_RANKS).then_some(Self {
             id: header.id,
             purpose,
             rank,
             ranks,
-            patience,
+            alias,
         })
     }
 }
@@ -163,7 +170,7 @@ impl Transcript {
 mod tests {
     use super::*;
 
-    const HELLO: Hello = Hello { id: [9; 16], purpose: Purpose::Rendezvous, rank: 2, ranks: 5, patience: 100 };
+    const HELLO: Hello = Hello { id: [9; 16], purpose: Purpose::Rendezvous, rank: 2, ranks: 5, alias: Some(7) };
     const SECRET: [u8; 16] = *b"sixteen  letters";
 
     fn dial() -> (Transcript, Frame) {

@@ -176,9 +176,12 @@ network_tests! {
         Lab::run(3, |lab| {
             lab.cable(0, 1);
             lab.cable(0, 2);
-            lab.job(&[0, 1, 2], |rank| set_env("GXCL_COMM_ID", format!("10.0.{}.1:7000", rank.max(1))), |comm| {
+            lab.job(&[0, 1, 2], |rank| {
+                set_env("GXCL_COMM_ID", format!("10.0.{}.1:7000", rank.max(1)));
+                set_env("GXCL_LIVENESS_MS", 500);
+            }, |comm| {
                 if comm.rank == 1 {
-                    fails(comm.send(&[0], 2, 0), gxclRemoteError, &["rank 2", "10.0.2.2", "firewall"]);
+                    fails(comm.send(&[0], 2, 0), gxclTimeout, &["rank 2", "10.0.2.2", "firewall"]);
                 }
             });
         });

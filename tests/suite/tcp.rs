@@ -87,7 +87,7 @@ fn alltoallv_counts_must_match_in_pairs() {
             let (mut memory, counts) = ([0u8; 64], [[1, 4], [5, 1]][comm.rank]);
             let (send, recv, counts) = (memory.as_mut_ptr().cast(), memory[32..].as_mut_ptr().cast(), counts.as_ptr());
             let result = unsafe { gxclAlltoAllv(send, counts, null(), recv, counts, null(), U8, comm.raw, null_mut()) };
-            fails(result, gxclInvalidUsage, &["AlltoAllv's counts"]);
+            fails(result, gxclInvalidUsage, &["counts of AlltoAllv", " 5", " 4"]);
         })
     });
 }

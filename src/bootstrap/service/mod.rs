@@ -1,54 +1,60 @@
 //! The one thread that gxcl keeps in a process. It sleeps until someone dials, and never blocks on anything else.
-//! It is the root of the process's unique ids, hands out boards, holds the lifelines of the process's ranks, and
-//! makes their connections.
+//! It is the root of the process's unique ids, hands out boards, holds the lifelines of the process's ranks, makes
+//! their connections, and answers for them.
 
+mod door;
+#[cfg_attr(test, path = "../../simulation/runner.rs")]
+pub mod runner;
 mod state;
+mod surveys;
 
 use super::addresses::{self, Endpoint};
-use super::errands::{Contact, Errands};
+use super::channel::Channel;
+use super::errands::Errands;
+use super::roster::Roster;
+use super::status::Sign;
 use crate::config::Settings;
-use crate::error::{OrSystem, Result, error};
+use crate::error::{OrSystem, Result};
+use crate::sys;
 use crate::sys::interfaces::Interface;
-use crate::sys::process::{self, PerProcess};
 use crate::sys::socket::{Address, Doorbell, Socket};
-use crate::sys::{self, MemoryFile, lock};
+use crate::transport::Fabric;
 use crate::transport::shm::Board;
 use crate::transport::tcp::Switchboard;
 use crate::wire::handshake::{Credentials, digest};
+use door::Door;
+use runner::Runner;
 use state::{Rank, State};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::sync::Arc;
 
 type Id = [u8; 16];
-type Command = Box<dyn FnOnce(&mut State) + Send>;
 
 pub struct Service {
     /// The secret of every id that this process issues derives from it, so an unused id costs nothing.
     key: [u8; 16],
     token: u64,
     doorbell: Arc<Doorbell>,
-    commands: mpsc::Sender<Command>,
+    runner: Runner,
 }
 
 impl Service {
     pub fn get() -> Result<&'static Self> {
-        static SERVICE: PerProcess<Mutex<Option<&'static Service>>> = PerProcess::new();
-        match &mut *lock(SERVICE.get()) {
-            Some(service) => Ok(service),
-            none => Ok(none.insert(Box::leak(Box::new(Self::start()?)))),
-        }
+        runner::once_a_process(Self::start)
     }
 
     fn start() -> Result<Self> {
         let (key, token) = (sys::random()?, u64::from_le_bytes(sys::random()?));
-        let listener = Socket::listen(Address::Local(token)).or_system("open a local socket")?;
+        let sign = Sign { token, secret: sys::random()? };
+        let door = Door::open(sign)?;
         let doorbell = Arc::new(Doorbell::bind(!token).or_system("open a local socket")?);
-        let spare = MemoryFile::create("gxcl-spare")?;
-        let (commands, inbox) = mpsc::channel();
-        let service = Self { key, token, doorbell: doorbell.clone(), commands };
-        process::spawn("gxcl-service", move || State::new(key, listener, spare).serve(&doorbell, &inbox))?;
-        Ok(service)
+        let theirs = doorbell.clone();
+        let runner = Runner::start(move || State::new(key, door, theirs))?;
+        Ok(Self { key, token, doorbell, runner })
+    }
+
+    fn wake(&self) {
+        self.doorbell.ring(!self.token);
     }
 
     pub fn address(&self) -> Address {
@@ -63,23 +69,14 @@ impl Service {
 
     /// Runs `command` on the service thread, and waits for it.
     fn call<T: Send + 'static>(&self, command: impl FnOnce(&mut State) -> Result<T> + Send + 'static) -> Result<T> {
-        let (reply, result) = mpsc::sync_channel(1);
-        let _ = self.commands.send(Box::new(move |state| drop(reply.send(command(state)))));
-        loop {
-            self.doorbell.ring(!self.token);
-            match result.recv_timeout(Duration::from_millis(100)) {
-                Ok(result) => return result,
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(_) => return Err(error!(Internal, "gxcl's service thread has ended")),
-            }
-        }
+        self.runner.call(|| self.wake(), command)
     }
 
     /// Listens on TCP, if it does not yet, and returns where. Without `beyond_loopback`, that is loopback alone.
     pub fn listen(&self, settings: &Settings, beyond_loopback: bool) -> Result<Vec<Endpoint>> {
         let port_at = |ip| {
             let ports = settings.ports.clone();
-            self.call(move |state| state.port_at(ip, ports))
+            self.call(move |state| state.door.port_at(ip, ports))
         };
         if !beyond_loopback {
             let ip = Ipv4Addr::LOCALHOST.into();
@@ -113,17 +110,25 @@ impl Registration {
         self.service.call(move |state| state.ranks.get_mut(&id).map_or(Ok(()), change))
     }
 
+    /// Keeps a connection open until its other end has had the last frame.
+    pub fn close_gently(&self, channel: Channel) {
+        let _ = self.service.call(|state| {
+            state.close_gently(channel);
+            Ok(())
+        });
+    }
+
     pub fn hold_lifeline(&self, board: Arc<Board>) -> Result<()> {
-        self.update(|rank| board.hold_lifeline().map(|held| rank.lifeline = Some(held)))
+        let doorbell = !self.service.token;
+        self.update(move |rank| board.hold_lifeline(doorbell).map(|held| rank.lifeline = Some(held)))
     }
 
     pub fn open_switchboard(&self, id: Id, rank: usize, ranks: usize, board: Arc<Board>) -> Result<Arc<Switchboard>> {
         let service = self.service;
-        let ours =
-            Arc::new(Switchboard::new(id, rank, ranks, board, Box::new(|| service.doorbell.ring(!service.token))));
+        let ours = Arc::new(Switchboard::new(id, rank, ranks, board, Box::new(|| service.wake())));
         let theirs = ours.clone();
         self.update(|rank| {
-            rank.errands = Some(Errands::new(theirs, rank.secret));
+            rank.errands = Some(Errands::new(theirs));
             Ok(())
         })?;
         Ok(ours)
@@ -131,11 +136,11 @@ impl Registration {
 
     /// Ends the handing out of the board. The call also waits for the service to finish telling the other ranks that
     /// init is complete, so this process may then exit at once.
-    pub fn finish_init(&self, contacts: Vec<Contact>) -> Result<()> {
+    pub fn finish_init(&self, fabric: Arc<Fabric>, roster: Arc<Roster>) -> Result<()> {
         self.update(|rank| {
-            rank.board = None;
+            (rank.board, rank.fabric) = (None, Some(fabric));
             if let Some(errands) = &mut rank.errands {
-                errands.contacts = contacts;
+                errands.roster = Some(roster);
             }
             Ok(())
         })

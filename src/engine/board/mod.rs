@@ -7,27 +7,27 @@
 mod counts;
 mod deal;
 mod spread;
+mod stall;
 mod step;
 mod two_shot;
 
 use super::Collective;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::health;
 use crate::plan::board::{Algorithm, POSTS, Ranks, SLOTS, Schedule, WINDOW};
 use crate::reduce::{DefaultFloatMode, Folder, widen_scalar};
 use crate::sys::{Scratch, View};
-use crate::transport::shm::{Awaited, Board, Borrower, Role};
+use crate::transport::shm::{Board, Borrower, Floor, Role};
 use crate::types::{Kind, Progress};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use step::{Lent, Step};
 
 pub struct BoardEngine {
     board: Arc<Board>,
     /// The first step of the current or next call.
     base: u64,
-    /// Every peer is known to be done with the steps below this.
-    floor: u64,
+    floor: Floor,
     history: u64,
     /// Whether all peers have been seen to share `history`.
     agreed: bool,
@@ -57,13 +57,21 @@ impl Run {
     }
 }
 
+/// The steps that every peer is done with. `laggard` gets the peer that is furthest behind.
+#[inline(never)]
+fn slowest(board: &Board, laggard: &mut usize) -> u64 {
+    let steps;
+    (steps, *laggard) = board.peers().map(|peer| (board.seat(peer).done.get(), peer)).min().unwrap_or((u64::MAX, 0));
+    steps
+}
+
 impl BoardEngine {
     pub fn new(board: Arc<Board>) -> Self {
         let (folder, borrower) = (Folder::new(board.ranks()), Borrower::new(board.ranks()));
         Self {
             board,
             base: 0,
-            floor: 0,
+            floor: Floor::default(),
             history: 0,
             agreed: true,
             awaited: 0,
@@ -95,7 +103,8 @@ impl BoardEngine {
         }
         run.posted = 1;
         self.board.wake_watchers();
-        // Reading the mode is slow enough to be worth doing while the post is on its way.
+        // The clock and the mode are slow enough to be worth reading while the post is on its way.
+        self.board.own_seat().activity.touch();
         let mode = DefaultFloatMode::enter_if(call.kernel.is_some());
         let mut spins = 0;
         while !self.consume::<true>(call, run, &mode)? {
@@ -106,7 +115,7 @@ impl BoardEngine {
             std::hint::spin_loop();
         }
         self.base += 1;
-        self.board.own_seat().done.store(self.base, Release);
+        self.board.own_seat().done.set(self.base);
         self.board.wake_watchers();
         Ok(true)
     }
@@ -114,6 +123,9 @@ impl BoardEngine {
     /// Writes and reads what can be, a bounded amount. After any progress the caller must wake the board's watchers.
     pub fn advance(&mut self, call: &Collective, run: &mut Run) -> Result<Progress> {
         let mut moved = false;
+        if run.schedule.algorithm == Algorithm::TwoShot && run.posted == 0 {
+            self.scratch.reserve(two_shot::scratch_bytes(call, &run.schedule))?;
+        }
         while run.posted < run.schedule.steps.min(run.taken + WINDOW) && self.publish::<false>(call, run) {
             run.posted += 1;
             moved = true;
@@ -122,28 +134,18 @@ impl BoardEngine {
             && self.consume::<false>(call, run, &DefaultFloatMode::enter_if(call.kernel.is_some()))?
         {
             run.taken += 1;
-            self.board.own_seat().done.store(self.base + run.taken, Release);
+            self.board.own_seat().done.set(self.base + run.taken);
             moved = true;
         }
         let end = self.base + run.schedule.steps;
-        if run.taken < run.schedule.steps || (run.lent.any() && !self.peers_reached(end)) {
+        if run.taken < run.schedule.steps
+            || (run.lent.any() && !self.floor.has_reached(end, || slowest(&self.board, &mut self.awaited)))
+        {
             return Ok(Progress::moved_if(moved));
         }
         self.base = end;
         self.borrower.give_back();
         Ok(Progress::Done)
-    }
-
-    /// Whether every peer is done with the steps below `step`.
-    #[inline(always)]
-    fn peers_reached(&mut self, step: u64) -> bool {
-        self.floor >= step || self.raise_floor() >= step
-    }
-
-    fn raise_floor(&mut self) -> u64 {
-        let slowest = self.board.peers().map(|peer| (self.board.seat(peer).done.load(Acquire), peer)).min();
-        (self.floor, self.awaited) = slowest.unwrap_or((u64::MAX, 0));
-        self.floor
     }
 
     #[inline(always)]
@@ -152,7 +154,7 @@ impl BoardEngine {
         let writes = run.schedule.writers.contains(self.board.rank) && self.board.ranks() > 1;
         let posts = writes || index == 0;
         let reuse_distance = if writes && !run.schedule.inline { SLOTS } else { POSTS };
-        if posts && !self.peers_reached((number + 1).saturating_sub(reuse_distance)) {
+        if posts && !self.floor.allows(number, reuse_distance, || slowest(&self.board, &mut self.awaited)) {
             return false;
         }
         if !BRIEF && index == 0 && (run.schedule.lendable || call.scalar.is_some()) {
@@ -164,11 +166,11 @@ impl BoardEngine {
             _ if !writes => {}
             Algorithm::Deal if counts => counts::publish(&step),
             Algorithm::Deal => deal::publish(&step),
-            Algorithm::TwoShot if !BRIEF => two_shot::publish(&step, &mut self.scratch),
+            Algorithm::TwoShot if !BRIEF => two_shot::publish(&step, &self.scratch),
             _ => spread::publish(&step),
         }
         if posts {
-            self.board.own_seat().post(number).stamp(number, self.history);
+            self.board.own_seat().post(number).stamp.set(number, self.history);
         }
         // After the stamp, so that peers need not wait for it.
         match run.schedule.algorithm {
@@ -227,7 +229,7 @@ impl BoardEngine {
                 run.schedule.extend(largest, &self.board.geometry);
             }
             Algorithm::Deal => deal::consume(&step, &mut self.folder),
-            Algorithm::TwoShot if !BRIEF => two_shot::consume(&step, &mut self.folder, &mut self.scratch),
+            Algorithm::TwoShot if !BRIEF => two_shot::consume(&step, &mut self.folder, &self.scratch),
             _ => spread::consume(&step, &mut self.folder),
         }
         if !BRIEF {
@@ -244,7 +246,7 @@ impl BoardEngine {
             if peer == board.rank || !posters.contains(peer) {
                 continue;
             }
-            match board.seat(peer).post(number).history_at(number) {
+            match board.seat(peer).post(number).stamp.history_at(number) {
                 Some(history) if history == self.history => {}
                 Some(_) => return Err(health::mismatch(board, peer)),
                 None => {
@@ -256,8 +258,7 @@ impl BoardEngine {
         run.seen = 0;
         self.agreed = true;
         if posters == Ranks::All {
-            // Nobody posts before it is done with earlier calls, or further ahead than the window.
-            self.floor = self.floor.max(self.base + (run.taken + 1).saturating_sub(WINDOW));
+            self.floor.infer(self.base, run.taken, WINDOW);
         }
         Ok(true)
     }
@@ -280,39 +281,5 @@ impl BoardEngine {
             run.schedule.enlarge_pieces(call.descriptor.bytes(), board.ranks());
         }
         Ok(())
-    }
-
-    /// Waits until every peer has made this rank's calls, and checks them. This is how a rank whose last calls only
-    /// sent learns of a mismatch.
-    pub fn settle(&mut self) -> Result<Progress> {
-        let laggard = self.board.peers().find(|&peer| self.needs(None, peer));
-        health::audit(&self.board)?;
-        self.awaited = laggard.unwrap_or(0);
-        Ok(if laggard.is_none() { Progress::Done } else { Progress::Idle })
-    }
-
-    pub fn awaited(&self) -> Awaited {
-        Awaited::Rank(self.awaited)
-    }
-
-    /// Whether `peer` has yet to finish its part of the run, or without one, of [`Self::settle`].
-    fn needs(&self, run: Option<&Run>, peer: usize) -> bool {
-        let seat = self.board.seat(peer);
-        match run {
-            Some(run) => seat.done.load(Acquire) < self.base + run.schedule.steps,
-            None => !self.agreed && seat.journal.calls() < self.board.own_seat().journal.calls(),
-        }
-    }
-
-    /// Why the run, or the settling, can never finish, if that is so.
-    #[cold]
-    pub fn obstacle(&self, run: Option<&Run>) -> Option<Error> {
-        let board = &*self.board;
-        board.peers().filter(|&peer| self.needs(run, peer)).find_map(|peer| {
-            // The peer may do its part at any moment, so the need is checked again after the finding.
-            let loss = board.loss_of(peer);
-            let overtook = board.seat(peer).journal.calls() > board.own_seat().journal.calls();
-            self.needs(run, peer).then(|| loss.or_else(|| overtook.then(|| health::mismatch(board, peer))))?
-        })
     }
 }

@@ -5,7 +5,8 @@
 //! as in a ring, but each element is folded in one pass, by the tree.
 
 use super::step::Step;
-use crate::plan::board::{WINDOW, two_shot_share};
+use crate::engine::Collective;
+use crate::plan::board::{Schedule, WINDOW, two_shot_share};
 use crate::reduce::Folder;
 use crate::sys::{Scratch, ViewMut};
 use crate::transport::shm::Role;
@@ -13,9 +14,9 @@ use crate::transport::shm::Role;
 /// Small enough to stay in L1.
 const DETOUR_BYTES: usize = 16 << 10;
 
-fn reserve(scratch: &mut Scratch, len: usize) -> ViewMut<'_> {
-    scratch.reserve(len);
-    scratch.view().slice(0, len)
+/// For the detour, or for the results of a rank that has no receive buffer.
+pub fn scratch_bytes(call: &Collective, schedule: &Schedule) -> usize {
+    if call.recv.is_empty() { WINDOW as usize * schedule.piece } else { DETOUR_BYTES }
 }
 
 fn deals(step: &Step) -> bool {
@@ -33,16 +34,16 @@ fn piece_of(step: &Step, owner: usize) -> (usize, usize) {
 }
 
 /// Where this rank keeps its result between folding and publishing it.
-fn own_result<'a>(step: &Step<'a>, scratch: &'a mut Scratch) -> ViewMut<'a> {
+fn own_result<'a>(step: &Step<'a>, scratch: &'a Scratch) -> ViewMut<'a> {
     let (start, len) = piece_of(step, step.board.rank);
     if !step.call.recv.is_empty() {
         return step.call.recv.slice(start, len);
     }
     let piece = step.schedule.piece;
-    reserve(scratch, WINDOW as usize * piece).slice((step.index % WINDOW) as usize * piece, len)
+    scratch.view().slice((step.index % WINDOW) as usize * piece, len)
 }
 
-pub fn publish(step: &Step, scratch: &mut Scratch) {
+pub fn publish(step: &Step, scratch: &Scratch) {
     let me = step.board.rank;
     if deals(step) && !step.lent.input {
         for reader in step.board.peers() {
@@ -55,7 +56,7 @@ pub fn publish(step: &Step, scratch: &mut Scratch) {
     }
 }
 
-pub fn consume(step: &Step, folder: &mut Folder, scratch: &mut Scratch) {
+pub fn consume(step: &Step, folder: &mut Folder, scratch: &Scratch) {
     let me = step.board.rank;
     if deals(step) {
         let (start, len) = piece_of(step, me);
@@ -69,7 +70,7 @@ pub fn consume(step: &Step, folder: &mut Folder, scratch: &mut Scratch) {
         }
         // Peers may still hold this buffer's lines from the call before. A copy claims them far faster than a fold's
         // stores do.
-        let detour = reserve(scratch, DETOUR_BYTES);
+        let detour = scratch.view().slice(0, DETOUR_BYTES);
         for at in (0..len).step_by(DETOUR_BYTES) {
             let part = detour.clip(0, len - at);
             folder.fold(kernel, part, |rank| input(rank).slice(at, part.len()));

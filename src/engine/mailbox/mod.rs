@@ -6,6 +6,8 @@ mod transfer;
 pub use transfer::{Receive, Transfer, serve_self};
 
 use crate::error::{Error, Result, error};
+use crate::health::{Need, Wait};
+use crate::plan::links::Deadline;
 use crate::sys::socket::PollSet;
 use crate::transport::{Fabric, Link, Traffic};
 use crate::types::Progress;
@@ -30,6 +32,8 @@ impl Mailbox {
 
     /// Starts a transfer with another rank.
     pub fn start(&mut self, transfer: Transfer) -> Result<()> {
+        let seat = self.fabric.board.own_seat();
+        seat.activity.note_message(transfer.message(), seat.journal.calls());
         match transfer {
             Transfer::Send { to, tag, buffer } => {
                 if let Ok(seat) = self.fabric.route(to)
@@ -37,7 +41,9 @@ impl Mailbox {
                 {
                     return self.fabric.board.loss_of(seat).map_or(Ok(()), Err);
                 }
-                self.activate(to)?.0.sends.push_back((tag, buffer));
+                let peer = self.activate(to)?.0;
+                peer.latest = Some(transfer.message());
+                peer.sends.push_back((tag, buffer));
             }
             Transfer::Receive(receive) => {
                 let ranks = self.peers.len();
@@ -100,9 +106,20 @@ impl Mailbox {
         Ok(Progress::Done)
     }
 
-    /// The sender that must be told that its message did not fit.
-    pub fn refused_sender(&self) -> Option<usize> {
-        self.desk.refused
+    /// Adds what the transfers wait for.
+    #[cold]
+    pub fn describe_wait(&self, wait: &mut Wait) {
+        let receive_from = |sender| {
+            let receive = self.desk.unmatched.iter().find(|receive| receive.from == sender)?;
+            Some(Transfer::Receive(*receive).message())
+        };
+        wait.any_source = receive_from(None);
+        for (rank, peer) in self.active.iter().filter_map(|&rank| Some((rank, self.peers[rank].as_ref()?))) {
+            let (standing, deadline) =
+                (peer.link.standing(peer.needs_input(&self.desk)), Deadline::new(1, wait.budget_nanos));
+            let reason = peer.reason(receive_from(Some(rank)));
+            wait.needs.extend(reason.map(|reason| Need { peer: rank, reason, standing, deadline }));
+        }
     }
 
     pub fn watch(&self, set: &mut PollSet) {

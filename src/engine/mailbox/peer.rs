@@ -5,10 +5,12 @@
 //! taken off it into bounded memory, and no message blocks another behind it. A small message that was offered
 //! for lack of credit follows as soon as that has come (*late*), and any accept for it is then ignored.
 
-use super::Receive;
+use super::{Receive, Transfer};
 use crate::error::{Result, error};
-use crate::sys::{View, ViewMut};
+use crate::health::Reason;
+use crate::sys::{View, ViewMut, heap};
 use crate::transport::{Envelope, Link, Packet};
+use crate::types::Message;
 use std::collections::VecDeque;
 
 const EAGER_LIMIT: usize = 64 << 10;
@@ -44,8 +46,8 @@ pub struct Peer {
     /// Sends that have not been turned into packets.
     pub sends: VecDeque<(u64, View<'static>)>,
     outbox: VecDeque<(Envelope, View<'static>)>,
-    /// Numbered offers that await their accept.
-    offered: VecDeque<(u64, View<'static>)>,
+    /// Numbered offers that await their accept, with their tags.
+    offered: VecDeque<(u64, View<'static>, u64)>,
     /// Receives that await the data of these offers, which comes in the order of the accepts.
     accepted: VecDeque<(u64, ViewMut<'static>)>,
     arriving: Option<Arriving>,
@@ -56,6 +58,8 @@ pub struct Peer {
     credit_owed: usize,
     /// Whether it is in the mailbox's list of active peers.
     pub active: bool,
+    /// The latest send or receive that involved the peer.
+    pub latest: Option<Message>,
 }
 
 /// What all peers share.
@@ -64,21 +68,15 @@ pub struct Desk {
     /// Receives that no message has matched, oldest first.
     pub unmatched: VecDeque<Receive>,
     spare_payloads: Vec<Vec<u8>>,
-    /// The sender of a message that did not fit its receive.
-    pub refused: Option<usize>,
 }
 
 impl Desk {
     pub fn new(rank: usize) -> Self {
-        Self { rank, unmatched: VecDeque::new(), spare_payloads: Vec::new(), refused: None }
+        Self { rank, unmatched: VecDeque::new(), spare_payloads: Vec::new() }
     }
 
     fn claim(&mut self, sender: usize, tag: u64) -> Option<Receive> {
         self.unmatched.remove(self.unmatched.iter().position(|receive| receive.matches(sender, tag))?)
-    }
-
-    fn take(&mut self, receive: Receive, sender: usize, bytes: usize) -> Result<ViewMut<'static>> {
-        receive.take(sender, self.rank, bytes).inspect_err(|_| self.refused = Some(sender))
     }
 
     fn expects(&self, sender: usize) -> bool {
@@ -102,6 +100,7 @@ impl Peer {
             credit: BUDGET,
             credit_owed: 0,
             active: false,
+            latest: None,
         }
     }
 
@@ -109,6 +108,23 @@ impl Peer {
     pub fn is_busy(&self) -> bool {
         !(self.sends.is_empty() && self.outbox.is_empty() && self.offered.is_empty() && self.accepted.is_empty())
             || matches!(self.arriving, Some(Arriving::Buffer(..)))
+    }
+
+    /// Why the transfers wait for this peer, if they do. `named` is a receive from it that nothing has matched.
+    pub fn reason(&self, named: Option<Message>) -> Option<Reason> {
+        let offer = |&(_, buffer, tag): &(u64, View, u64)| Message {
+            is_send: true,
+            peer: Some(self.rank),
+            bytes: buffer.len(),
+            tag,
+        };
+        let leaving = self.outbox.front().map(|packet| packet.0.packet);
+        let is_matched = leaving == Some(Packet::Data) || !self.accepted.is_empty();
+        match leaving {
+            _ if is_matched || matches!(self.arriving, Some(Arriving::Buffer(..))) => self.latest.map(Reason::Matched),
+            Some(_) => self.latest.map(Reason::Leaving),
+            None => named.or(self.offered.front().map(offer)).map(Reason::Unmatched),
+        }
     }
 
     pub fn needs_input(&self, desk: &Desk) -> bool {
@@ -138,7 +154,7 @@ impl Peer {
                 self.credit -= cost(bytes);
                 self.outbox.push_back((Envelope { packet: Packet::Eager, tag, bytes }, buffer));
             } else if bytes > EAGER_LIMIT || credit_is_current {
-                self.offered.push_back((self.offers_made, buffer));
+                self.offered.push_back((self.offers_made, buffer, tag));
                 self.offers_made += 1;
                 self.outbox.push_back((Envelope { packet: Packet::Offer, tag, bytes }, View::EMPTY));
             } else {
@@ -198,9 +214,13 @@ impl Peer {
             Packet::Eager | Packet::Late if bytes > EAGER_LIMIT => return Err(stray()),
             Packet::Eager | Packet::Late => {
                 match (packet == Packet::Eager).then(|| desk.claim(self.rank, tag)).flatten() {
-                    Some(receive) => desk.take(receive, self.rank, bytes)?,
+                    Some(receive) => {
+                        self.latest = Some(Message { is_send: false, peer: Some(self.rank), bytes, tag });
+                        receive.take(self.rank, desk.rank, bytes)?
+                    }
                     None => {
                         let mut payload = desk.spare_payloads.pop().unwrap_or_default();
+                        heap::make_room(&mut payload, bytes)?;
                         payload.resize(bytes, 0);
                         return Ok(Arriving::Early(Early { envelope, offer: tag, payload }));
                     }
@@ -213,7 +233,7 @@ impl Peer {
             Packet::Accept if tag >= self.offers_made => return Err(stray()),
             Packet::Accept => {
                 let index = self.offered.iter().position(|offer| offer.0 == tag);
-                if let Some((_, buffer)) = index.and_then(|index| self.offered.remove(index)) {
+                if let Some((_, buffer, _)) = index.and_then(|index| self.offered.remove(index)) {
                     self.outbox.push_back((Envelope { packet: Packet::Data, tag, bytes: buffer.len() }, buffer));
                 }
                 ViewMut::EMPTY
@@ -228,7 +248,7 @@ impl Peer {
             }
             Packet::Credit => {
                 self.credit = self.credit.saturating_add(bytes);
-                self.offered.retain(|&(tag, buffer)| {
+                self.offered.retain(|&(tag, buffer, _)| {
                     let is_affordable = buffer.len() <= EAGER_LIMIT && cost(buffer.len()) <= self.credit;
                     if is_affordable {
                         self.credit -= cost(buffer.len());
@@ -276,7 +296,8 @@ impl Peer {
     }
 
     fn deliver(&mut self, early: Early, receive: Receive, desk: &mut Desk) -> Result<()> {
-        let buffer = desk.take(receive, self.rank, early.envelope.bytes)?;
+        self.latest = Some(Message { peer: Some(self.rank), ..Transfer::Receive(receive).message() });
+        let buffer = receive.take(self.rank, desk.rank, early.envelope.bytes)?;
         if early.envelope.packet == Packet::Offer {
             self.accepted.push_back((early.offer, buffer));
             self.outbox.push_back((Envelope { packet: Packet::Accept, tag: early.offer, bytes: 0 }, View::EMPTY));

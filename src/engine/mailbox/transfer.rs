@@ -1,7 +1,8 @@
 //! Sends and receives with checked arguments, and those that stay within a rank.
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, Subject, error};
 use crate::sys::{View, ViewMut};
+use crate::types::Message;
 
 #[derive(Clone, Copy)]
 pub enum Transfer {
@@ -18,6 +19,17 @@ pub struct Receive {
     pub source: ViewMut<'static>,
 }
 
+impl Transfer {
+    pub(super) fn message(&self) -> Message {
+        match *self {
+            Self::Send { to, tag, buffer } => Message { is_send: true, peer: Some(to), bytes: buffer.len(), tag },
+            Self::Receive(Receive { from, tag, buffer, .. }) => {
+                Message { is_send: false, peer: from, bytes: buffer.len(), tag }
+            }
+        }
+    }
+}
+
 impl Receive {
     pub(super) fn matches(&self, sender: usize, tag: u64) -> bool {
         self.tag == tag && self.from.is_none_or(|from| from == sender)
@@ -26,12 +38,14 @@ impl Receive {
     /// Checks the matched message's length, and reports its sender.
     pub(super) fn take(self, sender: usize, receiver: usize, bytes: usize) -> Result<ViewMut<'static>> {
         let (expected, tag) = (self.buffer.len(), self.tag);
-        ensure!(
-            bytes == expected,
-            InvalidUsage,
-            "a send and its receive differ: rank {sender} called Send({bytes} bytes, tag {tag}), but rank {receiver} \
-             called Recv({expected} bytes, tag {tag}); both must name the same number of bytes"
-        );
+        if bytes != expected {
+            let misfit = error!(
+                InvalidUsage,
+                "a send and its receive differ: rank {sender} called Send({bytes} bytes, tag {tag}), but rank {receiver} \
+                 called Recv({expected} bytes, tag {tag}); both must name the same number of bytes"
+            );
+            return Err(misfit.about(Subject::Sender(sender)));
+        }
         if !self.source.is_empty() {
             self.source.copy_from(View::of(&(sender as i32).to_ne_bytes()));
         }

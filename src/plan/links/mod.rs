@@ -3,6 +3,7 @@
 //! A message is cut into *stripes*. For each, a rank has a *program*: a few rounds of sends, receives and local work.
 //! A [`Pipeline`] overlaps the rounds of neighbouring stripes.
 
+mod deadlines;
 mod moves;
 mod pipeline;
 mod program;
@@ -11,6 +12,7 @@ mod reductions;
 mod tests;
 mod topology;
 
+pub use deadlines::Deadline;
 pub use pipeline::Pipeline;
 pub use program::{Area, Op, Place};
 pub use topology::Topology;

@@ -1,5 +1,5 @@
 use super::program::{Op, Program};
-use super::{Algorithm, Call, Plan};
+use super::{Algorithm, Call, Deadline, Plan};
 
 /// Runs the stripes of a plan in *ticks*. A tick is the first round of a new stripe with the next round of each older
 /// one, so the links stay busy with one stripe while another is folded. Both ends of a link list the packets of a
@@ -42,6 +42,22 @@ impl Pipeline {
         (self.finished..self.started).flat_map(|stripe| {
             let (program, round) = &self.slots[stripe % Self::SLOTS];
             program.round(*round).iter().map(move |op| (stripe % Self::SLOTS, op))
+        })
+    }
+
+    /// Stamps the stripes in flight with the budget, and returns the deadline of each op of [`Self::ops`].
+    pub fn deadlines(
+        &mut self,
+        call: &Call,
+        plan: &Plan,
+        budget_nanos: u64,
+    ) -> impl Iterator<Item = Option<Deadline>> + use<'_> {
+        for stripe in self.finished..self.started {
+            self.slots[stripe % Self::SLOTS].0.stamp(call, plan, budget_nanos);
+        }
+        (self.finished..self.started).flat_map(|stripe| {
+            let (program, round) = &self.slots[stripe % Self::SLOTS];
+            program.deadlines[program.bounds(*round)].iter().copied()
         })
     }
 

@@ -1,6 +1,6 @@
 //! What one rank does for one stripe.
 
-use super::{Algorithm, Call, Plan, moves, reductions};
+use super::{Algorithm, Call, Deadline, Plan, moves, reductions};
 use crate::plan::Span;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,8 @@ pub enum Op {
 pub struct Program {
     ops: Vec<Op>,
     round_ends: Vec<usize>,
+    /// One for each op, once the program has been stamped.
+    pub(super) deadlines: Vec<Option<Deadline>>,
     pub scratch_bytes: usize,
 }
 
@@ -72,6 +74,7 @@ impl Program {
     pub fn write(&mut self, call: &Call, plan: &Plan, stripe: usize) {
         self.ops.clear();
         self.round_ends.clear();
+        self.deadlines.clear();
         self.scratch_bytes = 0;
         let writer = &mut Writer { program: self, call, plan, stripe, rank: call.rank, ranks: call.topology.ranks() };
         match plan.algorithm {
@@ -92,7 +95,11 @@ impl Program {
     }
 
     pub fn round(&self, round: usize) -> &[Op] {
-        &self.ops[round.checked_sub(1).map_or(0, |before| self.round_ends[before])..self.round_ends[round]]
+        &self.ops[self.bounds(round)]
+    }
+
+    pub(super) fn bounds(&self, round: usize) -> std::ops::Range<usize> {
+        round.checked_sub(1).map_or(0, |before| self.round_ends[before])..self.round_ends[round]
     }
 }
 

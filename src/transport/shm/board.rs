@@ -2,10 +2,12 @@
 //! Zero is the initial state of everything in it. Ranks here are numbered within the host.
 #![allow(unsafe_code)]
 
-use super::fate::{Departure, Fate};
+use super::activity::{Activity, Pulse};
+use super::fate::Fate;
 use super::journal::Journal;
 use super::lane;
-use crate::error::{Error, OrSystem, Result, ensure};
+use super::order::{Awaited, Done, Sleepers, Stamp};
+use crate::error::{OrSystem, Result, ensure};
 use crate::plan::board::{Geometry, INLINE_BYTES, POSTS};
 use crate::sys::socket::Doorbell;
 use crate::sys::{Access, Lifeline, Mapping, MemoryFile, PAGE, ViewMut, cpu};
@@ -13,7 +15,7 @@ use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::cell::UnsafeCell;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*, compiler_fence};
 
 /// A value on cache lines of its own. Two lines, since CPUs fetch them in pairs.
 #[repr(C, align(128))]
@@ -33,26 +35,13 @@ struct Hall {
     /// Set once any rank has seen a mismatch.
     alarm: Apart<AtomicU32>,
     sleepers: Apart<AtomicU32>,
-    /// Whom each sleeping rank waits for: 0 if it is awake, else that rank plus one, or [`ANYONE`].
     awaited: [AtomicU32; MAX_RANKS],
-}
-
-const ANYONE: u32 = u32::MAX;
-
-/// Whose action would let a rank go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
-    Rank(usize),
-    Anyone,
 }
 
 /// A rank's word for one step.
 #[repr(C, align(128))]
 pub struct Post {
-    /// The step plus one, stored last.
-    stamp: AtomicU64,
-    /// The hash of all the rank's calls, up to the one that this step belongs to.
-    history: AtomicU64,
+    pub stamp: Stamp,
     payload: UnsafeCell<[u8; INLINE_BYTES]>,
     /// For a pre-multiplied sum.
     pub scalar: AtomicU64,
@@ -65,12 +54,6 @@ impl Post {
         unsafe { ViewMut::from_raw(self.payload.get().cast(), INLINE_BYTES) }
     }
 
-    #[inline(always)]
-    pub fn stamp(&self, step: u64, history: u64) {
-        self.history.store(history, Relaxed);
-        self.stamp.store(step + 1, Release);
-    }
-
     /// Takes the lines that a payload of `bytes` would fill, so that writing it need not wait for them.
     #[inline(always)]
     pub fn prefetch(&self, bytes: usize) {
@@ -80,22 +63,18 @@ impl Post {
             cpu::prefetch_for_write(start.wrapping_add(64));
         }
     }
-
-    /// The poster's history, once it has posted `step`.
-    #[inline(always)]
-    pub fn history_at(&self, step: u64) -> Option<u64> {
-        (self.stamp.load(Acquire) == step + 1).then(|| self.history.load(Relaxed))
-    }
 }
 
 #[repr(C)]
 pub struct Seat {
     posts: [Post; POSTS as usize],
-    /// The steps that the rank has finished reading.
-    pub done: Apart<AtomicU64>,
+    /// Where collectives run over links, it counts whole calls.
+    pub done: Apart<Done>,
     pub fate: Apart<Fate>,
     pub journal: Apart<Journal>,
-    lifeline: Apart<Lifeline>,
+    pub activity: Apart<Activity>,
+    pub(super) pulse: Apart<Pulse>,
+    pub(super) lifeline: Apart<Lifeline>,
     /// Where the rank's `gxclHostAlloc` memory can be opened, once it has used some.
     pub arena: [AtomicU64; 3],
     /// The peers that have been able to open it.
@@ -230,39 +209,32 @@ impl Board {
     /// announcement while its own last store is still on its way. That store is given time to land before the last
     /// poll; the time limit covers the case, which the architectures allow, that it takes longer.
     pub fn lie_down(&self, awaited: Awaited) {
-        let code = match awaited {
-            Awaited::Rank(rank) => rank as u32 + 1,
-            Awaited::Anyone => ANYONE,
-        };
-        self.hall().awaited[self.rank].store(code, Relaxed);
-        self.hall().sleepers.fetch_add(1, Release);
-        fence(SeqCst);
+        self.sleepers().lie_down(self.rank, awaited);
         (0..64).for_each(|_| std::hint::spin_loop());
     }
 
     pub fn get_up(&self) {
-        self.hall().sleepers.fetch_sub(1, Relaxed);
-        self.hall().awaited[self.rank].store(0, Relaxed);
+        self.sleepers().get_up(self.rank);
         self.doorbell.silence();
+    }
+
+    #[inline(always)]
+    fn sleepers(&self) -> Sleepers<'_> {
+        Sleepers { count: &self.hall().sleepers, awaited: &self.hall().awaited }
     }
 
     /// Wakes those who sleep until this rank acts.
     #[inline(always)]
     pub fn wake_watchers(&self) {
         compiler_fence(SeqCst);
-        if self.hall().sleepers.load(Acquire) != 0 {
-            self.wake(|code| code == ANYONE || code == self.rank as u32 + 1);
+        if self.sleepers().are_any() {
+            self.wake(Some(self.rank));
         }
     }
 
     #[cold]
-    fn wake(&self, concerned: impl Fn(u32) -> bool) {
-        for peer in self.peers() {
-            let awaited = &self.hall().awaited[peer];
-            if concerned(awaited.load(Relaxed)) && awaited.swap(0, Relaxed) != 0 {
-                self.ring(peer);
-            }
-        }
+    pub(super) fn wake(&self, actor: Option<usize>) {
+        self.peers().filter(|&peer| self.sleepers().claim(peer, actor)).for_each(|peer| self.ring(peer));
     }
 
     pub fn ring(&self, rank: usize) {
@@ -276,43 +248,5 @@ impl Board {
 
     pub fn raise_alarm(&self) {
         self.hall().alarm.store(1, Release);
-    }
-
-    /// Tells the peers that this rank takes no further part, unless it has said so already.
-    pub fn depart(&self, departure: &Departure) {
-        self.own_seat().fate.announce(departure);
-        // Also orders the announcement before the caller's next writes to a buffer that it had lent.
-        fence(SeqCst);
-        self.wake(|code| code != 0);
-    }
-
-    /// Why a peer takes no further part, if so.
-    pub fn departure_of(&self, peer: usize) -> Option<Departure> {
-        let seat = self.seat(peer);
-        if seat.fate.is_present() && seat.lifeline.is_cut() {
-            seat.fate.announce(&Departure::Died);
-        }
-        seat.fate.read()
-    }
-
-    /// The error of a call that needs a peer that has departed.
-    pub fn loss_of(&self, peer: usize) -> Option<Error> {
-        Some(self.departure_of(peer)?.into_error(self.member(peer)))
-    }
-
-    /// Makes the calling thread this rank's sign of life. The board is kept mapped until the result is dropped,
-    /// which must happen on the same thread.
-    pub fn hold_lifeline(self: std::sync::Arc<Self>) -> Result<HeldLifeline> {
-        // SAFETY: only its rank initialises a lifeline, once, before peers use the board; the guard keeps it mapped.
-        unsafe { self.own_seat().lifeline.hold() }?;
-        Ok(HeldLifeline(self, std::marker::PhantomData))
-    }
-}
-
-pub struct HeldLifeline(std::sync::Arc<Board>, std::marker::PhantomData<*const ()>);
-
-impl Drop for HeldLifeline {
-    fn drop(&mut self) {
-        self.0.own_seat().lifeline.release();
     }
 }

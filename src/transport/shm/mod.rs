@@ -1,14 +1,19 @@
 //! Shared memory: the board that the ranks of one host map, and the lanes and loans that hang off it.
 
+mod activity;
 pub mod arena;
 mod board;
 mod fate;
 mod journal;
 mod lane;
 mod loans;
+mod order;
+mod presence;
 
-pub use board::{Awaited, Board, HeldLifeline};
+pub use board::{Board, Seat};
 pub use fate::Departure;
-pub use journal::History;
+pub use journal::{Entry, Journal};
 pub use lane::LaneLink;
 pub use loans::{Borrower, Role};
+pub use order::{Awaited, Floor};
+pub use presence::HeldLifeline;

@@ -2,15 +2,15 @@
 //! from the kernel to the caller's buffer, without a copy of ours.
 
 use super::Switchboard;
+use super::gauge::Gauge;
 use crate::error::{Error, Result, ensure, error};
 use crate::sys::socket::{PollSet, Socket};
-use crate::sys::{View, ViewMut};
+use crate::sys::{View, ViewMut, heap};
 use crate::transport::shm::Departure;
-use crate::transport::{Envelope, Link, Packet, Traffic};
-use crate::types::ElementType;
+use crate::transport::{Answer, Envelope, Link, Packet, Standing, Ticket, Traffic};
+use crate::types::{ElementType, mix};
 use crate::wire::handshake::{Frame, PAYLOAD_LIMIT};
 use crate::wire::{self, Flags, FrameError, HEADER_BYTES, Header, Opcode};
-use std::cell::{Cell, OnceCell};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,6 +20,12 @@ const INBOX_BYTES: usize = 20 << 10;
 /// In the order of [`Packet::ALL`].
 const OPCODES: [Opcode; 6] =
     [Opcode::Send, Opcode::Ready, Opcode::Receive, Opcode::AllToAll, Opcode::Heartbeat, Opcode::Scatter];
+
+/// The checksum does not cover the header, so a frame's number shares its field with a hash of the envelope.
+fn sequence(number: u64, header: &Header) -> u64 {
+    let hash = mix(mix(mix(0, header.opcode as u64), header.tag), header.count);
+    (hash ^ hash >> 32) << 32 | number & 0xffff_ffff
+}
 
 pub struct TcpLink {
     switchboard: Arc<Switchboard>,
@@ -40,22 +46,22 @@ pub struct TcpLink {
     /// Why nothing more can be written, and whether nothing more can be read either.
     loss: Option<Error>,
     ended: bool,
-    /// A connection that breaks without a word is explained by the peer's service, or by its absence. It is asked
-    /// twice, since the first answer may be to an older question.
-    inquiries_left: Cell<u8>,
-    explanation: OnceCell<Error>,
+    /// A connection that breaks without a word is explained by the peer's service, or by its absence.
+    inquiry: Option<Ticket>,
+    gauge: Arc<Gauge>,
 }
 
 impl TcpLink {
-    pub fn open(switchboard: Arc<Switchboard>, peer: usize, traffic: Traffic) -> Self {
-        Self {
+    pub fn open(switchboard: Arc<Switchboard>, peer: usize, traffic: Traffic) -> Result<Self> {
+        Ok(Self {
+            inbox: heap::zeroed(INBOX_BYTES)?.into(),
+            gauge: switchboard.gauge(peer, traffic),
             switchboard,
             peer,
             traffic,
             socket: None,
             leaving: None,
             arriving: None,
-            inbox: vec![0; INBOX_BYTES].into(),
             unread: 0..0,
             frames_sent: 0,
             frames_received: 0,
@@ -63,9 +69,8 @@ impl TcpLink {
             starved: false,
             loss: None,
             ended: false,
-            inquiries_left: Cell::new(0),
-            explanation: OnceCell::new(),
-        }
+            inquiry: None,
+        })
     }
 
     fn is_connected(&mut self) -> bool {
@@ -83,7 +88,7 @@ impl TcpLink {
         let peer = self.peer;
         if self.loss.is_none() {
             self.loss = Some(error!(Remote, "the connection to rank {peer} has broken ({cause}); check the network"));
-            self.inquiries_left.set(2);
+            self.inquiry = Some(self.switchboard.ask(peer));
         }
     }
 
@@ -100,6 +105,7 @@ impl TcpLink {
             Err(cause) => (self.broke(cause), self.ended = true).1,
             Ok(Some(bytes)) => {
                 self.activity += 1;
+                self.gauge.count_received(bytes);
                 return bytes;
             }
             Ok(None) => {}
@@ -129,21 +135,22 @@ impl TcpLink {
             return Ok(None);
         }
         let header = Header::decode(&self.inbox[self.unread.clone()]).map_err(|fault| self.invalid(fault))?;
-        if header.opcode == Opcode::Abort && header.payload_bytes <= PAYLOAD_LIMIT as u64 {
+        if header.opcode == Opcode::Abort && header.id == [0; 16] && header.payload_bytes <= PAYLOAD_LIMIT as u64 {
             let len = HEADER_BYTES + header.payload_bytes as usize;
             if self.fill(len) {
                 let (header, payload) =
                     wire::decode(&self.inbox[self.unread.start..][..len]).map_err(|fault| self.invalid(fault))?;
                 (self.loss, self.ended) = (Frame { header, payload: payload.to_vec() }.reason(), true);
                 self.unread = 0..0;
-                self.inquiries_left.set(0);
+                self.inquiry = None;
             }
             return Ok(None);
         }
         let ours = &self.switchboard;
-        let expected = (ours.id, self.peer as u32, ours.rank as u32, ours.ranks as u32, self.frames_received);
+        let expected =
+            (ours.id, self.peer as u32, ours.rank as u32, ours.ranks as u32, sequence(self.frames_received, &header));
         if (header.id, header.source, header.destination, header.world, header.sequence) != expected {
-            return Err(self.invalid("its id, ranks or sequence number are not this link's"));
+            return Err(self.invalid("its header is not the one that was sent next on this link"));
         }
         self.unread.start += HEADER_BYTES;
         Ok(Some(header))
@@ -159,18 +166,17 @@ impl Link for TcpLink {
                 element: Some(ElementType::U8),
                 flags: if payload.is_empty() { 0 } else { Flags::PAYLOAD },
                 destination: self.peer as u32,
-                sequence: self.frames_sent,
                 tag: envelope.tag,
                 count: envelope.bytes as u64,
                 payload_bytes: payload.len() as u64,
                 checksum: payload.crc32(0),
                 ..Header::new(OPCODES[envelope.packet as usize], ours.id, ours.rank as u32, ours.ranks as u32)
             };
-            (header.encode(), 0)
+            (Header { sequence: sequence(self.frames_sent, &header), ..header }.encode(), 0)
         });
         let rest =
             [View::of(header).clip(*sent, HEADER_BYTES), payload.clip(sent.saturating_sub(HEADER_BYTES), usize::MAX)];
-        match socket.write(rest) {
+        match socket.write(rest).inspect(|bytes| self.gauge.count_sent(bytes.unwrap_or(0))) {
             Ok(None) => {}
             Ok(Some(bytes)) if *sent + bytes < HEADER_BYTES + payload.len() => {
                 (*sent, self.activity) = (*sent + bytes, self.activity + 1)
@@ -228,13 +234,25 @@ impl Link for TcpLink {
     }
 
     fn loss(&self) -> Option<Error> {
-        while self.inquiries_left.get() > 0 && self.explanation.get().is_none() {
-            match self.switchboard.inquire(self.peer)? {
-                Ok(_) => self.inquiries_left.set(self.inquiries_left.get() - 1),
-                Err(reason) => _ = self.explanation.set(reason),
-            }
-        }
-        self.explanation.get().or(self.loss.as_ref()).cloned()
+        let (network, peer) = (&self.switchboard, self.peer);
+        let departure = network.with_news(peer, |news| {
+            let sent = news.report.as_ref()?.flows[self.traffic as usize].sent;
+            // A peer that has failed keeps its links open, and what it had sent is still delivered.
+            let is_over = self.loss.is_some() || self.leaving.is_some() || self.gauge.flow(0).received >= sent;
+            news.departure(peer).filter(|_| is_over)
+        });
+        departure.flatten().or_else(|| match self.inquiry.map(|ticket| network.answer(peer, ticket)) {
+            Some(None) => None,
+            Some(Some(Answer::Gone(reason))) => Some(reason),
+            _ => self.loss.clone(),
+        })
+    }
+
+    fn standing(&self, is_reading: bool) -> Standing {
+        let epoch = self.switchboard.board.own_seat().activity.epoch();
+        self.gauge.set_reading(epoch, is_reading);
+        let backlog = self.leaving.and(self.socket.as_ref()).map(Socket::unacknowledged);
+        Standing { flow: self.gauge.flow(epoch), is_opening: self.socket.is_none(), backlog }
     }
 
     fn watch(&self, set: &mut PollSet, wants_input: bool) {
@@ -259,7 +277,8 @@ impl Link for TcpLink {
                 break;
             }
         }
-        self.ended || self.socket.as_ref().is_none_or(|socket| socket.unacknowledged() == 0)
+        let is_unwanted = || self.switchboard.with_news(self.peer, |news| news.departure(self.peer).is_some());
+        self.ended || self.socket.as_ref().is_none_or(|it| it.unacknowledged() == 0) || is_unwanted() == Some(true)
     }
 }
 
@@ -277,7 +296,7 @@ mod tests {
         let board = Arc::new(Board::attach(Board::create(1).unwrap(), 0, [rank].into(), !token).unwrap());
         let switchboard = Arc::new(Switchboard::new([7; 16], rank, 2, board, Box::new(|| ())));
         switchboard.connected(1 - rank, Traffic::Transfers, Ok(listener.accept().unwrap().unwrap()));
-        (TcpLink::open(switchboard, 1 - rank, Traffic::Transfers), far)
+        (TcpLink::open(switchboard, 1 - rank, Traffic::Transfers).unwrap(), far)
     }
 
     const ENVELOPE: Envelope = Envelope { packet: Packet::Eager, tag: 5, bytes: 100 };
@@ -311,19 +330,13 @@ mod tests {
 
     #[test]
     fn no_flipped_bit_delivers_wrong_data() {
-        let (good, tag) = (frame(), 36..44);
+        let good = frame();
         for bit in 0..8 * good.len() {
             let mut frame = good.clone();
             frame[bit / 8] ^= 1 << (bit % 8);
             match deliver(&frame) {
-                // The checksum does not cover the header. Other opcodes and tags are for the engines to refuse.
-                Ok(Some((envelope, payload))) => {
-                    assert!(
-                        payload == [9; 100] && (envelope == ENVELOPE || bit / 8 == 8 || tag.contains(&(bit / 8))),
-                        "bit {bit}"
-                    );
-                }
-                Ok(None) => assert_eq!(frame[8], Opcode::Abort as u8),
+                // Some bits of the header mean nothing to a link.
+                Ok(delivered) => assert_eq!(delivered, Some((ENVELOPE, [9; 100])), "bit {bit}"),
                 Err(failure) => assert!(failure.message().contains("rank 0"), "{failure}"),
             }
         }

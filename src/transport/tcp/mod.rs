@@ -1,7 +1,10 @@
 //! Links over TCP. The service thread makes the connections, on demand; the rank's own thread uses them.
 
+mod gauge;
 mod link;
+mod news;
 mod switchboard;
 
 pub use link::TcpLink;
-pub use switchboard::{Errand, Switchboard};
+pub use news::News;
+pub use switchboard::Switchboard;

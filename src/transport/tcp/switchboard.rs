@@ -1,26 +1,21 @@
 //! Where a rank asks for connections, and the service thread leaves them.
 
+use super::News;
+use super::gauge::Gauge;
 use crate::error::{Error, Result};
 use crate::sys::lock;
 use crate::sys::socket::Socket;
-use crate::transport::Traffic;
-use crate::transport::shm::{Board, Departure, History};
+use crate::transport::report::Flow;
+use crate::transport::shm::{Board, Departure};
+use crate::transport::{Ticket, Traffic};
 use crate::wire::handshake::Frame;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 /// More than a peer may send before this rank receives, so that its destroy need not wait for that.
 const UNREAD_BYTES: i32 = 256 << 10;
-
-/// What a rank can ask the service thread to get from a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
-    Connect(Traffic),
-    /// Its latest calls.
-    Inquire,
-}
 
 enum Line {
     Dialing,
@@ -30,13 +25,15 @@ enum Line {
 }
 
 #[derive(Default)]
-struct State {
-    lines: HashMap<(usize, Traffic), Line>,
-    errands: Vec<(usize, Errand)>,
-    /// `None` until the answer comes.
-    inquiries: HashMap<usize, Option<Result<History>>>,
+pub(super) struct State {
+    lines: BTreeMap<(usize, Traffic), Line>,
+    gauges: BTreeMap<(usize, Traffic), Arc<Gauge>>,
+    /// The lines that the service thread has yet to dial.
+    orders: Vec<(usize, Traffic)>,
+    pub questions: BTreeMap<usize, Ticket>,
+    pub news: BTreeMap<usize, News>,
     /// The peer's end of the connection that was made last.
-    addresses: HashMap<usize, SocketAddr>,
+    addresses: BTreeMap<usize, SocketAddr>,
     /// What a caller is told once the rank has gone.
     farewell: Option<Error>,
 }
@@ -47,9 +44,9 @@ pub struct Switchboard {
     pub rank: usize,
     pub ranks: usize,
     pub board: Arc<Board>,
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     callers: Box<[AtomicBool]>,
-    wake_service: Box<dyn Fn() + Send + Sync>,
+    pub wake_service: Box<dyn Fn() + Send + Sync>,
 }
 
 /// The rank's side.
@@ -74,26 +71,22 @@ impl Switchboard {
             Some(Line::Dialing) => {}
             None => {
                 state.lines.insert((peer, traffic), Line::Dialing);
-                state.errands.push((peer, Errand::Connect(traffic)));
+                state.orders.push((peer, traffic));
                 (self.wake_service)();
             }
         }
         None
     }
 
-    /// Asks for a peer's latest calls, and returns them once they are there; or why the peer has gone.
-    pub fn inquire(&self, peer: usize) -> Option<Result<History>> {
-        let state = &mut *lock(&self.state);
-        match state.inquiries.get(&peer) {
-            Some(Some(_)) => return state.inquiries.remove(&peer)?,
-            Some(None) => {}
-            None => {
-                state.inquiries.insert(peer, None);
-                state.errands.push((peer, Errand::Inquire));
-                (self.wake_service)();
-            }
-        }
-        None
+    pub(super) fn gauge(&self, peer: usize, traffic: Traffic) -> Arc<Gauge> {
+        lock(&self.state).gauges.entry((peer, traffic)).or_default().clone()
+    }
+
+    /// Whether either rank has opened a link to the other.
+    pub fn is_linked_to(&self, peer: usize) -> bool {
+        let state = lock(&self.state);
+        state.addresses.contains_key(&peer)
+            || state.gauges.range((peer, Traffic::Collectives)..=(peer, Traffic::Transfers)).count() > 0
     }
 
     pub fn has_called(&self, peer: usize) -> bool {
@@ -108,7 +101,7 @@ impl Switchboard {
     pub fn close(&self, departure: &Departure) {
         let state = &mut *lock(&self.state);
         let farewell = state.farewell.get_or_insert_with(|| departure.clone().into_error(self.rank));
-        for line in state.lines.drain().map(|line| line.1) {
+        for line in std::mem::take(&mut state.lines).into_values() {
             if let Line::Connected(Some(socket)) = line {
                 let _ = socket.send(&Frame::abort(farewell).encode(), None);
             }
@@ -118,8 +111,14 @@ impl Switchboard {
 
 /// The service thread's side.
 impl Switchboard {
-    pub fn take_errands(&self) -> Vec<(usize, Errand)> {
-        std::mem::take(&mut lock(&self.state).errands)
+    pub fn take_orders(&self) -> Vec<(usize, Traffic)> {
+        std::mem::take(&mut lock(&self.state).orders)
+    }
+
+    pub(super) fn flows_to(&self, peer: usize, epoch: u64) -> [Flow; 2] {
+        let gauges = &lock(&self.state).gauges;
+        let flow = |traffic| gauges.get(&(peer, traffic)).map(|gauge| gauge.flow(epoch)).unwrap_or_default();
+        [Traffic::Collectives, Traffic::Transfers].map(flow)
     }
 
     pub fn farewell(&self) -> Option<Error> {
@@ -152,11 +151,6 @@ impl Switchboard {
                 .insert((peer, traffic), outcome.map_or_else(Line::Failed, |socket| Line::Connected(Some(socket))));
         }
         drop(state);
-        self.board.ring(self.board.rank);
-    }
-
-    pub fn answered(&self, peer: usize, history: Result<History>) {
-        lock(&self.state).inquiries.insert(peer, Some(history));
         self.board.ring(self.board.rank);
     }
 }

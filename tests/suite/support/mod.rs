@@ -1,6 +1,7 @@
 pub mod call;
 mod comm;
 pub mod lab;
+pub mod malloc;
 mod process;
 
 pub use comm::*;

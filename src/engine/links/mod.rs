@@ -2,20 +2,23 @@
 //!
 //! Every packet's tag is the hash of the sender's calls so far, and is compared before the payload is touched.
 
+mod stall;
+
 use super::Collective;
-use crate::error::{Error, Result, error};
-use crate::health;
-use crate::plan::links::{Area, Call, Op, Pipeline, Place, Plan, Topology, Tuning};
+use crate::error::Result;
+use crate::plan::links::{Area, Call, Deadline, Op, Pipeline, Place, Plan, Topology, Tuning};
 use crate::reduce::{DefaultFloatMode, Folder, Kernels, Staged, widen_scalar};
 use crate::sys::{Scratch, View, ViewMut};
-use crate::transport::{Envelope, Fabric, Link, Packet, Traffic};
-use crate::types::{Kind, Progress, mix};
+use crate::transport::{Envelope, Fabric, Link, Packet, Ticket, Traffic};
+use crate::types::{Kind, Progress, mix, unmix};
 use std::sync::Arc;
 
 /// A packet of the current tick that has yet to leave or arrive.
 #[derive(Clone, Copy)]
 struct Pending {
     peer: usize,
+    /// Among the ops of the tick.
+    index: usize,
     slot: usize,
     place: Place,
 }
@@ -36,12 +39,19 @@ pub struct LinkEngine {
     /// For each peer, the last pass in which its link held a packet back, so that later ones keep their order.
     held_up: Vec<u64>,
     passes: u64,
-    /// A peer whose packet was from another call. It is being asked which.
-    suspect: Option<usize>,
-    /// Looks for an obstacle since the last progress.
-    stalls: u32,
-    /// An awaited peer that is being asked for its calls.
-    asked: Option<usize>,
+    /// A packet that is not the expected one. Its sender is being asked for its calls.
+    suspect: Option<Suspect>,
+    /// Of the tick's ops, as of the last stall.
+    deadlines: Vec<Option<Deadline>>,
+}
+
+#[derive(Clone, Copy)]
+struct Suspect {
+    peer: usize,
+    ticket: Ticket,
+    /// What this rank's call takes from the peer in all, if that is all that could differ.
+    expected_bytes: Option<usize>,
+    arrived_bytes: usize,
 }
 
 fn view<'a>(call: &Collective<'a>, scratch: &'a Scratch, place: Place) -> View<'a> {
@@ -69,8 +79,7 @@ impl LinkEngine {
             held_up: vec![0; fabric.ranks()],
             passes: 0,
             suspect: None,
-            stalls: 0,
-            asked: None,
+            deadlines: Vec::new(),
             fabric,
         }
     }
@@ -85,23 +94,27 @@ impl LinkEngine {
                 let plan = Plan::choose(&Self::describe(call, &self.topology, &self.fabric), &Tuning::DEFAULT);
                 self.pipeline.reset();
                 if !self.start_tick(call, &plan)? {
-                    return Ok(Progress::Done);
+                    return Ok(self.finish());
                 }
                 *self.plan.insert(plan)
             }
         };
         let moved = self.pump(call)?;
         if !self.sends.is_empty() || !self.recvs.is_empty() {
-            self.stalls = if moved { 0 } else { self.stalls };
             return Ok(Progress::moved_if(moved));
         }
-        self.stalls = 0;
         self.finish_tick(call, &plan);
         if self.start_tick(call, &plan)? {
             return Ok(Progress::Moved);
         }
+        Ok(self.finish())
+    }
+
+    fn finish(&mut self) -> Progress {
+        let seat = self.fabric.board.own_seat();
+        seat.done.set(seat.journal.calls());
         self.plan = None;
-        Ok(Progress::Done)
+        Progress::Done
     }
 
     fn describe<'a>(call: &'a Collective, topology: &'a Topology, fabric: &Fabric) -> Call<'a> {
@@ -121,9 +134,9 @@ impl LinkEngine {
         self.scratch
             .iter_mut()
             .enumerate()
-            .for_each(|(slot, scratch)| scratch.reserve(self.pipeline.scratch_bytes(slot)));
+            .try_for_each(|(slot, scratch)| scratch.reserve(self.pipeline.scratch_bytes(slot)))?;
         let _mode = DefaultFloatMode::enter_if(plan.lifted);
-        for (slot, op) in self.pipeline.ops() {
+        for (index, (slot, op)) in self.pipeline.ops().enumerate() {
             let scratch = &self.scratch[slot];
             match *op {
                 Op::Copy { from, to } => view_mut(call, scratch, to).copy_from(view(call, scratch, from)),
@@ -136,8 +149,8 @@ impl LinkEngine {
                         view_mut(call, scratch, to),
                     );
                 }
-                Op::Send(peer, place) => self.sends.push(Pending { peer, slot, place }),
-                Op::Recv(peer, place) => self.recvs.push(Pending { peer, slot, place }),
+                Op::Send(peer, place) => self.sends.push(Pending { peer, index, slot, place }),
+                Op::Recv(peer, place) => self.recvs.push(Pending { peer, index, slot, place }),
                 Op::Fold(_) | Op::Unstage { .. } => {}
             }
         }
@@ -174,24 +187,25 @@ impl LinkEngine {
             let list = if sending { &mut self.sends } else { &mut self.recvs };
             let mut kept = 0;
             for index in 0..list.len() {
-                let Pending { peer, slot, place } = list[index];
+                let Pending { peer, slot, place, .. } = list[index];
                 let (link, scratch) = (self.links[peer].as_mut().expect("opened with the tick"), &self.scratch[slot]);
                 // AlltoAllv's counts are not in the history, so each pair adds its own.
-                let tag = match call.descriptor.kind {
-                    Kind::AlltoAllv if sending => mix(self.history, call.send_block(peer).len() as u64),
-                    Kind::AlltoAllv => mix(self.history, call.recv_block(peer).len() as u64),
-                    _ => self.history,
-                };
+                let pair_bytes = (call.descriptor.kind == Kind::AlltoAllv)
+                    .then(|| if sending { call.send_block(peer).len() } else { call.recv_block(peer).len() });
+                let tag = pair_bytes.map_or(self.history, |bytes| mix(self.history, bytes as u64));
                 let (envelope, before) = (Envelope { packet: Packet::Data, tag, bytes: place.len }, link.activity());
                 let complete = match sending {
                     _ if self.held_up[peer] == self.passes => false,
                     true => link.send(&envelope, view(call, scratch, place))?,
                     false => match link.peek()? {
                         Some(arrived) if arrived == envelope => link.receive(view_mut(call, scratch, place))?,
-                        other => {
-                            self.suspect = self.suspect.or(other.map(|_| peer));
+                        Some(arrived) if self.suspect.is_none() => {
+                            let (ticket, arrived_bytes) =
+                                (self.fabric.glance(peer), unmix(self.history, arrived.tag) as usize);
+                            self.suspect = Some(Suspect { peer, ticket, expected_bytes: pair_bytes, arrived_bytes });
                             false
                         }
+                        _ => false,
                     },
                 };
                 moved |= link.activity() != before;
@@ -202,47 +216,5 @@ impl LinkEngine {
             list.truncate(kept);
         }
         Ok(moved)
-    }
-
-    /// The links that the tick waits for.
-    pub fn awaited(&self) -> impl Iterator<Item = (usize, &dyn Link)> {
-        self.recvs
-            .iter()
-            .chain(&self.sends)
-            .filter_map(|pending| Some((pending.peer, self.links[pending.peer].as_deref()?)))
-    }
-
-    /// Why the call can never finish, unless the next poll makes progress.
-    #[cold]
-    pub fn obstacle(&mut self) -> Option<Error> {
-        if let Some(peer) = self.suspect {
-            let difference = health::compare(&self.fabric, peer)?;
-            // The answer may be to an earlier question.
-            if difference.is_none() && self.asked.take() == Some(peer) {
-                return None;
-            }
-            return Some(difference.unwrap_or_else(|| {
-                let (rank, remedy) =
-                    (self.fabric.rank, "all must make the same calls, and AlltoAllv's counts must match in pairs");
-                error!(InvalidUsage, "rank {peer} sent data that does not fit the call of rank {rank}; {remedy}")
-            }));
-        }
-        if let Some(loss) = self.awaited().find_map(|(_, link)| link.loss()) {
-            return Some(loss);
-        }
-        // Calls that differ may have chosen different algorithms, so that no packet ever arrives to show it. Asking a
-        // peer takes a connection, so it is done ever more rarely, and of each awaited peer in turn.
-        self.stalls += 1;
-        if self.stalls >= 16
-            && (self.stalls.is_power_of_two() || self.stalls.is_multiple_of(128))
-            && self.asked.is_none()
-        {
-            let turn = self.stalls.ilog2() as usize + self.stalls as usize / 128;
-            let peer = self.awaited().nth(turn % self.awaited().count().max(1)).map(|awaited| awaited.0);
-            self.asked = peer;
-        }
-        let answer = health::compare(&self.fabric, self.asked?)?;
-        self.asked = None;
-        answer
     }
 }

@@ -1,0 +1,159 @@
+use super::boundary::{Output, call, groupable};
+use super::comm::handle_output;
+use super::config::{gxclConfig_t, read_blocking};
+use super::types::*;
+use crate::bootstrap::UniqueId;
+use crate::comm::calls::When;
+use crate::comm::lifecycle::{self, Blocking};
+use crate::comm::recovery;
+use crate::error::{Result, ensure, error};
+use crate::types::MAX_RANKS;
+use std::ffi::{c_char, c_int};
+use std::time::Duration;
+
+/// The only flag of gxclCommRevoke.
+pub const GXCL_REVOKE_DEFAULT: c_int = 0;
+/// For gxclCommShrink: the parent is left as it is.
+pub const GXCL_SHRINK_DEFAULT: c_int = 0;
+/// For gxclCommShrink: the parent is revoked first.
+pub const GXCL_SHRINK_ABORT: c_int = 1;
+
+fn clock(milliseconds: i64) -> Result<Option<Duration>> {
+    let millis = u32::try_from(milliseconds);
+    let millis =
+        millis.map_err(|_| error!(InvalidArgument, "{milliseconds} ms are out of range: give 0 to 2^32 - 1"))?;
+    Ok((millis > 0).then(|| Duration::from_millis(millis.into())))
+}
+
+/// Sets how long this rank's calls wait for a live peer to make its own, as GXCL_TIMEOUT_MS does; 0 is for ever. It is
+/// safe from any thread, and applies to a call that is under way.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclCommSetTimeout(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
+    call("CommSetTimeout", || {
+        let limit = convert(comm, || clock(milliseconds))?;
+        handle(comm).control().map(|control| control.change_limits(|limits| limits.arrival = limit))
+    })
+}
+
+/// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclCommSetHopBudget(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
+    call("CommSetHopBudget", || {
+        let budget = convert(comm, || clock(milliseconds))?;
+        handle(comm).control().map(|control| control.change_limits(|limits| limits.hop_budget = budget))
+    })
+}
+
+/// Ends this rank's calls on the communicator, from any thread, without freeing it. A call that is under way returns
+/// gxclInvalidUsage, as later ones do, and has let go of its buffers when this returns; peers that wait for this rank
+/// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclCommRevoke(comm: gxclComm_t, revokeFlags: c_int) -> gxclResult_t {
+    call("CommRevoke", || {
+        convert(comm, || {
+            ensure!(revokeFlags == GXCL_REVOKE_DEFAULT, InvalidArgument, "flags {revokeFlags} are unknown; give 0");
+            Ok(())
+        })?;
+        recovery::revoke(handle(comm))
+    })
+}
+
+/// Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in
+/// ascending order. Ranks that failed only because of those are not listed. ranks may be NULL if capacity is 0. It is
+/// safe from any thread and does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommGetFailedRanks(
+    comm: gxclComm_t,
+    ranks: *mut c_int,
+    capacity: c_int,
+    count: *mut c_int,
+) -> gxclResult_t {
+    // SAFETY: the caller's pointers are NULL or valid, the array for `capacity` values.
+    call("CommGetFailedRanks", || unsafe {
+        let count = convert(comm, || {
+            ensure!(capacity >= 0, InvalidArgument, "the capacity {capacity} is negative");
+            ensure!(capacity == 0 || !ranks.is_null(), InvalidArgument, "the argument `ranks` is NULL");
+            Output::new("count", count)
+        })?;
+        let failed = recovery::failed_ranks(handle(comm))?;
+        for (index, &rank) in failed.iter().enumerate().take(capacity as usize) {
+            ranks.add(index).write_unaligned(rank as c_int);
+        }
+        count.set(failed.len() as c_int);
+        Ok(())
+    })
+}
+
+/// Makes a communicator of the ranks that are not in the list, numbered in their old order. Those alone call it, all
+/// with the same ranks in the list; comm may have failed, and the excluded ranks may be dead. It blocks, and stores
+/// *newcomm, as gxclCommInitRankConfig does. If it fails because another rank is lost, exclude that too and call it
+/// again. The caller still ends comm, afterwards. A NULL config inherits comm's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommShrink(
+    comm: gxclComm_t,
+    excludeRanksList: *mut c_int,
+    excludeRanksCount: c_int,
+    newcomm: *mut gxclComm_t,
+    config: *mut gxclConfig_t,
+    shrinkFlags: c_int,
+) -> gxclResult_t {
+    groupable("CommShrink", || {
+        // SAFETY: the caller's pointers are NULL or valid, the list for its count.
+        let (output, blocking, excluded) = convert(comm, || unsafe {
+            let (output, count) = (handle_output("newcomm", newcomm)?, excludeRanksCount);
+            let flags = GXCL_SHRINK_DEFAULT..=GXCL_SHRINK_ABORT;
+            ensure!(flags.contains(&shrinkFlags), InvalidArgument, "flags {shrinkFlags} are unknown; give 0 or 1");
+            ensure!((0..MAX_RANKS as c_int).contains(&count), InvalidArgument, "{count} ranks cannot be excluded");
+            ensure!(count == 0 || !excludeRanksList.is_null(), InvalidArgument, "the list of ranks to exclude is NULL");
+            let excluded: Vec<_> =
+                (0..count as usize).map(|index| excludeRanksList.add(index).read_unaligned()).collect();
+            Ok((output, read_blocking(config)?.map(Blocking::Configured), excluded))
+        })?;
+        recovery::shrink(handle(comm), &excluded, shrinkFlags == GXCL_SHRINK_ABORT, blocking, output, When::GroupEnd)
+    })
+}
+
+/// Makes the id for one gxclCommGrow. One rank of comm calls it, and hands the id to the newcomers; it gets no further
+/// id before it has used this one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommGetUniqueId(comm: gxclComm_t, uniqueId: *mut gxclUniqueId) -> gxclResult_t {
+    call("CommGetUniqueId", || {
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = convert(comm, || unsafe { Output::new("uniqueId", uniqueId) })?;
+        recovery::unique_id(handle(comm))
+            .map(|id| output.set(gxclUniqueId { internal: id.0.map(|byte| byte as c_char) }))
+    })
+}
+
+/// Makes a communicator of nRanks ranks: those of comm, which keep their numbers, and newcomers. All ranks of comm call
+/// it, as they would gxclCommSplit, with rank -1; uniqueId may be NULL. Newcomers give a NULL comm, the id, and their
+/// rank, from comm's size up. A NULL config inherits comm's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommGrow(
+    comm: gxclComm_t,
+    nRanks: c_int,
+    uniqueId: *const gxclUniqueId,
+    rank: c_int,
+    newcomm: *mut gxclComm_t,
+    config: *mut gxclConfig_t,
+) -> gxclResult_t {
+    groupable("CommGrow", || {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let read = || unsafe {
+            let id = uniqueId.as_ref().map(|id| UniqueId(id.internal.map(|byte| byte as u8)));
+            Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?, id))
+        };
+        if comm.is_null() {
+            let (output, blocking, id) = read()?;
+            let id = id.ok_or_else(|| error!(InvalidArgument, "a newcomer needs the id of gxclCommGetUniqueId"))?;
+            let blocking = Blocking::Configured(blocking.unwrap_or(true));
+            return lifecycle::init_rank(id, rank.into(), nRanks.into(), blocking, output, When::GroupEnd);
+        }
+        let (output, blocking, id) = convert(comm, || {
+            let read = read()?;
+            ensure!(rank == -1, InvalidArgument, "a rank of the communicator keeps its number; give -1, not {rank}");
+            Ok(read)
+        })?;
+        recovery::grow(handle(comm), nRanks.into(), id, blocking.map(Blocking::Configured), output, When::GroupEnd)
+    })
+}

@@ -1,0 +1,129 @@
+//! Carrying on after a failure: revoke, find the lost ranks, shrink, and grow again.
+
+use super::Status;
+use super::calls::{self, When};
+use super::control::Control;
+use super::core::{Task, Work};
+use super::lifecycle::{self, Blocking};
+use super::registry::Handle;
+use super::split::{Offspring, Split};
+use crate::bootstrap::{Join, UniqueId};
+use crate::error::{Error, Result, ensure, error};
+use crate::health;
+use crate::sys::{ViewMut, lock};
+
+fn unfinished() -> Error {
+    error!(InvalidUsage, "init is not complete; wait for it, or abort the communicator")
+}
+
+/// Frees a call that is under way, and returns once that has let go of its buffers.
+pub fn revoke(handle: Handle) -> Result<()> {
+    let control = handle.control()?;
+    control.fabric().ok_or_else(|| control.sign(unfinished()))?;
+    control.revoke();
+    if let (Some(mut core), Err(revocation)) = (handle.enter_for_work(), control.check()) {
+        core.fail(revocation);
+    }
+    Ok(())
+}
+
+/// In ascending order.
+pub fn failed_ranks(handle: Handle) -> Result<Vec<usize>> {
+    Ok(handle.control()?.fabric().map(|fabric| health::lost_ranks(fabric).into_iter().collect()).unwrap_or_default())
+}
+
+fn survivors(parent: &Control, excluded: &[i32]) -> Result<Vec<usize>> {
+    ensure!(!excluded.is_empty(), InvalidArgument, "the list of ranks to exclude is empty; name at least one");
+    let (mut survives, last) = (vec![true; parent.ranks], parent.ranks - 1);
+    for &rank in excluded {
+        let place = usize::try_from(rank).ok().and_then(|rank| survives.get_mut(rank));
+        let place =
+            place.ok_or_else(|| error!(InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}"))?;
+        ensure!(std::mem::take(place), InvalidArgument, "rank {rank} is excluded twice; list it once");
+    }
+    ensure!(survives[parent.rank], InvalidArgument, "this rank is among the excluded ones, which do not make the call");
+    Ok((0..parent.ranks).filter(|&rank| survives[rank]).collect())
+}
+
+fn regroup(parent: &Control, members: &[usize], child: &Offspring) -> Result<Join> {
+    let (fabric, roster) = parent.place.get().ok_or_else(unfinished)?;
+    Ok(Join::regroup(fabric.clone(), roster, members, child.settings.clone()))
+}
+
+/// It makes no call on the parent, which may therefore have failed, or be in a call on another thread.
+pub fn shrink(
+    parent: Handle,
+    excluded: &[i32],
+    revokes: bool,
+    blocking: Option<Blocking>,
+    output: ViewMut<'static>,
+    when: When,
+) -> Result<Status> {
+    let control = parent.control()?;
+    let prepare = || {
+        let child = Offspring::of(&control, blocking, output)?;
+        Ok((regroup(&control, &survivors(&control, excluded)?, &child)?, child.blocking))
+    };
+    let (join, blocking) = prepare().map_err(|refusal| control.sign(refusal))?;
+    if revokes {
+        revoke(parent)?;
+    }
+    lifecycle::start(join, blocking, output, when)
+}
+
+/// A revoked communicator has no collectives, so all its ranks first meet in a new one, and split that.
+pub(super) fn split_revoked(
+    parent: &Control,
+    colour: i32,
+    key: i32,
+    blocking: Option<Blocking>,
+    output: ViewMut<'static>,
+    when: When,
+) -> Result<Status> {
+    let prepare = || {
+        ensure!(!when.defers(), InvalidUsage, "a revoked communicator cannot be split in a group; end the group first");
+        let child = Offspring::of(parent, blocking, output)?;
+        Ok((regroup(parent, &Vec::from_iter(0..parent.ranks), &child)?, child.blocking))
+    };
+    let (join, blocking) = prepare().map_err(|refusal| parent.sign(refusal))?;
+    let interim = Handle::made_by(|output| lifecycle::start(join, true, output, When::Now))?;
+    let outcome = lifecycle::split(interim, colour, key, Some(Blocking::Configured(blocking)), output, When::Now);
+    lifecycle::destroy(interim).and(outcome)
+}
+
+/// An id for [`grow`]. A communicator has one at a time.
+pub fn unique_id(handle: Handle) -> Result<UniqueId> {
+    let control = handle.control()?;
+    let make = || {
+        let pending = &mut *lock(&control.grow_id);
+        ensure!(pending.is_none(), InvalidUsage, "the last unique id has not been used; pass it to gxclCommGrow first");
+        Ok(*pending.insert(UniqueId::fresh(Some(&control.child_settings()?))?))
+    };
+    make().map_err(|refusal| control.sign(refusal))
+}
+
+/// For the ranks that are there already. Newcomers join the id as in any init.
+pub fn grow(
+    parent: Handle,
+    ranks: i64,
+    id: Option<UniqueId>,
+    blocking: Option<Blocking>,
+    output: ViewMut<'static>,
+    when: When,
+) -> Result<Status> {
+    calls::submit(parent, when, |core| {
+        core.check_open()?;
+        let (control, ranks) = (&core.control, lifecycle::check_size(ranks)?);
+        let present = control.ranks;
+        ensure!(
+            ranks > present,
+            InvalidArgument,
+            "{ranks} ranks are no more than the {present} there are; give the new total"
+        );
+        id.map_or(Ok(()), |id| id.check())?;
+        let pending = &mut *lock(&control.grow_id);
+        let grow = Split::grow(control, ranks - present, id.or(*pending), Offspring::of(control, blocking, output)?)?;
+        *pending = None;
+        Ok(Work::Task(Task::Split(Box::new(grow))))
+    })
+}

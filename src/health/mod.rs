@@ -1,0 +1,19 @@
+//! Finding out what is wrong. Nothing here runs while calls go well, reads a clock, or does I/O of its own.
+
+mod cycle;
+mod escort;
+mod mismatch;
+mod monitor;
+mod probe;
+mod roll;
+mod stopwatch;
+mod survey;
+mod wait;
+
+pub use escort::Escort;
+pub use mismatch::{audit, canvass, compare, mismatch};
+pub use monitor::Monitor;
+pub use roll::{Farewell, departure_before_call, lost_ranks};
+pub use stopwatch::Stopwatch;
+pub use survey::Survey;
+pub use wait::{Need, Reason, Wait};

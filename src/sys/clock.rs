@@ -1,0 +1,24 @@
+//! Monotonic time.
+
+use rustix::time::{ClockId, clock_gettime};
+use std::time::Duration;
+#[cfg(not(test))]
+use std::time::Instant;
+
+#[cfg(test)]
+pub use crate::simulation::world::{now, sleep};
+#[cfg(not(test))]
+pub use std::thread::sleep;
+
+#[cfg(not(test))]
+#[inline]
+pub fn now() -> Instant {
+    Instant::now()
+}
+
+/// Good to a few milliseconds, and cheap enough for every call.
+#[inline(always)]
+pub fn coarse() -> Duration {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

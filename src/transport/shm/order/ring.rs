@@ -1,0 +1,50 @@
+use super::atomic::{AtomicU64, Ordering::*, fence};
+use std::ops::Range;
+
+/// The latest `DEPTH - 1` records of one writer, who never waits for a reader. A reader gets a whole record or none.
+#[repr(C)]
+pub struct Ring<const WORDS: usize, const DEPTH: usize> {
+    count: AtomicU64,
+    records: [[AtomicU64; WORDS]; DEPTH],
+}
+
+impl<const WORDS: usize, const DEPTH: usize> Default for Ring<WORDS, DEPTH> {
+    fn default() -> Self {
+        let record = |_| std::array::from_fn(|_| AtomicU64::default());
+        Self { count: AtomicU64::default(), records: std::array::from_fn(record) }
+    }
+}
+
+impl<const WORDS: usize, const DEPTH: usize> Ring<WORDS, DEPTH> {
+    /// Of all records ever pushed.
+    #[inline(always)]
+    pub fn count(&self) -> u64 {
+        self.count.load(Acquire)
+    }
+
+    /// The numbers of the records that can be read. The oldest is left out, as it may be half overwritten.
+    pub fn kept(&self) -> Range<u64> {
+        let count = self.count();
+        count.saturating_sub(DEPTH as u64 - 1)..count
+    }
+
+    #[inline(always)]
+    pub fn push(&self, words: [u64; WORDS]) {
+        let number = self.count.load(Relaxed);
+        // A reader that sees any new word also sees a count that rules the old record out.
+        fence(Release);
+        self.records[number as usize % DEPTH].iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        self.count.store(number + 1, Release);
+    }
+
+    pub fn get(&self, number: u64) -> Option<[u64; WORDS]> {
+        let was_written = number < self.count();
+        let words = self.records[number as usize % DEPTH].each_ref().map(|cell| cell.load(Relaxed));
+        fence(Acquire);
+        (was_written && self.kept().contains(&number)).then_some(words)
+    }
+
+    pub fn latest(&self) -> Option<[u64; WORDS]> {
+        self.get(self.count().checked_sub(1)?)
+    }
+}
