@@ -21,6 +21,14 @@ endforeach()
 add_test(NAME all_reduce_example COMMAND "${GXCL_TOOL}" run -n 4 -- $<TARGET_FILE:all_reduce>)
 set_tests_properties(all_reduce_example PROPERTIES TIMEOUT 60 PASS_REGULAR_EXPRESSION "^sum over 4 ranks: 10 20 30 40\n$")
 
+foreach(transports shm tcp)
+  add_test(NAME recover_example_${transports} COMMAND "${GXCL_TOOL}" run -n 4 --keep-going -- $<TARGET_FILE:recover>)
+  set_tests_properties(recover_example_${transports} PROPERTIES
+    TIMEOUT 60 ENVIRONMENT "GXCL_SOCKET_IFNAME==lo;GXCL_TRANSPORTS=${transports}"
+    PASS_REGULAR_EXPRESSION "process of rank 0 has ended.*shrunk to 3 ranks.*step 2: 4 ranks.*step 4: 4 ranks"
+    FAIL_REGULAR_EXPRESSION "replacement failed|exited")
+endforeach()
+
 add_test(NAME installed_package
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed/check" "${CMAKE_COMMAND}" "${PROJECT_BINARY_DIR}")
 set_tests_properties(installed_package PROPERTIES TIMEOUT 180)

@@ -195,3 +195,42 @@ fn perf_joins_real_mpiruns() {
         assert!(output.status.success() && out.matches("\"ranks\": 3").count() == 2, "{mpirun}: {output:?}");
     }
 }
+
+#[test]
+fn with_keep_going_the_others_outlive_a_failure_and_a_crash_alone_is_none() {
+    let run = |script| gxcl(&["run", "-n", "2", "--keep-going", "--", "sh", "-c", script], "");
+    let (status, out, errors) = run("[ $GXCL_RANK = 1 ] || kill -9 $$; sleep 2.5; echo through");
+    assert!((status, &out[..]) == (0, "through\n") && errors.contains("rank 0"), "{errors}");
+    assert_eq!(run("exit $((3 * GXCL_RANK))").0, 3);
+    assert_eq!(run("kill -9 $$").0, 137);
+}
+
+#[test]
+fn status_finds_a_job_by_its_launcher_and_shows_a_stopped_rank() {
+    let perf =
+        format!("echo $GXCL_RANK $$; exec timeout --foreground 60 {GXCL} perf -b 8 -e 8 --iters 1000000000 >/dev/null");
+    let (tool, mut lines) = start(&perf);
+    let launcher = tool.id().to_string();
+    eventually(|| gxcl(&["status", &launcher], "").1.contains("AllReduce"));
+    lines.sort_unstable();
+    let rank_of = |line: &String| {
+        let wrapper = &line[2..];
+        std::fs::read_to_string(format!("/proc/{wrapper}/task/{wrapper}/children")).unwrap().trim().to_owned()
+    };
+    let (running, stopped) = (rank_of(&lines[0]), rank_of(&lines[1]));
+    kill_process(Pid::from_raw(stopped.parse().unwrap()).unwrap(), Signal::STOP).unwrap();
+    let words = ["2 ranks on shm", "rank 0: in ", "waits for rank 1", "rank 1: does not answer"];
+    eventually(|| Some(gxcl(&["status", &running], "").1).is_some_and(|out| words.iter().all(|it| out.contains(it))));
+    let (status, _, errors) = gxcl(&["status", &stopped], "");
+    assert!(status == 1 && errors.contains("may be stopped"), "{errors}");
+    status_after(Signal::KILL, tool);
+}
+
+#[test]
+fn status_says_when_there_is_no_job() {
+    let mut idle = Command::new("sleep").arg("60").spawn().unwrap();
+    assert!(gxcl(&["status", &idle.id().to_string()], "").2.contains("uses gxcl"));
+    idle.kill().unwrap();
+    idle.wait().unwrap();
+    assert!(gxcl(&["status", "4000000000"], "").2.contains("no process"));
+}

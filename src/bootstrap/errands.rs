@@ -4,25 +4,18 @@ use super::channel::Channel;
 use super::dialer::Dialer;
 use super::heartbeats::Heartbeats;
 use super::roster::{Roster, has_ended};
-use crate::health::Farewell;
 use crate::sys::socket::{PollSet, Ready};
 use crate::transport::Traffic;
 use crate::transport::tcp::Switchboard;
 use crate::wire::handshake::{Frame, Hello, Purpose, Transcript};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-/// Among many ranks, a peer that had no link to this one may have exited without a word, because of another's failure.
-/// The news of that is given this long to arrive.
-const NEWS_DELAY: Duration = Duration::from_millis(100);
+use std::time::Instant;
 
 /// A link that is being opened. How long that may take is for the rank's clocks to say.
 struct Trip {
     peer: usize,
     traffic: Traffic,
     dialer: Dialer,
-    /// The peer has been found gone, and the rank is told so at this time.
-    reported_at: Option<Instant>,
 }
 
 pub struct Errands {
@@ -41,11 +34,7 @@ impl Errands {
     /// Returns when to poll at the latest.
     pub fn watch(&self, set: &mut PollSet, now: Instant) -> Option<Instant> {
         self.trips.iter().for_each(|trip| trip.dialer.watch(set));
-        self.trips
-            .iter()
-            .map(|trip| trip.reported_at.unwrap_or(trip.dialer.due(now)))
-            .chain(self.heartbeats.watch(set, now))
-            .min()
+        self.trips.iter().map(|trip| trip.dialer.due(now)).chain(self.heartbeats.watch(set, now)).min()
     }
 
     pub fn poll(&mut self, ready: &Ready, now: Instant) {
@@ -55,22 +44,15 @@ impl Errands {
         self.heartbeats.ask(ours, roster, ready, now);
         for (peer, traffic) in ours.take_orders() {
             let purpose = if traffic == Traffic::Transfers { Purpose::Transfers } else { Purpose::Collectives };
-            self.trips.push(Trip { peer, traffic, dialer: roster.dialer(ours, peer, purpose), reported_at: None });
+            self.trips.push(Trip { peer, traffic, dialer: roster.dialer(ours, peer, purpose) });
         }
-        let delay = if ours.ranks > Farewell::FEW { NEWS_DELAY } else { Duration::ZERO };
-        self.trips.retain_mut(|&mut Trip { peer, traffic, ref mut dialer, ref mut reported_at }| {
-            let outcome = match *reported_at {
-                _ if !ours.is_dialing(peer, traffic) => return false,
-                Some(due) if now < due => return true,
-                Some(_) => Err(has_ended(peer, dialer)),
-                None => match dialer.poll(now) {
-                    Ok(Some(channel)) => Ok(channel.socket),
-                    Err(failure) if !dialer.is_exhausted() => Err(failure),
-                    other => {
-                        *reported_at = other.is_err().then(|| now + delay);
-                        return true;
-                    }
-                },
+        self.trips.retain_mut(|&mut Trip { peer, traffic, ref mut dialer }| {
+            let outcome = match ours.is_dialing(peer, traffic).then(|| dialer.poll(now)) {
+                None => return false,
+                Some(Ok(None)) => return true,
+                Some(Ok(Some(channel))) => Ok(channel.socket),
+                Some(Err(_)) if dialer.is_exhausted() => Err(has_ended(peer, dialer)),
+                Some(Err(failure)) => Err(failure),
             };
             ours.connected(peer, traffic, outcome);
             false

@@ -131,6 +131,7 @@ impl Join {
             descent.and_then(|descent| descent.escort.look(now, awaits_arrivals)).map_or(Ok(membership), Err)
         });
         outcome.inspect_err(|failure| {
+            self.descent.iter().for_each(|descent| descent.escort.note(failure));
             if let (Some(mut root), Some(registration)) = (self.root.take(), &self.registration) {
                 root.send(Frame::abort(failure).encode());
                 registration.close_gently(root);
@@ -344,7 +345,14 @@ impl Join {
                 Some(self.registration().open_switchboard(self.cards[0].id, self.rank, self.ranks, board.clone())?);
         }
         self.contribute(Endpoint::encode_all(&endpoints));
-        Ok(Arc::new(Fabric { id: self.cards[0].id, rank: self.rank, hosts, board, network }))
+        Ok(Arc::new(Fabric {
+            id: self.cards[0].id,
+            rank: self.rank,
+            hosts,
+            board,
+            network,
+            lost_on_the_way: Default::default(),
+        }))
     }
 
     fn finish(&mut self, fabric: Arc<Fabric>, table: &[Vec<u8>]) -> Result<Membership> {

@@ -20,6 +20,7 @@ use crate::types::Progress;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
 /// A call that has been checked and has yet to run.
 pub enum Work {
@@ -120,10 +121,22 @@ impl Core {
         }
     }
 
+    /// Fails if the communicator has failed, or a peer has contradicted its calls.
+    pub fn audit(&mut self) -> Result<()> {
+        let audit = || self.seated.as_ref().map_or(Ok(()), |seated| health::audit(&seated.membership.fabric));
+        self.control.check().and_then(|()| audit()).map_err(|failure| self.fail(failure))
+    }
+
+    /// Waits for what [`Self::part`] polls for.
+    pub fn linger(&mut self) {
+        while self.seated.as_mut().is_some_and(|seated| !seated.has_said_farewell(clock::now())) {
+            clock::sleep(Duration::from_micros(200));
+        }
+    }
+
     #[cold]
     fn check_open_slowly(&mut self) -> Result<()> {
-        let audit = || self.seated.as_ref().map_or(Ok(()), |seated| health::audit(&seated.membership.fabric));
-        self.control.check().and_then(|()| audit()).map_err(|failure| self.fail(failure))?;
+        self.audit().inspect_err(|_| self.linger())?;
         ensure!(
             self.seated.is_some(),
             InvalidUsage,

@@ -6,6 +6,7 @@ use super::wait::drive;
 use super::{Status, lifecycle, worker};
 use crate::error::{Error, Result, ensure};
 use crate::sys::ViewMut;
+use crate::sys::thread::AtThreadExit;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 
@@ -13,15 +14,12 @@ thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
     // Exit handlers run after the thread's destructors, and may use groups. So this has none, and `CLEANER` empties it.
     static GROUP: ManuallyDrop<RefCell<Group>> = ManuallyDrop::default();
-    static CLEANER: Cleaner = const { Cleaner };
 }
 
-struct Cleaner;
+static CLEANER: AtThreadExit = AtThreadExit::new(clean);
 
-impl Drop for Cleaner {
-    fn drop(&mut self) {
-        GROUP.with(|group| group.take());
-    }
+extern "C" fn clean(_: *mut std::ffi::c_void) {
+    GROUP.with(|group| group.take());
 }
 
 /// Its vectors are reused from one group to the next.
@@ -37,7 +35,7 @@ struct Group {
 }
 
 fn with_group<T>(action: impl FnOnce(&mut Group) -> T) -> T {
-    let _ = CLEANER.try_with(|_| ());
+    CLEANER.arm();
     GROUP.with(|group| action(&mut group.borrow_mut()))
 }
 

@@ -163,7 +163,7 @@ pub fn status(handle: Handle) -> Result<Result<Status>> {
     Ok(control.status().map_err(|failure| {
         // The peers must hear of it. If a call is under way, that tells them.
         if !control.has_departed.load(Acquire) {
-            let _ = handle.enter().map(|mut core| core.fail(failure.clone()));
+            let _ = handle.enter().map(|mut core| (core.fail(failure.clone()), core.linger()));
         }
         control.sign(failure)
     }))

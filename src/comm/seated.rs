@@ -70,6 +70,7 @@ impl Seated {
         let loss = in_task.then(|| collectives.obstacle()).flatten().or_else(|| mailbox.obstacle());
         mailbox.describe_wait(wait);
         let expiry = self.monitor.look(fabric, wait, limits, clock::now());
+        let loss = loss.and_then(|loss| self.monitor.trace_to_cause(fabric, loss, clock::now()));
         // A peer may have left because of a mismatch, which is then the better explanation.
         health::audit(fabric).err().or(loss).or(expiry)
     }

@@ -4,25 +4,26 @@ use super::Status;
 use super::registry::{Entered, Handle};
 use super::wait::drive;
 use crate::error::{Result, panicked};
-use crate::sys::process;
+use crate::sys::thread::{Letterbox, Thread};
 use crate::types::Progress;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 /// A small call whose peers are there completes within this many polls, with no hand-off.
 const POLLS_IN_PLACE: usize = 8;
 
 /// It must be dropped after its handle has been retired, and not from inside the communicator.
-pub struct Worker(Option<JoinHandle<()>>);
+pub struct Worker {
+    thread: Option<Thread>,
+    bell: Arc<Letterbox<()>>,
+}
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some(worker) = self.0.take() {
-            worker.thread().unpark();
-            let _ = worker.join();
-        }
+        self.bell.put(());
+        self.thread.take().into_iter().for_each(Thread::join);
     }
 }
 
@@ -36,25 +37,26 @@ pub fn hand_off(mut core: Entered) -> Result<Status> {
         }
     }
     if core.worker.is_none() {
-        let (handle, theirs) = (core.handle, Arc::clone(&control));
-        let spawned = process::spawn("gxcl-worker", move || work(handle, &theirs));
-        core.worker = Some(Worker(Some(spawned.map_err(|failure| control.sign(core.fail(failure)))?)));
+        let (handle, theirs, bell) = (core.handle, Arc::clone(&control), Arc::new(Letterbox::default()));
+        let their_bell = bell.clone();
+        let spawned = Thread::spawn(c"gxcl-worker", move || work(handle, &theirs, &their_bell));
+        core.worker = Some(Worker { thread: Some(spawned.map_err(|failure| control.sign(core.fail(failure)))?), bell });
     }
-    let thread = core.worker.as_ref().and_then(|worker| Some(worker.0.as_ref()?.thread().clone()));
+    let bell = core.worker.as_ref().map(|worker| worker.bell.clone());
     control.in_progress.store(true, Release);
     drop(core);
-    thread.inspect(|thread| thread.unpark());
+    bell.inspect(|bell| bell.put(()));
     Ok(Status::InProgress)
 }
 
-fn work(handle: Handle, control: &super::control::Control) {
+fn work(handle: Handle, control: &super::control::Control, bell: &Letterbox<()>) {
     while handle.control().is_ok() {
         if control.in_progress.load(Acquire) {
             // A failure is sticky, so the caller finds it with the status.
             let _ = drive(&mut [handle.enter_for_work()]);
             control.in_progress.store(false, Release);
         } else {
-            thread::park();
+            bell.take(Duration::MAX);
         }
     }
 }

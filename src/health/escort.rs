@@ -4,6 +4,7 @@
 use super::Stopwatch;
 use super::probe::{Pace, Probe};
 use crate::error::{Error, Subject, error};
+use crate::sys::lock;
 use crate::transport::Fabric;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -76,6 +77,11 @@ impl Escort {
             }
         }
         self.disagreement(now)
+    }
+
+    /// Keeps the rank that the rendezvous has lost, if any, for the parent's list of failed ranks.
+    pub fn note(&self, failure: &Error) {
+        lock(&self.parent.lost_on_the_way).extend(failure.lost_rank());
     }
 
     /// Two shrinks each lack a member that is in the other.

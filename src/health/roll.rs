@@ -2,6 +2,7 @@
 
 use super::Stopwatch;
 use crate::error::Error;
+use crate::sys::lock;
 use crate::transport::shm::Departure;
 use crate::transport::tcp::News;
 use crate::transport::{Fabric, Ticket};
@@ -38,12 +39,23 @@ fn each_departure(fabric: &Fabric, mut visit: impl FnMut(usize, Error, bool)) {
 /// The peers that are known to be gone, or that some rank has found silent.
 pub fn lost_ranks(fabric: &Fabric) -> BTreeSet<usize> {
     let own = fabric.board.own_seat().fate.read().and_then(|it| it.into_error(fabric.rank).lost_rank());
-    let mut lost = BTreeSet::from_iter(own);
+    let mut lost = BTreeSet::from_iter(own.into_iter().chain(lock(&fabric.lost_on_the_way).iter().copied()));
     each_departure(fabric, |peer, loss, is_gone| {
         lost.extend(loss.lost_rank().into_iter().chain(is_gone.then_some(peer)))
     });
     lost.retain(|&rank| rank != fabric.rank && rank < fabric.ranks());
     lost
+}
+
+/// The failure of a peer that has lost some rank, if one has told of it.
+pub(super) fn earlier_loss(fabric: &Fabric) -> Option<Error> {
+    let mut found = None;
+    each_departure(fabric, |peer, loss, _| {
+        if loss.lost_rank().is_some_and(|lost| lost != peer) {
+            found.get_or_insert(loss);
+        }
+    });
+    found
 }
 
 /// A rank that fails tells its peers on the network why, and waits a moment for them to hear it. Otherwise it might

@@ -137,14 +137,18 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for (process, rank) in self.ranks.iter().enumerate().take(12) {
-                let host = with(|world| world.host_of(process));
-                eprintln!(
-                    "process {process} on host {host}: {:?}, next {:?}, {:?}",
-                    rank.stage,
-                    rank.steps.front(),
-                    rank.failures
-                );
+            let mut shown = std::collections::BTreeSet::new();
+            for (process, rank) in self.ranks.iter().enumerate() {
+                let errors: Vec<_> = rank.failures.iter().map(|failure| failure.error.message()).collect();
+                if shown.insert(errors.clone()) || process < 8 {
+                    let (host, times) =
+                        (with(|world| world.host_of(process)), rank.failures.first().map(|it| it.times));
+                    eprintln!(
+                        "process {process} on host {host}: {:?} before {:?}, {times:?} {errors:?}",
+                        rank.stage,
+                        rank.steps.front()
+                    );
+                }
             }
         }
         (0..=self.ranks.len()).for_each(|process| self.kill(process));

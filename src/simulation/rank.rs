@@ -121,7 +121,7 @@ impl Rank {
             Some(step) => {
                 self.salt += usize::from(matches!(step, Step::Collective(..) | Step::Shift(..)));
                 // A failure is sticky, so the first poll returns it.
-                self.call = core.check_open().map_or_else(|_| Call::default(), |()| Call::issue(step, self.salt, core));
+                self.call = core.audit().map_or_else(|_| Call::default(), |()| Call::issue(step, self.salt, core));
                 self.stage = Stage::InCall;
             }
         }

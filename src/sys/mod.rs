@@ -12,6 +12,7 @@ mod memory;
 pub mod process;
 #[cfg_attr(test, path = "../simulation/socket.rs")]
 pub mod socket;
+pub mod thread;
 mod view;
 
 pub use lifeline::Lifeline;

@@ -1,11 +1,8 @@
-//! Living as a guest in someone else's process: forks, signals and threads.
+//! Living as a guest in someone else's process when that forks.
 
-use crate::error::{OrSystem, Result};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
-use std::thread::JoinHandle;
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 /// A bit for each [`PrivateFd`], and how many of the words have been used.
@@ -88,19 +85,6 @@ impl<T: Default + Send + Sync> PerProcess<T> {
             // SAFETY: another thread won, so nobody saw this one.
             drop(unsafe { Box::from_raw(fresh) });
         }
-    }
-}
-
-/// Starts a thread that takes none of the program's signals.
-pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is written before it is read. The new thread inherits the mask.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let thread = std::thread::Builder::new().name(name.to_owned()).stack_size(512 << 10).spawn(body);
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        thread.or_system("start a thread")
     }
 }
 

@@ -3,7 +3,7 @@ use super::shm::{Board, Departure, LaneLink};
 use super::tcp::{Switchboard, TcpLink};
 use super::{Link, Traffic};
 use crate::error::{Error, Result};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 /// Stands for a question to a peer. An answer to it was made after it was asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +28,8 @@ pub struct Fabric {
     pub board: Arc<Board>,
     /// `None` if all ranks are on the board.
     pub network: Option<Arc<Switchboard>>,
+    /// Ranks that were found lost while some were making a new communicator.
+    pub lost_on_the_way: Mutex<Vec<usize>>,
 }
 
 impl Fabric {

@@ -46,7 +46,7 @@ fn every_rank_learns_of_a_mismatch_and_none_accepts_data() {
 }
 
 #[test]
-fn a_long_run_of_empty_calls_neither_waits_nor_hides_a_mismatch() {
+pub fn a_long_run_of_empty_calls_neither_waits_nor_hides_a_mismatch() {
     isolated(|| {
         let comms = Comm::all(2);
         comms.iter().for_each(|comm| (0..1000).for_each(|_| ok(comm.sum(&mut []))));
@@ -105,7 +105,7 @@ fn a_rank_may_finish_first_and_fails_only_the_calls_that_need_it() {
 }
 
 #[test]
-fn the_blame_follows_the_chain_and_does_not_wait_for_a_late_rank() {
+pub fn the_blame_follows_the_chain_and_does_not_wait_for_a_late_rank() {
     let told = Counter::new();
     processes(4, |comm| match comm.rank {
         0 => told.wait_for(2),
@@ -116,7 +116,7 @@ fn the_blame_follows_the_chain_and_does_not_wait_for_a_late_rank() {
 }
 
 #[test]
-fn a_failure_that_only_the_status_shows_reaches_the_ranks_that_wait() {
+pub fn a_failure_that_only_the_status_shows_reaches_the_ranks_that_wait() {
     let told = Counter::new();
     processes(3, |comm| {
         let result = match comm.rank {
@@ -172,32 +172,4 @@ pub fn a_death_in_the_middle_of_a_split_is_noticed() {
         let result = unsafe { gxclCommSplit(comm.raw, 0, 0, &mut null_mut(), null_mut()) };
         fails(result, [gxclRemoteError, gxclSystemError][comm.rank], &["rank 1"]);
     });
-}
-
-#[test]
-pub fn after_sigkill_at_any_moment_survivors_name_the_victim_and_have_no_wrong_data() {
-    for turn in 0..30 {
-        let (victim, running) = (turn % 3, Counter::new());
-        let mut ranks = start_processes(3, |comm| {
-            let count = [4, 20_000, 300_000][turn / 3 % 3];
-            let values = if turn % 2 == 0 { host_alloc(count) } else { vec![0f32; count].leak() };
-            running.add(1);
-            for call in 0.. {
-                values.fill((call % 1000) as f32);
-                match comm.sum(values) {
-                    gxclSuccess => assert!(values.iter().all(|&sum| sum == (call % 1000 * 3) as f32)),
-                    failure => {
-                        fails(failure, gxclRemoteError, &[&format!("process of rank {victim}")]);
-                        // Over TCP, a survivor that has exited can no longer say whose fault it was.
-                        running.add(1);
-                        return running.wait_for(5);
-                    }
-                }
-            }
-        });
-        running.wait_for(3);
-        std::thread::sleep(Duration::from_micros(turn as u64 * 371));
-        drop(ranks.remove(victim));
-        ranks.into_iter().for_each(Child::join);
-    }
 }

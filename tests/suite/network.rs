@@ -187,6 +187,62 @@ network_tests! {
         });
     }
 
+    fn a_cut_link_is_a_timeout_that_names_the_rank_behind_it() {
+        // The carrier goes, or the cut host's own interface.
+        for cut in [|_: &Lab| sh("ip link set eth0p2 nomaster"), |lab: &Lab| lab.sh(2, "ip link set eth0 down")] {
+            Lab::run(3, |lab| {
+                lab.switch("eth0", "10.0.0.");
+                let (running, cut_at, liveness) = (Counter::new(), Counter::new(), Duration::from_secs(2));
+                let cutter = Child::spawn(|| (running.wait_for(4), cut(lab), cut_at.set_time(now())).2);
+                lab.job(&[0, 0, 1, 2], |rank| (meet_at("10.0.0.1:7000")(rank), set_env("GXCL_LIVENESS_MS", liveness.as_millis())).1, |comm| {
+                    ok(comm.barrier());
+                    running.add(1);
+                    let failure = std::iter::repeat_with(|| comm.sum(&mut [0.0; 100])).find(|&it| it != gxclSuccess);
+                    fails(failure.unwrap(), gxclTimeout, &[if comm.rank == 3 { "silent" } else { "rank 3 has been silent" }]);
+                    assert!(now() < cut_at.time() + liveness + Duration::from_secs(1));
+                    (comm.rank < 3).then(|| comm.shrink(&comm.failed_ranks()).assert_sums(1000));
+                });
+                cutter.join();
+            });
+        }
+    }
+
+    fn a_slow_link_is_neither_a_cycle_nor_a_timeout() {
+        Lab::run(2, |lab| {
+            lab.switch("eth0", "10.0.0.");
+            lab.sh(0, "tc qdisc add dev eth0 root tbf rate 400kbit burst 4kb limit 1mb");
+            lab.job(&[0, 1], |rank| (meet_at("10.0.0.1:7000")(rank), set_env("GXCL_HOP_BUDGET_MS", 1000)).1, |comm| {
+                // Both are in a receive from the other while the first message is on its way.
+                let mut bytes = message(comm.rank, 64 << 10);
+                for sender in [0, 0, 1] {
+                    ok(if comm.rank == sender { comm.send(&bytes, 1 - sender, 0) } else { comm.recv(&mut bytes, sender, 0) });
+                }
+                assert!(bytes == message(0, 64 << 10));
+            });
+        });
+    }
+
+    fn a_full_dev_shm_does_not_matter() {
+        Lab::run(1, |lab| {
+            lab.job(&[0, 0, 0], |_| {
+                assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
+                sh("mount -t tmpfs -o size=4k none /dev/shm; ! head -c 1M /dev/zero >/dev/shm/full 2>/dev/null");
+            }, |comm| (exchanges(comm), ok(comm.sum(host_alloc(1 << 20)))).1);
+        });
+    }
+
+    fn status_refuses_another_user() {
+        isolated(|| {
+            let ranks = start_processes(1, |_| sleep_ms(100_000));
+            crate::status::shows(&ranks[0], &["this process has rank 0"]);
+            // To the kernel's checks, a process in a user namespace of its own is a stranger.
+            isolated(|| {
+                assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWUSER) }, 0);
+                assert!(gxcl::host::status_of(ranks[0].pid() as u32).unwrap_err().message().contains("another user"));
+            });
+        });
+    }
+
     fn torchruns_variables_work_beside_its_store() {
         Lab::run(2, |lab| {
             lab.switch("eth0", "10.0.0.");

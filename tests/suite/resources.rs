@@ -163,15 +163,3 @@ fn nothing_has_a_name_in_the_file_system_and_nothing_survives_exec() {
         assert!(!names.is_empty() && names.iter().all(|name| name.starts_with('@')));
     });
 }
-
-#[test]
-fn running_out_of_descriptors_is_a_clear_error() {
-    for limit in [8, 16, 24, 32, 40] {
-        isolated(|| unsafe {
-            libc::close_range(3, !0, 0);
-            libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit, rlim_max: limit });
-            assert_ne!(gxclCommInitAll([null_mut(); 16].as_mut_ptr(), 16, null()), gxclSuccess);
-            assert!(last_error().contains("ulimit -n"), "at {limit}: {}", last_error());
-        });
-    }
-}

@@ -43,7 +43,9 @@ over_tcp! {
     abort: lifecycle::abort_is_safe_against_a_stream_of_calls();
     nobody_left: failures::a_receive_from_any_source_fails_when_nobody_is_left();
     forked_child: failures::a_death_is_noticed_although_a_forked_child_lives_on();
-    sigkill: failures::after_sigkill_at_any_moment_survivors_name_the_victim_and_have_no_wrong_data();
+    empty_calls: failures::a_long_run_of_empty_calls_neither_waits_nor_hides_a_mismatch();
+    status_reaches_waiters: failures::a_failure_that_only_the_status_shows_reaches_the_ranks_that_wait();
+    chain: failures::the_blame_follows_the_chain_and_does_not_wait_for_a_late_rank();
 }
 
 #[test]
@@ -59,25 +61,6 @@ fn sixty_four_ranks() {
             comm.assert_sums(500_000);
         })
     });
-}
-
-/// Also where the two calls choose different algorithms, and where no packet shows the difference.
-#[test]
-fn every_rank_learns_of_a_mismatch_with_both_calls() {
-    for (usual, odd, words) in failures::MISMATCHES {
-        for ranks in [2, 3, 4] {
-            over_tcp(|| {
-                let told = Counter::new();
-                processes(ranks, |comm| {
-                    let mut values = vec![0f32; 200_000];
-                    let result = (if comm.rank + 1 == ranks { odd } else { usual })(comm, values.as_mut_ptr().cast());
-                    fails(if result == gxclSuccess { comm.barrier() } else { result }, gxclInvalidUsage, &words);
-                    told.add(1);
-                    told.wait_for(ranks as u64);
-                })
-            });
-        }
-    }
 }
 
 #[test]

@@ -32,6 +32,10 @@ pub struct Options {
     /// Do not give each rank an equal share of the CPUs.
     #[arg(long)]
     pub no_pin: bool,
+    /// Let the others run on when a rank fails, for a program that shrinks. A rank that a signal ends is then no
+    /// failure of the job, unless all are.
+    #[arg(long)]
+    pub keep_going: bool,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub command: Vec<OsString>,
@@ -56,7 +60,8 @@ pub fn main(options: &Options) -> Result<u8> {
     }
     process::signal_at_end_of(tool, libc::SIGCHLD)?;
     let ranks = start(options, &signals);
-    let status = ranks.map(|ranks| ranks.map_or_else(|status| status, |ranks| supervise(&signals, ranks, tool)));
+    let status = ranks
+        .map(|ranks| ranks.map_or_else(|status| status, |ranks| supervise(&signals, ranks, tool, options.keep_going)));
     process::end_children_but(&[]);
     status
 }
@@ -97,20 +102,25 @@ fn start(options: &Options, signals: &Signals) -> Result<Result<Vec<Option<Pid>>
     Ok(Ok(ranks))
 }
 
-fn supervise(signals: &Signals, mut ranks: Vec<Option<Pid>>, tool: Pid) -> u8 {
+fn supervise(signals: &Signals, mut ranks: Vec<Option<Pid>>, tool: Pid, keep_going: bool) -> u8 {
     let mut failure: Option<(usize, Ending)> = None;
     // The signal that the remaining ranks get next, and when.
     let mut next: Option<(c_int, Instant)> = None;
-    let mut told_to_end = false;
+    let (mut told_to_end, mut crashes) = (false, 0);
     while process::parent_pid() == tool {
         for (pid, ending) in process::reap() {
             let Some(rank) = ranks.iter().position(|&running| running == Some(pid)) else { continue };
             ranks[rank] = None;
+            crashes += usize::from(matches!(ending, Ending::Signal(_)));
+            if keep_going && matches!(ending, Ending::Signal(_)) && crashes < ranks.len() && !told_to_end {
+                eprintln!("gxcl: rank {rank} {ending}; the others go on");
+                continue;
+            }
             // Peers may notice a crash and exit before the crashed process has finished ending.
             let is_cause = |first| matches!((first, ending), (Ending::Exit(_), Ending::Signal(_))) && !told_to_end;
             if ending != Ending::Exit(0) && failure.is_none_or(|(_, first)| is_cause(first)) {
                 failure = Some((rank, ending));
-                next.get_or_insert((SIGTERM, Instant::now() + TIME_TO_REPORT));
+                next = next.or((!keep_going).then(|| (SIGTERM, Instant::now() + TIME_TO_REPORT)));
             }
         }
         if ranks.iter().all(Option::is_none) {

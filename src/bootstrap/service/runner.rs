@@ -2,10 +2,11 @@
 
 use super::{Service, State};
 use crate::error::{Result, error};
-use crate::sys::process::{self, PerProcess};
+use crate::sys::process::PerProcess;
 use crate::sys::socket::PollSet;
+use crate::sys::thread::{Letterbox, Thread};
 use crate::sys::{clock, lock};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 type Command = Box<dyn FnOnce(&mut State) + Send>;
@@ -18,21 +19,24 @@ pub(super) fn once_a_process(start: fn() -> Result<Service>) -> Result<&'static 
     }
 }
 
-pub(super) struct Runner(mpsc::Sender<Command>);
+/// The thread owns the queue, so a command is dropped if that has ended.
+pub(super) struct Runner(Weak<Mutex<Vec<Command>>>);
 
 impl Runner {
     pub fn start(make: impl FnOnce() -> State + Send + 'static) -> Result<Self> {
-        let (commands, inbox) = mpsc::channel::<Command>();
-        process::spawn("gxcl-service", move || {
+        let commands = Arc::new(Mutex::new(Vec::<Command>::new()));
+        let runner = Self(Arc::downgrade(&commands));
+        Thread::spawn(c"gxcl-service", move || {
             let (mut state, mut set) = (make(), PollSet::default());
             loop {
                 let due = state.watch(&mut set, clock::now());
                 set.wait(due.map(|due| due.saturating_duration_since(clock::now())));
                 state.step(&set.ready(), clock::now());
-                inbox.try_iter().for_each(|command| command(&mut state));
+                let commands = std::mem::take(&mut *lock(&commands));
+                commands.into_iter().for_each(|command| command(&mut state));
             }
         })?;
-        Ok(Self(commands))
+        Ok(runner)
     }
 
     pub fn call<T: Send + 'static>(
@@ -40,15 +44,17 @@ impl Runner {
         wake: impl Fn(),
         command: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (reply, result) = mpsc::sync_channel(1);
-        let _ = self.0.send(Box::new(move |state| drop(reply.send(command(state)))));
-        loop {
+        let result = Arc::new(Letterbox::default());
+        if let Some(commands) = self.0.upgrade() {
+            let reply = result.clone();
+            lock(&commands).push(Box::new(move |state| reply.put(command(state))));
+        }
+        while self.0.strong_count() > 0 {
             wake();
-            match result.recv_timeout(Duration::from_millis(100)) {
-                Ok(result) => return result,
-                Err(mpsc::RecvTimeoutError::Timeout) => {}
-                Err(_) => return Err(error!(Internal, "gxcl's service thread has ended")),
+            if let Some(result) = result.take(Duration::from_millis(100)) {
+                return result;
             }
         }
+        Err(error!(Internal, "gxcl's service thread has ended"))
     }
 }

@@ -11,6 +11,7 @@ mod hops;
 use super::cycle::Search;
 use super::mismatch::{compare, out_of_step};
 use super::probe::{Pace, Probe};
+use super::roll::{Farewell, earlier_loss};
 use super::survey::describe_call;
 use super::{Need, Reason, Stopwatch, Wait};
 use crate::config::Limits;
@@ -26,6 +27,8 @@ const FIRST_PROBE: Duration = Duration::from_millis(32);
 const MOST_NEEDS: usize = 16;
 /// What a process had sent may still be arriving when it is found gone.
 const LAST_WORDS: Duration = Duration::from_millis(500);
+/// How long the news of a failure is given to come round, among many ranks.
+const NEWS_DELAY: Duration = Duration::from_millis(150);
 /// A write that is blocked counts as stuck once its backlog has been still for this long.
 const STILL_BACKLOG: Duration = Duration::from_millis(300);
 
@@ -50,6 +53,8 @@ pub struct Monitor {
     tracks: BTreeMap<(usize, Traffic), Track>,
     search: Search,
     has_warned: bool,
+    /// When a peer on the network was first found gone.
+    lost_at: Option<Duration>,
 }
 
 /// The circumstances of one look.
@@ -81,7 +86,7 @@ impl Monitor {
     #[inline]
     pub fn rest(&mut self) {
         if self.began.take().is_some() {
-            (self.probes, self.tracks, self.search, self.has_warned) = Default::default();
+            (self.probes, self.tracks, self.search, self.has_warned, self.lost_at) = Default::default();
         }
     }
 
@@ -129,6 +134,17 @@ impl Monitor {
             .or_else(|| self.search.poll(fabric, stall.edge, now))
             .or_else(|| needs.iter().find_map(|need| self.expired_hop(&look, need)))
             .or_else(|| self.expired_arrival(&look))
+    }
+
+    /// Among many ranks, a peer that had no link to this one may have exited without a word, because of another's loss.
+    /// Returns the error that names the cause, as far as that is known after a moment.
+    pub fn trace_to_cause(&mut self, fabric: &Fabric, loss: Error, now: Instant) -> Option<Error> {
+        let is_remote = |rank| rank < fabric.ranks() && fabric.route(rank).is_err();
+        if fabric.ranks() <= Farewell::FEW || !loss.lost_rank().is_some_and(is_remote) {
+            return Some(loss);
+        }
+        let now = self.stopwatch.read(now);
+        earlier_loss(fabric).or((now >= *self.lost_at.get_or_insert(now) + NEWS_DELAY).then_some(loss))
     }
 
     fn probe(&mut self, look: &Look, peer: usize) -> &mut Probe {

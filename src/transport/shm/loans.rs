@@ -5,11 +5,12 @@
 //! then, and where `/proc` is closed to them, its data goes through the tiles.
 
 use super::{Board, arena};
-use crate::error::{Result, error};
-use crate::sys::{Access, Mapping, MemoryFile, View, ViewMut};
+use crate::error::{Error, Result, error};
+use crate::sys::{Access, Mapping, MemoryFile, View, ViewMut, clock};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::*, fence};
+use std::time::Duration;
 
 /// Beyond this many, cached mappings are dropped and made again on demand.
 const CACHED_REGIONS: usize = 1024;
@@ -39,6 +40,12 @@ impl Board {
             payload.set_word(role as usize * LOAN_WORDS + index, word);
         }
         place.is_some()
+    }
+
+    /// A dying process loses its entries in `/proc` a moment before its lifeline is cut.
+    #[cold]
+    fn imminent_loss_of(&self, peer: usize) -> Option<Error> {
+        (0..200).find_map(|_| self.loss_of(peer).or_else(|| (clock::sleep(Duration::from_millis(1)), None).1))
     }
 
     fn open_arena(&self, peer: usize) -> Result<MemoryFile> {
@@ -87,7 +94,7 @@ impl Borrower {
             }
             if !self.regions.contains_key(&(peer, region)) {
                 let mapping = board.open_arena(peer).and_then(|file| file.map(region, len as usize, Access::Read));
-                let mapping = mapping.map_err(|cause| board.loss_of(peer).unwrap_or(cause))?;
+                let mapping = mapping.map_err(|cause| board.imminent_loss_of(peer).unwrap_or(cause))?;
                 if self.regions.len() >= CACHED_REGIONS {
                     self.regions.clear();
                 }

@@ -42,7 +42,7 @@ pub fn config(blocking: c_int) -> gxclConfig_t {
     gxclConfig_t { size: size_of::<gxclConfig_t>(), magic: GXCL_API_MAGIC, blocking, ..unsafe { std::mem::zeroed() } }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Comm {
     pub raw: gxclComm_t,
     pub rank: usize,
@@ -95,6 +95,26 @@ impl Comm {
         let mut raw = null_mut();
         ok(unsafe { gxclCommSplit(self.raw, color, key, &mut raw, null_mut()) });
         (!raw.is_null()).then(|| Self::of(raw))
+    }
+
+    pub fn failed_ranks(self) -> Vec<c_int> {
+        let (mut ranks, mut count) = (vec![-1; self.ranks], -1);
+        ok(unsafe { gxclCommGetFailedRanks(self.raw, ranks.as_mut_ptr(), self.ranks as c_int, &mut count) });
+        ranks.truncate(count as usize);
+        ranks
+    }
+
+    pub fn try_shrink(self, excluded: &[c_int], flags: c_int) -> Result<Self, gxclResult_t> {
+        let (mut raw, list) = (null_mut(), excluded.as_ptr().cast_mut());
+        match unsafe { gxclCommShrink(self.raw, list, excluded.len() as c_int, &mut raw, null_mut(), flags) } {
+            gxclSuccess => Ok(Self::of(raw)),
+            failure => Err((assert!(raw.is_null()), failure).1),
+        }
+    }
+
+    #[track_caller]
+    pub fn shrink(self, excluded: &[c_int]) -> Self {
+        self.try_shrink(excluded, GXCL_SHRINK_DEFAULT).unwrap_or_else(|_| panic!("{}", last_error()))
     }
 
     #[track_caller]

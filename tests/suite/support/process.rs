@@ -1,6 +1,6 @@
 //! Child processes with a time limit.
 
-use super::{Comm, sleep_ms};
+use super::{Comm, Duration, sleep_ms};
 use std::io::Write;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
@@ -39,6 +39,10 @@ impl Child {
         self.0.unwrap()
     }
 
+    pub fn signal(&self, signal: i32) {
+        assert_eq!(unsafe { libc::kill(self.pid(), signal) }, 0);
+    }
+
     fn status(&mut self) -> i32 {
         let mut status = -1;
         unsafe { libc::waitpid(self.0.take().unwrap(), &mut status, 0) };
@@ -70,6 +74,24 @@ pub fn set_env(name: &str, value: impl ToString) {
 #[track_caller]
 pub fn isolated(body: impl FnOnce()) {
     Child::spawn(body).join();
+}
+
+/// Runs a test with shared memory, and again with TCP alone.
+#[track_caller]
+pub fn on_each_transport(test: impl Fn(&str)) {
+    for transport in ["shm", "tcp"] {
+        isolated(|| {
+            set_env("GXCL_TRANSPORTS", transport);
+            test(transport);
+        });
+    }
+}
+
+/// On a clock that all processes share.
+pub fn now() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 pub fn unique_name() -> String {
@@ -133,6 +155,15 @@ impl Counter {
 
     pub fn get(self) -> u64 {
         self.0.load(SeqCst)
+    }
+
+    /// For a counter that is still 0.
+    pub fn set_time(self, time: Duration) {
+        self.add(time.as_nanos() as u64);
+    }
+
+    pub fn time(self) -> Duration {
+        Duration::from_nanos(self.get())
     }
 
     pub fn wait_for(self, value: u64) {
