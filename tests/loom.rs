@@ -91,9 +91,9 @@ fn exchange<const SLOTS: usize, const STEPS: u64, const ONE_CALL: bool>(
 ) {
     let (window, mut floor, mut posted) = (if ONE_CALL { SLOTS as u64 / 2 } else { 1 }, Floor::default(), 0);
     for taken in 0..STEPS {
-        for step in posted..STEPS.min(taken + window) {
-            assert!(own.try_publish(step, &mut floor, peer), "the peer's stamps prove that the slot is free");
-            posted = step + 1;
+        while posted < STEPS.min(taken + window) {
+            assert!(own.try_publish(posted, &mut floor, peer), "the peer's stamps prove that the slot is free");
+            posted += 1;
         }
         until(|| own.try_consume(taken, peer));
         let (base, index) = if ONE_CALL { (0, taken) } else { (taken, 0) };
