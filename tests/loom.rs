@@ -112,6 +112,19 @@ fn and_those_of_a_run_of_small_calls() {
 }
 
 #[test]
+fn what_stamps_prove_does_not_let_a_later_broadcast_run_too_far_ahead() {
+    two_ranks::<2>(|rank, own, peer| {
+        let mut floor = Floor::default();
+        assert!(own.try_publish(0, &mut floor, peer));
+        until(|| own.try_consume(0, peer));
+        floor.infer(0, 0, 1);
+        (1..3).for_each(|step| {
+            until(|| if rank == 0 { own.try_publish(step, &mut floor, peer) } else { own.try_consume(step, peer) })
+        });
+    });
+}
+
+#[test]
 fn a_reader_of_a_ring_gets_whole_records_or_none() {
     model(|| {
         let ring = Arc::new(Ring::<2, 2>::default());

@@ -51,7 +51,7 @@ impl Errands {
                 None => return false,
                 Some(Ok(None)) => return true,
                 Some(Ok(Some(channel))) => Ok(channel.socket),
-                Some(Err(_)) if dialer.is_exhausted() => Err(has_ended(peer, dialer)),
+                Some(Err(_)) if dialer.is_exhausted() => Err(has_ended(ours, peer, dialer)),
                 Some(Err(failure)) => Err(failure),
             };
             ours.connected(peer, traffic, outcome);

@@ -113,8 +113,9 @@ impl Heartbeats {
 impl Line {
     fn poll(&mut self, ours: &Switchboard, peer: usize, ready: &Ready, now: Instant) -> Result<()> {
         if let Connection::Dialing(dialer) = &mut self.connection {
-            let dialed =
-                dialer.poll(now).map_err(|it| if dialer.is_exhausted() { has_ended(peer, dialer) } else { it })?;
+            let dialed = dialer
+                .poll(now)
+                .map_err(|it| if dialer.is_exhausted() { has_ended(ours, peer, dialer) } else { it })?;
             ours.note_tried(peer, dialed.is_none().then(|| dialer.tried()));
             let Some(channel) = dialed else { return Ok(()) };
             self.connection = Connection::Open(channel, None);

@@ -4,6 +4,7 @@ use super::dialer::{Dialer, Persistence};
 use super::id::{Rendezvous, Root};
 use crate::error::{Error, Subject, error};
 use crate::sys::socket::Address;
+use crate::transport::shm::Departure;
 use crate::transport::tcp::Switchboard;
 use crate::wire::handshake::{Credentials, Hello, Purpose, digest};
 
@@ -47,7 +48,10 @@ impl Roster {
 }
 
 /// For a peer whose host has turned a dialer away.
-pub(super) fn has_ended(peer: usize, dialer: &Dialer) -> Error {
+pub(super) fn has_ended(ours: &Switchboard, peer: usize, dialer: &Dialer) -> Error {
+    if ours.address_of(peer).is_some() {
+        return Departure::Died.into_error(peer);
+    }
     let (tried, remedy) = (dialer.tried(), "see its log and check firewalls, and shrink or abort this communicator");
     error!(Remote, "the process of rank {peer} has ended, or cannot be reached: {tried}; {remedy}")
         .about(Subject::Lost(peer))
