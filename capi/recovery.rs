@@ -59,7 +59,7 @@ pub extern "C" fn gxclCommRevoke(comm: gxclComm_t, revokeFlags: c_int) -> gxclRe
 }
 
 /// Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in
-/// ascending order. Ranks that failed only because of those are not listed. ranks may be NULL if capacity is 0. It is
+/// ascending order. Ranks that failed only because of those are not listed; this one is, if others found it silent. ranks may be NULL if capacity is 0. It is
 /// safe from any thread and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommGetFailedRanks(

@@ -414,9 +414,12 @@ enum gxclResult_t gxclCommSetHopBudget(gxclComm_t comm, int64_t milliseconds);
 enum gxclResult_t gxclCommRevoke(gxclComm_t comm, int revokeFlags);
 
 // Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in
-// ascending order. Ranks that failed only because of those are not listed. ranks may be NULL if capacity is 0. It is
+// ascending order. Ranks that failed only because of those are not listed; this one is, if others found it silent. ranks may be NULL if capacity is 0. It is
 // safe from any thread and does not block.
-enum gxclResult_t gxclCommGetFailedRanks(gxclComm_t comm, int *ranks, int capacity, int *count);
+enum gxclResult_t gxclCommGetFailedRanks(gxclComm_t comm,
+                                         int *ranks,
+                                         int capacity,
+                                         int *count);
 
 // Makes a communicator of the ranks that are not in the list, numbered in their old order. Those alone call it, all
 // with the same ranks in the list; comm may have failed, and the excluded ranks may be dead. It blocks, and stores

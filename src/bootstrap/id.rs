@@ -41,6 +41,18 @@ impl UniqueId {
     }
 }
 
+/// The id of a grow. Dropping it turns away the newcomers that still wait, or come later.
+pub(crate) struct Invitation(pub UniqueId);
+
+impl Drop for Invitation {
+    fn drop(&mut self) {
+        if let (Ok(service), Ok(rendezvous)) = (Service::get(), Rendezvous::decode(&self.0)) {
+            let reason = error!(Remote, "the communicator that was to grow has failed or ended; see its ranks' logs");
+            service.cancel(rendezvous.credentials.id, reason);
+        }
+    }
+}
+
 /// Who runs a rendezvous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {

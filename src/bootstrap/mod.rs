@@ -20,6 +20,7 @@ mod session;
 mod status;
 
 pub(crate) use addresses::usable as usable_interfaces;
+pub(crate) use id::Invitation;
 pub use id::UniqueId;
 pub(crate) use join::{Join, Membership};
 pub(crate) use launcher::Launch;

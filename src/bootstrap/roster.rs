@@ -2,11 +2,13 @@
 
 use super::dialer::{Dialer, Persistence};
 use super::id::{Rendezvous, Root};
+use super::service::Registration;
 use crate::error::{Error, Subject, error};
 use crate::sys::socket::Address;
 use crate::transport::shm::Departure;
 use crate::transport::tcp::Switchboard;
 use crate::wire::handshake::{Credentials, Hello, Purpose, digest};
+use std::sync::Weak;
 
 pub struct Contact {
     /// The rank's service knows it by this id.
@@ -20,6 +22,8 @@ pub struct Contact {
 pub struct Roster {
     pub(super) secret: [u8; 16],
     pub(super) contacts: Vec<Contact>,
+    /// This rank's own.
+    pub(super) registration: Weak<Registration>,
 }
 
 /// The id of a regrouping starts with this much of its root's.

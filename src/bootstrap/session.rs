@@ -4,9 +4,7 @@ use super::channel::Channel;
 use crate::error::{Error, ErrorKind, Result, Subject, ensure, error, name_ranks};
 use crate::sys::socket::{PollSet, Ready};
 use crate::wire::Opcode;
-use crate::wire::handshake::{Frame, Hello, PAYLOAD_LIMIT};
-
-const ROUNDS: usize = 3;
+use crate::wire::handshake::{Frame, Hello, PAYLOAD_LIMIT, Purpose};
 
 struct Member {
     channel: Channel,
@@ -17,11 +15,13 @@ struct Member {
 pub struct Session {
     members: Vec<Option<Member>>,
     round: usize,
+    rounds: usize,
 }
 
 impl Session {
-    pub fn new(ranks: usize) -> Self {
-        Self { members: (0..ranks).map(|_| None).collect(), round: 0 }
+    pub fn new(&Hello { ranks, purpose, .. }: &Hello) -> Self {
+        let rounds = if purpose == Purpose::Regroup { 4 } else { 3 };
+        Self { members: (0..ranks).map(|_| None).collect(), round: 0, rounds }
     }
 
     pub fn is_full(&self) -> bool {
@@ -97,7 +97,7 @@ impl Session {
         }
         let table = Frame::from_service(Opcode::PeerEndpoint, table);
         self.round += 1;
-        if self.round == ROUNDS {
+        if self.round == self.rounds {
             return Ok(Some(table));
         }
         let table = table.encode();

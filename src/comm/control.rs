@@ -1,7 +1,7 @@
 //! The part of a communicator that any thread may use at any time.
 
 use super::Status;
-use crate::bootstrap::{Roster, UniqueId};
+use crate::bootstrap::{Invitation, Roster};
 use crate::config::{Limits, Settings};
 use crate::error::{Error, Result, error};
 use crate::health;
@@ -9,7 +9,7 @@ use crate::sys::lock;
 use crate::transport::Fabric;
 use crate::transport::shm::Departure;
 use std::sync::atomic::{AtomicBool, Ordering::*};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 pub struct Control {
     pub rank: usize,
@@ -22,7 +22,11 @@ pub struct Control {
     /// The peers have been told of the failure.
     pub has_departed: AtomicBool,
     /// Made here, and not yet used.
-    pub grow_id: Mutex<Option<UniqueId>>,
+    pub invitation: Mutex<Option<Invitation>>,
+    /// The latest child that a non-blocking shrink has begun.
+    pub successor: Mutex<Weak<Control>>,
+    /// In the parent, for messages until a shrink is complete.
+    pub alias: Option<usize>,
     limits: Mutex<Limits>,
     aborted: AtomicBool,
     revoked: AtomicBool,
@@ -35,19 +39,20 @@ fn revocation() -> Error {
 
 impl Control {
     pub fn new(rank: usize, ranks: usize, blocking: bool, limits: Limits) -> Self {
-        let (place, in_progress, has_departed, grow_id, aborted, revoked, failure) = Default::default();
         Self {
             rank,
             ranks,
             blocking,
-            place,
-            in_progress,
-            has_departed,
-            grow_id,
+            place: OnceLock::new(),
+            in_progress: AtomicBool::new(false),
+            has_departed: AtomicBool::new(false),
+            invitation: Mutex::default(),
+            successor: Mutex::default(),
+            alias: None,
             limits: Mutex::new(limits),
-            aborted,
-            revoked,
-            failure,
+            aborted: AtomicBool::new(false),
+            revoked: AtomicBool::new(false),
+            failure: OnceLock::new(),
         }
     }
 
@@ -118,7 +123,8 @@ impl Control {
 
     /// Also looks for a mismatch that the calls so far had no occasion to see.
     pub fn status(&self) -> Result<Status> {
-        if self.in_progress.load(Acquire) {
+        let is_joining = |child: Arc<Self>| child.place.get().is_none() && child.failure.get().is_none();
+        if self.in_progress.load(Acquire) || lock(&self.successor).upgrade().is_some_and(is_joining) {
             return Ok(Status::InProgress);
         } else if self.is_revoked() {
             return Ok(if self.has_departed.load(Acquire) { Status::Done } else { Status::InProgress });
@@ -134,6 +140,6 @@ impl Control {
     /// Says which rank an error was returned to.
     #[cold]
     pub fn sign(&self, error: Error) -> Error {
-        error.within(format_args!("on rank {}", self.rank))
+        error.within(format_args!("on rank {}", self.alias.filter(|_| self.place.get().is_none()).unwrap_or(self.rank)))
     }
 }

@@ -13,8 +13,8 @@ use crate::error::{Error, Result, Subject, ensure};
 use crate::health;
 use crate::plan::Layout;
 use crate::reduce::Kernels;
-use crate::sys::clock;
 use crate::sys::socket::PollSet;
+use crate::sys::{clock, lock};
 use crate::transport::shm::Awaited;
 use crate::types::Progress;
 use std::collections::VecDeque;
@@ -94,7 +94,9 @@ impl Core {
 
     pub fn joining_by(join: Join, blocking: bool) -> Self {
         let (rank, ranks, limits) = join.place();
-        Self::new(Control::new(rank, ranks, blocking, limits), Some(join))
+        let mut control = Control::new(rank, ranks, blocking, limits);
+        control.alias = join.alias();
+        Self::new(control, Some(join))
     }
 
     pub fn seat(&mut self, membership: Membership) {
@@ -170,6 +172,7 @@ impl Core {
         self.get_up();
         self.drop_queue();
         self.join = None;
+        lock(&self.control.invitation).take();
         if let Some(seated) = &mut self.seated {
             seated.depart(&self.control.departure());
             if matches!(error.subject(), Subject::Sender(_) | Subject::Call(_)) {
@@ -183,20 +186,43 @@ impl Core {
     pub fn poll(&mut self) -> Result<Progress> {
         let obstacle = self.obstacle.take();
         match (self.advance(), obstacle) {
+            (Err(failure), _) if self.is_harmless(&failure) => {
+                self.drop_queue();
+                self.note(Progress::Done);
+                Err(failure)
+            }
             (Err(failure), _) | (Ok(Progress::Idle), Some(failure)) => self.part(failure),
             (Ok(Progress::Idle), None) => Ok(Progress::Idle),
             (Ok(progress), _) => {
-                self.get_up();
-                if let Some(Seated { board, monitor, .. }) = &mut self.seated {
-                    board.wake_watchers();
-                    board.own_seat().activity.note_progress(progress == Progress::Done);
-                    if progress == Progress::Done {
-                        monitor.rest();
-                    }
-                }
+                self.note(progress);
                 Ok(progress)
             }
         }
+    }
+
+    #[inline]
+    fn note(&mut self, progress: Progress) {
+        self.get_up();
+        if let Some(Seated { board, monitor, .. }) = &mut self.seated {
+            board.wake_watchers();
+            board.own_seat().activity.note_progress(progress == Progress::Done);
+            if progress == Progress::Done {
+                monitor.rest();
+            }
+        }
+    }
+
+    /// A grow that fails for its newcomers leaves the ranks in step. Only a blocking call has a way to say so.
+    #[cold]
+    fn is_harmless(&self, failure: &Error) -> bool {
+        let Control { blocking, ranks, .. } = *self.control;
+        let is_alone = self.tasks.len() == 1 && self.seated.as_ref().is_some_and(|seated| seated.mailbox.is_idle());
+        let grows = matches!(self.tasks.front(), Some(Task::Split(split)) if split.awaits_newcomers());
+        blocking
+            && is_alone
+            && grows
+            && self.control.check().is_ok()
+            && failure.lost_rank().is_none_or(|lost| lost >= ranks)
     }
 
     /// Fails, and holds the error back until the peers have heard it, since the caller may exit at once.

@@ -13,7 +13,7 @@ use crate::error::{Result, ensure, error};
 use crate::sys::ViewMut;
 use crate::transport::shm::Departure;
 use crate::types::MAX_RANKS;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// Whether a new communicator's calls wait.
 #[derive(Clone, Copy)]
@@ -171,7 +171,10 @@ pub fn status(handle: Handle) -> Result<Result<Status>> {
 
 /// Refused while a call is under way. It waits for the network to take what was sent, never for a peer's call.
 pub fn destroy(handle: Handle) -> Result<()> {
-    drop(handle.enter()?);
+    // On a communicator that has failed, any call is on its way out.
+    if handle.control()?.check().is_ok() {
+        drop(handle.enter()?);
+    }
     // Hurries a call that another thread has begun since, against the rules.
     handle.retire(Control::abort).map(drop)
 }
@@ -179,6 +182,7 @@ pub fn destroy(handle: Handle) -> Result<()> {
 /// Frees a call that is under way, and returns once that has let go of its buffers.
 pub fn abort(handle: Handle) -> Result<()> {
     let mut core = handle.retire(Control::abort)?;
+    core.control.fabric().inspect(|fabric| fabric.succession.is_aborted.store(true, Relaxed));
     core.seated.iter_mut().for_each(|seated| seated.depart(&Departure::Aborted));
     Ok(())
 }

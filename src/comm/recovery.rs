@@ -7,10 +7,13 @@ use super::core::{Task, Work};
 use super::lifecycle::{self, Blocking};
 use super::registry::Handle;
 use super::split::{Offspring, Split};
-use crate::bootstrap::{Join, UniqueId};
+use crate::bootstrap::{Invitation, Join, UniqueId};
 use crate::error::{Error, Result, ensure, error};
 use crate::health;
-use crate::sys::{ViewMut, lock};
+use crate::sys::{ViewMut, clock, lock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
 
 fn unfinished() -> Error {
     error!(InvalidUsage, "init is not complete; wait for it, or abort the communicator")
@@ -21,15 +24,22 @@ pub fn revoke(handle: Handle) -> Result<()> {
     let control = handle.control()?;
     control.fabric().ok_or_else(|| control.sign(unfinished()))?;
     control.revoke();
+    // Or this thread's next call could still find the worker in the communicator.
+    while control.in_progress.load(Acquire) && handle.control().is_ok() {
+        clock::sleep(Duration::from_micros(50));
+    }
     if let (Some(mut core), Err(revocation)) = (handle.enter_for_work(), control.check()) {
         core.fail(revocation);
+        core.linger();
     }
     Ok(())
 }
 
 /// In ascending order.
 pub fn failed_ranks(handle: Handle) -> Result<Vec<usize>> {
-    Ok(handle.control()?.fabric().map(|fabric| health::lost_ranks(fabric).into_iter().collect()).unwrap_or_default())
+    let control = handle.control()?;
+    let fabric = control.fabric().inspect(|fabric| health::call_roll(fabric));
+    Ok(fabric.map(|fabric| health::lost_ranks(fabric).into_iter().collect()).unwrap_or_default())
 }
 
 fn survivors(parent: &Control, excluded: &[i32]) -> Result<Vec<usize>> {
@@ -41,7 +51,11 @@ fn survivors(parent: &Control, excluded: &[i32]) -> Result<Vec<usize>> {
             place.ok_or_else(|| error!(InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}"))?;
         ensure!(std::mem::take(place), InvalidArgument, "rank {rank} is excluded twice; list it once");
     }
-    ensure!(survives[parent.rank], InvalidArgument, "this rank is among the excluded ones, which do not make the call");
+    ensure!(
+        survives[parent.rank],
+        InvalidArgument,
+        "this rank is among the excluded ones, which do not make the call; if the others found it silent, it must end"
+    );
     Ok((0..parent.ranks).filter(|&rank| survives[rank]).collect())
 }
 
@@ -68,7 +82,12 @@ pub fn shrink(
     if revokes {
         revoke(parent)?;
     }
-    lifecycle::start(join, blocking, output, when)
+    lifecycle::start(join, blocking, output, when).inspect(|_| {
+        // NCCL's callers wait for a non-blocking shrink by polling the parent.
+        if let (Ok(child), false) = (Handle(output.word(0) as usize).control(), blocking) {
+            *lock(&control.successor) = Arc::downgrade(&child);
+        }
+    })
 }
 
 /// A revoked communicator has no collectives, so all its ranks first meet in a new one, and split that.
@@ -95,9 +114,9 @@ pub(super) fn split_revoked(
 pub fn unique_id(handle: Handle) -> Result<UniqueId> {
     let control = handle.control()?;
     let make = || {
-        let pending = &mut *lock(&control.grow_id);
+        let pending = &mut *lock(&control.invitation);
         ensure!(pending.is_none(), InvalidUsage, "the last unique id has not been used; pass it to gxclCommGrow first");
-        Ok(*pending.insert(UniqueId::fresh(Some(&control.child_settings()?))?))
+        Ok(pending.insert(Invitation(UniqueId::fresh(Some(&control.child_settings()?))?)).0)
     };
     make().map_err(|refusal| control.sign(refusal))
 }
@@ -121,9 +140,7 @@ pub fn grow(
             "{ranks} ranks are no more than the {present} there are; give the new total"
         );
         id.map_or(Ok(()), |id| id.check())?;
-        let pending = &mut *lock(&control.grow_id);
-        let grow = Split::grow(control, ranks - present, id.or(*pending), Offspring::of(control, blocking, output)?)?;
-        *pending = None;
+        let grow = Split::grow(control, ranks - present, id, Offspring::of(control, blocking, output)?)?;
         Ok(Work::Task(Task::Split(Box::new(grow))))
     })
 }

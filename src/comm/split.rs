@@ -4,11 +4,11 @@
 use super::control::Control;
 use super::core::Core;
 use super::registry::Handle;
-use crate::bootstrap::{Join, Membership, UniqueId};
+use crate::bootstrap::{Invitation, Join, Membership, UniqueId};
 use crate::config::Settings;
 use crate::engine::{Collective, Collectives};
 use crate::error::{Result, ensure, error};
-use crate::sys::{View, ViewMut, clock, heap};
+use crate::sys::{View, ViewMut, clock, heap, lock};
 use crate::types::{Descriptor, ElementType, Kind, Progress};
 use std::sync::atomic::{Ordering, fence};
 
@@ -64,18 +64,22 @@ pub struct Split {
     /// The ranks of the child that are new.
     newcomers: usize,
     child: Offspring,
+    /// In a grow, on the rank that made the id.
+    _invitation: Option<Invitation>,
 }
 
 impl Split {
     /// A negative colour joins no child.
     pub fn new(parent: &Control, colour: i32, key: i32, child: Offspring) -> Result<Self> {
         let stage = Stage::Colours(Exchange::new([colour, key].map(i32::to_le_bytes).concat(), parent.ranks)?);
-        Ok(Self { stage, members: Vec::new(), newcomers: 0, child })
+        Ok(Self { stage, members: Vec::new(), newcomers: 0, child, _invitation: None })
     }
 
     pub fn grow(parent: &Control, newcomers: usize, id: Option<UniqueId>, child: Offspring) -> Result<Self> {
+        let invitation = &mut *lock(&parent.invitation);
+        let id = id.or(invitation.as_ref().map(|invitation| invitation.0));
         let stage = Stage::Ids(Exchange::new(id.unwrap_or(NO_ID).0.to_vec(), parent.ranks)?);
-        Ok(Self { stage, members: (0..parent.ranks).collect(), newcomers, child })
+        Ok(Self { stage, members: (0..parent.ranks).collect(), newcomers, child, _invitation: invitation.take() })
     }
 
     /// The collective that it is in, if any.
@@ -107,7 +111,7 @@ impl Split {
                 let of_root = || Ok(UniqueId(exchange.all.as_chunks().0[self.members[0]]));
                 let id = if self.newcomers > 0 { exchange.common_id() } else { of_root() }?;
                 let join = Join::new(&id, rank, ranks, settings.clone())?;
-                Stage::Joining(Box::new(join.descending_from(fabric.clone(), &self.members)))
+                Stage::Joining(Box::new(join.descending_from(parent, &self.members)))
             }
             (Stage::Joining(join), Some(rank)) => {
                 let Some(membership) = join.poll(clock::now())? else { return Ok(Progress::Idle) };
@@ -123,6 +127,10 @@ impl Split {
             }
         };
         Ok(Progress::Moved)
+    }
+
+    pub fn awaits_newcomers(&self) -> bool {
+        self.newcomers > 0 && self.joining().is_some()
     }
 
     pub fn joining(&self) -> Option<&Join> {

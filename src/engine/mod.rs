@@ -61,9 +61,10 @@ impl Collectives {
     /// Adds what the call waits for, or without one, the settling.
     pub fn describe_wait(&mut self, fabric: &Fabric, call: Option<&Collective>, wait: &mut Wait) {
         let budget_nanos = wait.budget_nanos;
+        let is_reading = !matches!(self, Self::Board(_, Some(run)) if !run.awaits_posts());
         let need = |(peer, depth)| {
             let deadline = Deadline::new(depth, budget_nanos);
-            Need { peer, reason: Reason::Task, standing: Standing::default(), deadline }
+            Need { peer, reason: Reason::Task, standing: Standing::in_memory(is_reading), deadline }
         };
         match (self, call) {
             (Self::Board(engine, run), _) => wait.needs.extend(engine.blockers(run.as_ref()).map(need)),

@@ -3,12 +3,12 @@
 
 use super::Stopwatch;
 use super::probe::{Pace, Probe};
-use crate::error::{Error, Subject, error};
+use crate::error::{Error, Result, Subject, error};
 use crate::sys::lock;
 use crate::transport::Fabric;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, Instant};
 
 /// A rendezvous that goes well is over by then.
@@ -29,7 +29,8 @@ pub struct Escort {
     shrink: Option<u32>,
     /// The parent's seat says that this rank is in the shrink, and in its upper half, in which other a member is.
     is_published: bool,
-    disagreed_since: Option<Duration>,
+    /// With which member.
+    disagreed_since: Option<(usize, Duration)>,
 }
 
 impl Escort {
@@ -41,6 +42,9 @@ impl Escort {
         let (probes, unwatched) = (watched.map(|member| (member, Probe::default())).collect(), others.collect());
         let word = &parent.board.own_seat().activity.regrouping;
         let is_published = shrink.is_some_and(|name| word.compare_exchange(0, name.into(), Relaxed, Relaxed).is_ok());
+        if is_published {
+            parent.board.own_seat().activity.prepared.store(0, Relaxed);
+        }
         Self {
             parent,
             probes,
@@ -56,6 +60,10 @@ impl Escort {
     /// Why the rendezvous cannot finish. Once all have arrived, the root notices a departure, and a rank may have gone
     /// because it was through.
     pub fn look(&mut self, now: Instant, awaits_arrivals: bool) -> Option<Error> {
+        if self.parent.succession.is_aborted.load(Relaxed) {
+            let rank = self.parent.rank;
+            return Some(error!(InvalidUsage, "rank {rank} has aborted the communicator that the new one comes from"));
+        }
         let now = Some(self.stopwatch.read(now)).filter(|&now| now >= FIRST_PROBE)?;
         let pace = Pace::new(now, now, self.liveness);
         // Nobody sleeps on it, and answers would pile up there.
@@ -79,9 +87,40 @@ impl Escort {
         self.disagreement(now)
     }
 
+    /// Says that this rank has all that it needs to finish the shrink.
+    pub fn publish_prepared(&self) {
+        if let Some(name) = self.shrink.filter(|_| self.is_published) {
+            self.parent.board.own_seat().activity.prepared.store(name.into(), Relaxed);
+        }
+    }
+
+    /// Starts afresh, for [`Self::are_all_prepared`].
+    pub fn turn_to_all_but(&mut self, root: Option<usize>) {
+        let members = self.probes.keys().copied().chain(self.unwatched.drain(..)).filter(|&it| Some(it) != root);
+        self.probes = members.map(|member| (member, Probe::default())).collect();
+    }
+
+    /// `None` until that is known. A member that has gone may have finished.
+    pub fn are_all_prepared(&mut self, now: Instant) -> Result<Option<bool>> {
+        let (now, name) = (self.stopwatch.read(now), self.shrink.map_or(0, u64::from));
+        let (pace, mut is_known) = (Pace::new(now, now, self.liveness), true);
+        self.parent.board.doorbell.silence();
+        for (&peer, probe) in &mut self.probes {
+            if probe.gone().is_some() || probe.report().is_some_and(|report| report.prepared == name) {
+                continue;
+            } else if probe.report().is_some_and(|report| report.regrouping & 0xffff_ffff != name) {
+                return Ok(Some(false));
+            }
+            probe.poll(&self.parent, peer, pace);
+            probe.expiry(&self.parent, peer, pace).map_or(Ok(()), Err)?;
+            is_known = false;
+        }
+        Ok(is_known.then_some(true))
+    }
+
     /// Keeps the rank that the rendezvous has lost, if any, for the parent's list of failed ranks.
     pub fn note(&self, failure: &Error) {
-        lock(&self.parent.lost_on_the_way).extend(failure.lost_rank());
+        lock(&self.parent.succession.lost).extend(failure.lost_rank());
     }
 
     /// Two shrinks each lack a member that is in the other.
@@ -91,7 +130,10 @@ impl Escort {
         let elsewhere = || words().filter(|(_, word)| ![0, ours].contains(&(word & 0xffff_ffff)));
         let seen = elsewhere().next().map_or(0, |(_, word)| word << 32);
         self.parent.board.own_seat().activity.regrouping.store(ours | seen, Relaxed);
-        let mutual = elsewhere().find(|(_, word)| word >> 32 == ours);
+        // One that is in no shrink any more has been the first to give up.
+        let has_given_up =
+            |&(peer, word): &(usize, u64)| word == 0 && self.disagreed_since.is_some_and(|it| it.0 == peer);
+        let mutual = elsewhere().find(|(_, word)| word >> 32 == ours).or_else(|| words().find(has_given_up));
         // That member may know of a loss that none of the watched ranks shows.
         for member in self.unwatched.extract_if(.., |_| seen != 0) {
             self.probes.entry(member).or_default();
@@ -101,7 +143,7 @@ impl Escort {
             return None;
         };
         let rank = self.parent.rank;
-        (now >= *self.disagreed_since.get_or_insert(now) + DISAGREEMENT).then(|| {
+        (now >= self.disagreed_since.get_or_insert((peer, now)).1 + DISAGREEMENT).then(|| {
             error!(InvalidUsage, "rank {rank} and rank {peer} exclude different ranks; all must give the same list")
         })
     }
@@ -110,7 +152,7 @@ impl Escort {
 impl Drop for Escort {
     fn drop(&mut self) {
         if self.is_published {
-            self.parent.board.own_seat().activity.regrouping.store(0, Relaxed);
+            self.parent.board.own_seat().activity.regrouping.store(0, Release);
         }
     }
 }

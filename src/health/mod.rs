@@ -13,7 +13,7 @@ mod wait;
 pub use escort::Escort;
 pub use mismatch::{audit, canvass, compare, mismatch};
 pub use monitor::Monitor;
-pub use roll::{Farewell, departure_before_call, lost_ranks};
+pub use roll::{Farewell, call_roll, departure_before_call, lost_ranks};
 pub use stopwatch::Stopwatch;
 pub use survey::Survey;
 pub use wait::{Need, Reason, Wait};

@@ -18,6 +18,15 @@ pub fn departure_before_call(fabric: &Fabric) -> Option<Error> {
     board.peers().find_map(on_board).or_else(|| fabric.network.as_ref()?.find_news(on_network))
 }
 
+/// Asks the next few peers on the network whether they are still there.
+pub fn call_roll(fabric: &Fabric) {
+    const PEERS: usize = 64;
+    const PAUSE: Duration = Duration::from_millis(100);
+    for (peer, network) in fabric.peers().filter_map(|peer| Some((peer, fabric.route(peer).err()?))).take(PEERS) {
+        network.refresh(peer, PAUSE);
+    }
+}
+
 /// Calls `visit` with each peer that is known to have departed, the error of a call that needs it, and whether it has
 /// let go of the communicator.
 fn each_departure(fabric: &Fabric, mut visit: impl FnMut(usize, Error, bool)) {
@@ -36,14 +45,17 @@ fn each_departure(fabric: &Fabric, mut visit: impl FnMut(usize, Error, bool)) {
     fabric.network.as_ref().and_then(|network| network.find_news(on_network));
 }
 
-/// The peers that are known to be gone, or that some rank has found silent.
+/// The ranks that are known to be gone, or that some rank has found silent. This one may be among the latter.
 pub fn lost_ranks(fabric: &Fabric) -> BTreeSet<usize> {
-    let own = fabric.board.own_seat().fate.read().and_then(|it| it.into_error(fabric.rank).lost_rank());
-    let mut lost = BTreeSet::from_iter(own.into_iter().chain(lock(&fabric.lost_on_the_way).iter().copied()));
+    let own = match fabric.board.own_seat().fate.read() {
+        Some(Departure::Failed(failure)) => failure.lost_rank(),
+        _ => None,
+    };
+    let mut lost = BTreeSet::from_iter(own.into_iter().chain(lock(&fabric.succession.lost).iter().copied()));
     each_departure(fabric, |peer, loss, is_gone| {
         lost.extend(loss.lost_rank().into_iter().chain(is_gone.then_some(peer)))
     });
-    lost.retain(|&rank| rank != fabric.rank && rank < fabric.ranks());
+    lost.retain(|&rank| rank < fabric.ranks());
     lost
 }
 

@@ -194,6 +194,13 @@ impl World {
         callers.into_iter().for_each(|caller| self.close(caller));
     }
 
+    /// As if a process that is about to be killed had not got to some of its latest writes.
+    pub fn cut_short(&mut self, process: usize) {
+        for object in self.network.objects.iter_mut().filter(|object| object.owner == process) {
+            object.outbox.truncate(if self.chance.one_in(2) { 0 } else { usize::MAX });
+        }
+    }
+
     pub fn kill(&mut self, process: usize) {
         self.processes[process].is_dead = true;
         let owned = |&id: &usize| self.network.objects[id].owner == process;

@@ -76,9 +76,19 @@ pub fn lateness(seed: u64, ranks: usize) {
                     job.ranks[rank].steps.push_back(Step::Receive(Some(rank - 1), count));
                 }
             }
+            2 => {
+                // On a slow link the request takes longer than the hop budget to leave the kernel.
+                job.ranks[0].steps.extend([Step::Send(1, 400_000), Step::Receive(Some(1), 1)]);
+                job.ranks[1].steps.extend([Step::Receive(Some(0), 400_000), Step::Send(0, 1)]);
+            }
             _ => {}
         }
         job.add_random_steps(2);
+    }
+    // More than there is credit for, from a rank that then ends.
+    for _ in 0..job.chance.pick(&[0, 33, 49]) {
+        job.ranks[0].steps.push_back(Step::Send(1, 2));
+        job.ranks[1].steps.extend([Step::Compute(SECOND / 200), Step::Receive(Some(0), 2)]);
     }
     job.finish();
     assert_no_failure(&job);
@@ -157,10 +167,13 @@ pub fn death_during_shrink(seed: u64, ranks: usize) {
     let first = job.any_rank();
     job.kill(first);
     job.run_until(|ranks| ranks.iter().any(|rank| rank.stage == Stage::Shrink));
-    let (pause, second) =
-        (job.chance.within(0..20 * job.ranks.len()), (first + job.chance.within(1..job.ranks.len())) % job.ranks.len());
+    let (ranks, root) = (job.ranks.len(), usize::from(first == 0));
+    let second = if job.chance.one_in(2) { root } else { (first + job.chance.within(1..ranks)) % ranks };
+    // Often at the very moment at which it has finished.
+    let pause = job.chance.within(0..60 * ranks);
     let turns = std::cell::Cell::new(0);
     job.run_until(|ranks| turns.replace(turns.get() + 1) >= pause || ranks[second].members.len() < ranks.len());
+    with(|world| world.cut_short(second));
     job.kill(second);
     job.finish();
     assert!(job.failures().all(|(_, failure)| names(failure, first) || names(failure, second)), "a survivor is blamed");

@@ -3,6 +3,7 @@ use super::shm::{Board, Departure, LaneLink};
 use super::tcp::{Switchboard, TcpLink};
 use super::{Link, Traffic};
 use crate::error::{Error, Result};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 /// Stands for a question to a peer. An answer to it was made after it was asked.
@@ -18,6 +19,15 @@ pub enum Answer {
     Failed(Error),
 }
 
+/// What a communicator shares with the rendezvous of its children.
+#[derive(Default)]
+pub struct Succession {
+    /// Ranks that were found lost in one.
+    pub lost: Mutex<Vec<usize>>,
+    /// The communicator has been aborted, which ends them too.
+    pub is_aborted: AtomicBool,
+}
+
 /// One rank's ways to reach the others.
 pub struct Fabric {
     /// The communicator's public id.
@@ -28,8 +38,7 @@ pub struct Fabric {
     pub board: Arc<Board>,
     /// `None` if all ranks are on the board.
     pub network: Option<Arc<Switchboard>>,
-    /// Ranks that were found lost while some were making a new communicator.
-    pub lost_on_the_way: Mutex<Vec<usize>>,
+    pub succession: Succession,
 }
 
 impl Fabric {

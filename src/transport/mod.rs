@@ -53,6 +53,13 @@ pub struct Standing {
     pub backlog: Option<usize>,
 }
 
+impl Standing {
+    /// Shared memory has nothing in flight.
+    pub fn in_memory(is_reading: bool) -> Self {
+        Self { flow: Flow { is_reading, ..Flow::default() }, ..Self::default() }
+    }
+}
+
 /// An ordered, reliable, bounded channel to one peer, which never blocks. When the peer goes, the link merely stops
 /// making progress: whether that is an error is for its user to say.
 pub trait Link: Send {
@@ -72,8 +79,8 @@ pub trait Link: Send {
     fn loss(&self) -> Option<Error>;
 
     /// Also lets the peer know whether this end waits for input.
-    fn standing(&self, _is_reading: bool) -> Standing {
-        Standing::default()
+    fn standing(&self, is_reading: bool) -> Standing {
+        Standing::in_memory(is_reading)
     }
 
     /// Adds what would let the blocked operations go on, if the board's doorbell is not enough.

@@ -4,6 +4,7 @@
 use super::shm::{Departure, Entry, Seat};
 use crate::error::Error;
 use crate::types::Message;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
 /// The bytes that one end of a network link has written and read. A lane has nothing in flight, and counts nothing.
@@ -131,6 +132,8 @@ pub struct Report {
     pub departure: Option<Departure>,
     /// Names the shrink that the rank is in, or 0.
     pub regrouping: u64,
+    /// Names the latest shrink that it was ready to finish.
+    pub prepared: u64,
     /// Of its links to the rank that asked, by traffic.
     pub flows: [Flow; 2],
 }
@@ -151,7 +154,8 @@ impl Report {
             since_last_call: activity.since_last_call(),
             stall: stall.filter(|stall| stall.epoch == epoch && departure.is_none()),
             departure,
-            regrouping: activity.regrouping.load(std::sync::atomic::Ordering::Relaxed),
+            regrouping: activity.regrouping.load(Acquire),
+            prepared: activity.prepared.load(Acquire),
             flows: flows(epoch),
         }
     }
@@ -163,7 +167,8 @@ impl Report {
 
     pub fn encode(&self) -> Vec<u8> {
         let failure = if let Some(Departure::Failed(error)) = &self.departure { Some(error) } else { None };
-        let mut words = vec![self.epoch, self.done, self.since_last_call.as_millis() as u64, self.regrouping];
+        let mut words =
+            vec![self.epoch, self.done, self.since_last_call.as_millis() as u64, self.regrouping, self.prepared];
         words.extend([self.departure.as_ref().map_or(0, Departure::code).into(), failure.map_or(0, Error::code)]);
         words.extend([self.entries.len(), self.messages.len(), self.stall.iter().len()].map(|count| count as u64));
         words.extend(self.flows.iter().flat_map(|flow| [flow.sent, flow.received, flow.is_reading.into()]));
@@ -179,7 +184,8 @@ impl Report {
             Some(std::array::from_fn(|index| u64::from_le_bytes(words[index])))
         }
         let bytes = &mut bytes;
-        let [epoch, done, since_last_call, regrouping, departure, failure, entries, messages, stalls] = take(bytes)?;
+        let [epoch, done, since_last_call, regrouping, prepared, departure, failure, entries, messages, stalls] =
+            take(bytes)?;
         let mut flow =
             || take(bytes).map(|[sent, received, reading]| Flow { sent, received, is_reading: reading != 0 });
         let flows = [flow()?, flow()?];
@@ -190,6 +196,6 @@ impl Report {
         let stall = if stalls == 0 { None } else { Some(Stall::from_words(take(bytes)?)?) };
         let departure = Departure::from_code(departure as u32, || Error::from_peer(failure, bytes));
         let since_last_call = Duration::from_millis(since_last_call);
-        Some(Self { epoch, entries, messages, done, since_last_call, stall, departure, regrouping, flows })
+        Some(Self { epoch, entries, messages, done, since_last_call, stall, departure, regrouping, prepared, flows })
     }
 }

@@ -127,6 +127,8 @@ fn lists_that_differ_are_invalid_usage() {
     on_each_transport(|_| {
         let told = Counter::new();
         processes(4, |comm| {
+            // Peers must go on hearing from a communicator that has ended its calls.
+            ok(gxclCommRevoke(comm.raw, GXCL_REVOKE_DEFAULT));
             if comm.rank < 2 {
                 let failure = comm.try_shrink(&[2 + comm.rank as c_int], 0).unwrap_err();
                 fails(failure, gxclInvalidUsage, &["rank 0", "rank 1", "same list"]);
@@ -138,19 +140,21 @@ fn lists_that_differ_are_invalid_usage() {
 }
 
 #[test]
-fn the_failed_ranks_fit_any_capacity() {
-    processes(4, |comm| unsafe {
-        let (mut ranks, mut count) = ([-1; 2], 0);
-        while comm.rank == 1 && count < 3 {
-            ok(gxclCommGetFailedRanks(comm.raw, null_mut(), 0, &mut count));
-        }
-        if comm.rank == 1 {
-            ok(gxclCommGetFailedRanks(comm.raw, ranks.as_mut_ptr(), 1, &mut count));
-            assert_eq!((ranks, count), ([0, -1], 3));
-            fails(gxclCommGetFailedRanks(comm.raw, null_mut(), 1, &mut count), gxclInvalidArgument, &["NULL"]);
-            fails(gxclCommSetTimeout(comm.raw, -1), gxclInvalidArgument, &["range"]);
-            ok(comm.status());
-        }
+fn polling_finds_the_failed_ranks_which_fit_any_capacity() {
+    on_each_transport(|_| {
+        processes(4, |comm| unsafe {
+            let (mut ranks, mut count) = ([-1; 2], 0);
+            while comm.rank == 1 && count < 3 {
+                ok(gxclCommGetFailedRanks(comm.raw, null_mut(), 0, &mut count));
+            }
+            if comm.rank == 1 {
+                ok(gxclCommGetFailedRanks(comm.raw, ranks.as_mut_ptr(), 1, &mut count));
+                assert_eq!((ranks, count), ([0, -1], 3));
+                fails(gxclCommGetFailedRanks(comm.raw, null_mut(), 1, &mut count), gxclInvalidArgument, &["NULL"]);
+                fails(gxclCommSetTimeout(comm.raw, -1), gxclInvalidArgument, &["range"]);
+                ok(comm.status());
+            }
+        })
     });
 }
 
@@ -188,15 +192,72 @@ fn grow_keeps_the_ranks_and_adds_newcomers() {
 }
 
 #[test]
-fn a_newcomer_that_never_comes_is_named_and_the_others_can_start_over() {
+fn a_newcomer_that_never_comes_is_named_and_the_others_go_on() {
     processes(2, |comm| {
         set_env("GXCL_INIT_TIMEOUT_MS", 300);
-        let id = (comm.rank == 0).then(|| id_of(comm));
-        let failure = grow(comm.raw, 3, id.as_ref(), -1).unwrap_err();
-        fails(failure, gxclTimeout, &["rank 2"]);
-        set_env("GXCL_INIT_TIMEOUT_MS", "");
-        ok(gxclCommRevoke(comm.raw, GXCL_REVOKE_DEFAULT));
-        comm.split(0, 0).unwrap().assert_sums(1);
+        for _ in 0..2 {
+            let id = (comm.rank == 0).then(|| id_of(comm));
+            fails(grow(comm.raw, 3, id.as_ref(), -1).unwrap_err(), gxclTimeout, &["rank 2"]);
+            comm.assert_sums(1);
+        }
+    });
+}
+
+#[test]
+fn a_newcomer_is_told_when_there_will_be_no_grow() {
+    processes(2, |comm| {
+        if comm.rank == 0 {
+            let id = id_of(comm);
+            let newcomer = Child::spawn(|| {
+                fails(grow(null_mut(), 3, Some(&id), 2).unwrap_err(), gxclRemoteError, &["was to grow"])
+            });
+            fails(grow(comm.raw, 3, Some(&id), -1).unwrap_err(), gxclRemoteError, &["rank 1"]);
+            newcomer.join();
+        }
+    });
+}
+
+#[test]
+fn abort_of_the_parent_frees_a_shrink() {
+    on_each_transport(|_| {
+        let comms = Comm::all(3);
+        let comm = comms[1];
+        let blocked = std::thread::spawn(move || comm.try_shrink(&[2], 0).unwrap_err());
+        while !is_waiting("rank 1: in CommShrink") {}
+        ok(gxclCommAbort(comm.raw));
+        fails(blocked.join().unwrap(), gxclInvalidUsage, &["on rank 1", "aborted"]);
+    });
+}
+
+#[test]
+fn a_non_blocking_shrink_shows_on_the_parent_and_outlives_it() {
+    on_each_transport(|_| {
+        let (comms, mut smaller) = (Comm::all(3), [null_mut(); 2]);
+        let mut shrink =
+            |rank: usize| unsafe { gxclCommShrink(comms[rank].raw, &mut 2, 1, &mut smaller[rank], &mut config(0), 1) };
+        assert_eq!([shrink(0), comms[0].status()], [gxclInProgress; 2]);
+        comms[0].destroy();
+        assert!(matches!(shrink(1), gxclInProgress | gxclSuccess));
+        ok(comms[1].status_after(gxclInProgress));
+        smaller.into_iter().for_each(|raw| ok(Comm::of(raw).status_after(gxclInProgress)));
+    });
+}
+
+#[test]
+fn destroy_may_follow_a_revoke_at_once_on_either_thread() {
+    on_each_transport(|_| {
+        for _ in 0..100 {
+            let id = unique_id();
+            let (background, blocking) = (Comm::begin(id, 0, 2), Comm::init(id, 1, 2));
+            ok(background.status_after(gxclInProgress));
+            let (mut byte, mut source) = ([0], 0);
+            assert_eq!(background.recv_any(&mut byte, 0, &mut source), gxclInProgress);
+            let freed = std::thread::spawn(move || (blocking.recv_any(&mut [0], 0, &mut 0), blocking.destroy()));
+            ok(gxclCommRevoke(blocking.raw, 0));
+            ok(gxclCommRevoke(background.raw, 0));
+            background.destroy();
+            assert_eq!(freed.join().unwrap().0, gxclInvalidUsage);
+        }
     });
 }
 

@@ -14,7 +14,7 @@ use super::errands::Errands;
 use super::roster::Roster;
 use super::status::Sign;
 use crate::config::Settings;
-use crate::error::{OrSystem, Result};
+use crate::error::{Error, OrSystem, Result};
 use crate::sys;
 use crate::sys::interfaces::Interface;
 use crate::sys::socket::{Address, Doorbell, Socket};
@@ -70,6 +70,13 @@ impl Service {
     /// Runs `command` on the service thread, and waits for it.
     fn call<T: Send + 'static>(&self, command: impl FnOnce(&mut State) -> Result<T> + Send + 'static) -> Result<T> {
         self.runner.call(|| self.wake(), command)
+    }
+
+    pub fn cancel(&self, id: Id, reason: Error) {
+        let _ = self.call(move |state| {
+            state.cancel(id, reason);
+            Ok(())
+        });
     }
 
     /// Listens on TCP, if it does not yet, and returns where. Without `beyond_loopback`, that is loopback alone.

@@ -71,6 +71,13 @@ impl State {
         self.departed.drain(..self.departed.len().saturating_sub(REMEMBERED));
     }
 
+    /// Ends the rendezvous of an id, whether or not it has begun, unless it is over.
+    pub fn cancel(&mut self, id: Id, reason: Error) {
+        if self.ended.iter().all(|ended| ended.0 != id) {
+            self.end_session(id, Err(reason));
+        }
+    }
+
     pub fn close_gently(&mut self, channel: Channel) {
         self.closing.push((channel, clock::now() + CLOSING_LIMIT));
     }
@@ -150,11 +157,7 @@ impl State {
             (Purpose::Rendezvous | Purpose::Regroup, _) => match self.check_place(hello) {
                 Ok(()) => {
                     channel.send(transcript.welcome().encode());
-                    return self
-                        .sessions
-                        .entry(hello.id)
-                        .or_insert_with(|| Session::new(hello.ranks))
-                        .admit(hello, channel);
+                    return self.sessions.entry(hello.id).or_insert_with(|| Session::new(hello)).admit(hello, channel);
                 }
                 refusal => refusal,
             },

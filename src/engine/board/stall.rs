@@ -7,6 +7,13 @@ use crate::health;
 use crate::plan::board::{Algorithm, Ranks, WINDOW};
 use crate::transport::shm::Awaited;
 
+impl Run {
+    /// Otherwise a stalled run waits for a peer to be done with a slot or a loan.
+    pub fn awaits_posts(&self) -> bool {
+        self.taken < self.posted
+    }
+}
+
 impl BoardEngine {
     pub fn is_settled(&mut self) -> bool {
         let laggard = self.board.peers().find(|&peer| self.needs(None, peer));
@@ -32,7 +39,7 @@ impl BoardEngine {
         let is_result = |run: &Run| run.schedule.algorithm == Algorithm::TwoShot && run.taken % (2 * WINDOW) >= WINDOW;
         let depth = 1 + u32::from(run.is_some_and(is_result));
         let blocks = move |&peer: &usize| match run {
-            Some(run) if run.taken < run.posted => {
+            Some(run) if run.awaits_posts() => {
                 let (number, posters) =
                     (self.base + run.taken, if run.taken == 0 { Ranks::All } else { run.schedule.writers });
                 posters.contains(peer) && self.board.seat(peer).post(number).stamp.history_at(number).is_none()

@@ -120,11 +120,13 @@ impl Peer {
         };
         let leaving = self.outbox.front().map(|packet| packet.0.packet);
         let is_matched = leaving == Some(Packet::Data) || !self.accepted.is_empty();
-        match leaving {
-            _ if is_matched || matches!(self.arriving, Some(Arriving::Buffer(..))) => self.latest.map(Reason::Matched),
-            Some(_) => self.latest.map(Reason::Leaving),
-            None => named.or(self.offered.front().map(offer)).map(Reason::Unmatched),
+        if is_matched || matches!(self.arriving, Some(Arriving::Buffer(..))) {
+            return self.latest.map(Reason::Matched);
         }
+        named
+            .or(self.offered.front().map(offer))
+            .map(Reason::Unmatched)
+            .or(leaving.and(self.latest).map(Reason::Leaving))
     }
 
     pub fn needs_input(&self, desk: &Desk) -> bool {
@@ -167,9 +169,9 @@ impl Peer {
             if envelope.packet == Packet::Data {
                 envelope.bytes = payload.len();
             }
-            // A peer that has gone needs no credit.
-            if !self.link.send(envelope, payload)? && (envelope.packet != Packet::Credit || self.link.loss().is_none())
-            {
+            // A peer that has gone needs no answer. An offer of its that was small may have come late all the same.
+            let is_answer = matches!(envelope.packet, Packet::Credit | Packet::Accept);
+            if !self.link.send(envelope, payload)? && (!is_answer || self.link.loss().is_none()) {
                 break;
             }
             *rest = rest.clip(payload.len(), usize::MAX);

@@ -9,11 +9,10 @@ const MOST_BYSTANDERS: usize = 8;
 
 impl Monitor {
     /// Over links a rank waits for a few peers at a time, so behind a late rank nobody may be waiting for a lost one.
-    /// Each rank therefore probes the ranks after it, up to the first that does the same.
+    /// Each rank therefore probes the ranks after it: all, if they are few, or else up to the first that does the same.
     pub(super) fn lost_bystander(&mut self, look: &Look, absent: Option<usize>) -> Option<Error> {
         let Look { fabric, pace, calls, .. } = *look;
-        let needs_all = fabric.board.own_seat().journal.latest().is_some_and(|entry| entry.call.meets_everyone());
-        let late = absent.filter(|_| needs_all && fabric.network.is_some() && look.wait.task == Task::Collective)?;
+        let late = absent.filter(|_| look.needs_everyone())?;
         let probe = self.probe(look, late);
         // A rank that went before this time cannot have finished the call.
         let late_at = probe.report().filter(|report| report.calls() < calls).map(|_| probe.asked_at);
@@ -30,7 +29,7 @@ impl Monitor {
                 }
                 None => probe.gone().is_none(),
             };
-            if takes_over && probe.silence(pace.now) < SUSPICIOUS {
+            if takes_over && fabric.ranks() > MOST_BYSTANDERS + 1 && probe.silence(pace.now) < SUSPICIOUS {
                 break;
             }
         }

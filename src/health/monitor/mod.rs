@@ -6,6 +6,7 @@
 
 mod arrival;
 mod bystanders;
+mod edges;
 mod hops;
 
 use super::cycle::Search;
@@ -16,7 +17,7 @@ use super::survey::describe_call;
 use super::{Need, Reason, Stopwatch, Wait};
 use crate::config::Limits;
 use crate::error::Error;
-use crate::transport::report::{Edge, Stall, Task};
+use crate::transport::report::{Stall, Task};
 use crate::transport::{Fabric, Traffic};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -29,13 +30,13 @@ const MOST_NEEDS: usize = 16;
 const LAST_WORDS: Duration = Duration::from_millis(500);
 /// How long the news of a failure is given to come round, among many ranks.
 const NEWS_DELAY: Duration = Duration::from_millis(150);
-/// A write that is blocked counts as stuck once its backlog has been still for this long.
-const STILL_BACKLOG: Duration = Duration::from_millis(300);
 
 /// What is remembered of one need.
 #[derive(Default)]
 struct Track {
     received: u64,
+    /// By the peer, as it last reported.
+    delivered: u64,
     backlog: (Option<usize>, Duration),
     hop: hops::Clock,
 }
@@ -71,6 +72,13 @@ struct Look<'a> {
 }
 
 impl Look<'_> {
+    /// Whether the call runs over links, and cannot finish before every rank has made it.
+    fn needs_everyone(&self) -> bool {
+        let meets_everyone =
+            self.fabric.board.own_seat().journal.latest().is_some_and(|entry| entry.call.meets_everyone());
+        meets_everyone && self.fabric.network.is_some() && self.wait.task == Task::Collective
+    }
+
     /// This rank's call, for a message.
     fn call(&self, need: Option<&Need>) -> String {
         let (latest, task) = (self.fabric.board.own_seat().journal.latest(), self.wait.task);
@@ -121,8 +129,8 @@ impl Monitor {
         let look = Look { fabric, wait, needs, limits, pace, calls: seat.journal.calls() };
         needs.iter().for_each(|need| self.follow(&look, need));
         stall.absent = needs.iter().find_map(|need| self.absentee(&look, need)).map(|absentee| absentee.rank);
-        if let Some((need, edge)) = self.edge(&look) {
-            (stall.message, stall.edge) = (need.message().or(stall.message), Some(edge));
+        if let Some((message, edge)) = self.edge(&look) {
+            (stall.message, stall.edge) = (message.or(stall.message), Some(edge));
         }
         seat.activity.note_stall(&stall);
 
@@ -163,6 +171,10 @@ impl Monitor {
         if track.backlog.0 != need.standing.backlog {
             (track.backlog, track.hop) = ((need.standing.backlog, now), hops::Clock::default());
         }
+        let delivered = probe.report().map_or(0, |report| report.flows[need.traffic() as usize].received);
+        if std::mem::replace(&mut track.delivered, delivered) != delivered {
+            track.hop = hops::Clock::default();
+        }
         track.hop.update(need, probe, look.calls, self.stalled_at);
     }
 
@@ -170,7 +182,9 @@ impl Monitor {
     fn difference(&self, look: &Look, need: &Need) -> Option<Error> {
         let (fabric, report) = (look.fabric, self.probes[&need.peer].report()?);
         compare(fabric, need.peer, report).or_else(|| {
-            let is_needed = look.wait.task == Task::Collective && matches!(need.reason, Reason::Task);
+            // Over links, a need that has just been met makes the next poll move. The board's engine checks for itself.
+            let is_needed =
+                look.wait.task == Task::Collective && matches!(need.reason, Reason::Task) && fabric.network.is_some();
             let latest =
                 [(fabric.rank, fabric.board.own_seat().journal.latest()), (need.peer, report.entries.last().copied())];
             (is_needed && report.calls() > look.calls && !need.is_in_flight(report)).then(|| out_of_step(latest))
@@ -182,20 +196,5 @@ impl Monitor {
         let probe = &self.probes[&peer];
         let gone = probe.gone().filter(|_| look.pace.now >= probe.heard_at.max(self.stalled_at) + LAST_WORDS);
         gone.cloned().or_else(|| probe.expiry(look.fabric, peer, look.pace))
-    }
-
-    /// One need that only a stalled peer can meet. One of the task comes first, since a peer in the same collective
-    /// depends on that alone.
-    fn edge<'a>(&self, look: &Look<'a>) -> Option<(&'a Need, Edge)> {
-        let edges = look.needs.iter().filter_map(|need| {
-            let report = self.probes[&need.peer].report()?;
-            let (stall, holds_task) = (report.stall?, matches!(need.reason, Reason::Task));
-            let (backlog, since) = self.tracks[&(need.peer, need.traffic())].backlog;
-            let is_draining = backlog.is_some() && look.pace.now < since + STILL_BACKLOG;
-            let is_still = !need.is_in_flight(report) && !is_draining && !matches!(need.reason, Reason::Leaving(_));
-            let needs_task = holds_task && stall.horizon >= look.calls;
-            is_still.then_some((need, Edge { peer: need.peer, epoch: stall.epoch, holds_task, needs_task }))
-        });
-        edges.min_by_key(|(_, edge)| (!edge.holds_task, edge.needs_task))
     }
 }

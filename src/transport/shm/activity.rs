@@ -16,6 +16,8 @@ pub struct Activity {
     touched: AtomicU64,
     /// Names the shrink that the rank is in, or 0.
     pub regrouping: AtomicU64,
+    /// Names the latest shrink that it was ready to finish. Set before `regrouping` is cleared.
+    pub prepared: AtomicU64,
     /// Each with the count of collective calls before it.
     messages: Ring<4, 8>,
     stalls: Ring<{ Stall::WORDS }, 4>,

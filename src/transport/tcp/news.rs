@@ -95,8 +95,9 @@ impl Switchboard {
         (news.answered, news.failure) = (news.answered.max(ticket), None);
         let departure = news.departure(peer);
         match answer {
-            // A departure is a peer's last word, but may overtake an answer.
-            Answer::Report(_) if departure.is_some() => {}
+            // What a peer tells and what it answers take different connections, so either may be the older.
+            Answer::Report(report)
+                if departure.is_some() && (report.departure.is_none() || ticket == Ticket::default()) => {}
             Answer::Report(report) => {
                 if let Some(Departure::Failed(failure)) = &report.departure
                     && matches!(failure.subject(), Subject::Sender(_) | Subject::Call(_))

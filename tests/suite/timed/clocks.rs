@@ -60,6 +60,8 @@ timed_tests! {
                         assert!((LIMIT..LIMIT + SECOND).contains(&(now() - stopped_at.time())));
                         assert_eq!(comm.failed_ranks(), [victim as i32]);
                         comm.shrink(&[victim as i32]).assert_sums(10);
+                    } else {
+                        fails(comm.try_shrink(&comm.failed_ranks(), 0).unwrap_err(), gxclInvalidArgument, &["must end"]);
                     }
                     told.add(1);
                     told.wait_for(5);

@@ -83,6 +83,46 @@ timed_tests! {
         }
     }
 
+    fn a_rank_that_waits_for_any_source_does_not_hide_a_cycle() {
+        fails_in_a_cycle(3, &["Barrier", "rank 2 is in Recv"], |comm| match comm.rank {
+            0 => comm.barrier(),
+            1 => comm.recv_any(&mut [0], 0, &mut 0),
+            _ => comm.recv(&mut [0], 0, 0),
+        });
+    }
+
+    fn more_sends_than_a_lane_holds_to_a_rank_in_a_barrier() {
+        fails_in_a_cycle(2, &["Barrier", "Send(8 bytes"], |comm| match comm.rank {
+            0 => group(|| (0..70).for_each(|_| ok(comm.send(&[0; 8], 1, 0)))),
+            _ => comm.barrier(),
+        });
+    }
+
+    fn a_root_that_runs_ahead_of_a_late_rank_is_in_no_cycle() {
+        on_each_transport(|_| {
+            processes(3, |comm| {
+                let (mut bytes, mut byte) = ([0; 4096], [0]);
+                sleep_ms(if comm.rank == 2 { 500 } else { 0 });
+                ok(group(|| {
+                    ok(comm.broadcast(&mut bytes, 0));
+                    (comm.rank == 1).then(|| ok(comm.recv(&mut byte, 0, 0)));
+                }));
+                (0..4).for_each(|_| ok(comm.broadcast(&mut bytes, 0)));
+                (comm.rank == 0).then(|| ok(comm.send(&byte, 1, 0)));
+            })
+        });
+    }
+
+    fn senders_that_come_late_and_go_on_at_once_are_not_out_of_step() {
+        processes(12, |comm| {
+            for turn in 0..40 {
+                sleep_ms(if comm.rank == 0 { 0 } else { 40 + u64::from(message(turn, 12)[comm.rank]) / 4 });
+                ok(unsafe { gxclGather([0u8].as_ptr().cast(), [0u8; 12].as_mut_ptr().cast(), 1, U8, 0, comm.raw, null_mut()) });
+                ok(comm.barrier());
+            }
+        });
+    }
+
     fn a_ring_of_receives() {
         fails_in_a_cycle(12, &["12 ranks"], |comm| comm.recv(&mut [0], (comm.rank + 5) % 12, 0));
     }

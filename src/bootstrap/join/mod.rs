@@ -1,5 +1,8 @@
 //! One rank's way from a unique id to its place in a communicator.
 
+mod descent;
+mod root;
+
 use super::addresses::{Endpoint, in_order_of_trial};
 use super::card::Card;
 use super::channel::Channel;
@@ -7,22 +10,19 @@ use super::dialer::{Dialer, Persistence};
 use super::id::{Reader, Rendezvous, Root, UniqueId};
 use super::roster::{Contact, Roster};
 use super::service::{Registration, Service};
-use super::session::absent;
-use crate::config::{Limits, LogLevel, Settings};
-use crate::error::{Error, ErrorKind, OrSystem, Result, Subject, error};
-use crate::health::{Escort, Stopwatch};
+use crate::config::{Limits, Settings};
+use crate::error::{OrSystem, Result, error};
+use crate::health::Stopwatch;
 use crate::sys::interfaces::interfaces;
-use crate::sys::socket::{Address, PollSet, Socket};
+use crate::sys::socket::PollSet;
 use crate::sys::{self, MemoryFile, heap};
 use crate::transport::Fabric;
 use crate::transport::shm::Board;
-use crate::wire::handshake::{Credentials, Frame, Hello, PAYLOAD_LIMIT, Purpose, digest};
-use crate::wire::{Header, Opcode};
+use crate::wire::handshake::{Credentials, Frame, Hello, Purpose, digest};
+use descent::Descent;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// When the time is up, the root is given this long to say which ranks are missing.
-const ROOT_GRACE: Duration = Duration::from_secs(1);
 /// Twice what the tables of a communicator take for each rank.
 const BYTES_A_RANK: usize = 2 << 10;
 
@@ -34,7 +34,7 @@ pub struct Membership {
     pub crowded: bool,
     /// Some ranks cannot reach this one's local sockets.
     pub spans_hosts: bool,
-    _registration: Registration,
+    _registration: Arc<Registration>,
 }
 
 enum Stage {
@@ -44,13 +44,8 @@ enum Stage {
     FetchingBoard(Dialer, Vec<usize>),
     AwaitingHosts(Arc<Board>),
     AwaitingEndpoints(Arc<Fabric>),
-}
-
-struct Descent {
-    escort: Escort,
-    alias: usize,
-    /// `None` in a grow, which keeps the ranks' numbers.
-    root: Option<usize>,
+    /// Only in a shrink; see `descent`.
+    AwaitingCommit,
 }
 
 pub struct Join {
@@ -99,24 +94,6 @@ impl Join {
         }
     }
 
-    /// For a split or a grow, whose first ranks are these `members` of the parent.
-    pub fn descending_from(self, parent: Arc<Fabric>, members: &[usize]) -> Self {
-        self.escorted(parent, members, None)
-    }
-
-    /// Joins the `members` of a communicator, this rank among them, whatever has become of it and of the others.
-    pub fn regroup(parent: Arc<Fabric>, roster: &Roster, members: &[usize], settings: Settings) -> Self {
-        let ((rendezvous, name), rank) = (roster.regrouping(members), members.partition_point(|&it| it < parent.rank));
-        let join = Self { purpose: Purpose::Regroup, ..Self::at(rendezvous, rank, members.len(), settings) };
-        join.escorted(parent, members, Some(name))
-    }
-
-    fn escorted(self, parent: Arc<Fabric>, members: &[usize], shrink: Option<u32>) -> Self {
-        let (alias, root) = (parent.rank, (members.len() == self.ranks).then(|| members[0]));
-        let escort = Escort::new(parent, members, shrink, self.settings.limits.liveness);
-        Self { descent: Some(Descent { escort, alias, root }), ..self }
-    }
-
     /// The rank, the count of ranks and the clocks of the communicator that is being joined.
     pub fn place(&self) -> (usize, usize, Limits) {
         (self.rank, self.ranks, self.settings.limits)
@@ -124,23 +101,13 @@ impl Join {
 
     pub fn poll(&mut self, now: Instant) -> Result<Option<Membership>> {
         self.waited = self.stopwatch.read(now);
-        let outcome = self.advance(now).and_then(|membership| {
-            // Until all ranks have reached the root, none can finish.
-            let awaits_arrivals = matches!(self.stage, Some(Stage::Dialing(_) | Stage::AwaitingCards));
-            let descent = self.descent.as_mut().filter(|_| membership.is_none());
-            descent.and_then(|descent| descent.escort.look(now, awaits_arrivals)).map_or(Ok(membership), Err)
-        });
+        let outcome = if self.descent.is_some() { self.advance_under_escort(now) } else { self.advance(now) };
         outcome.inspect_err(|failure| {
-            self.descent.iter().for_each(|descent| descent.escort.note(failure));
             if let (Some(mut root), Some(registration)) = (self.root.take(), &self.registration) {
                 root.send(Frame::abort(failure).encode());
                 registration.close_gently(root);
             }
         })
-    }
-
-    fn is_overdue(&self, grace: Duration) -> bool {
-        self.settings.init_timeout.is_some_and(|limit| self.waited >= limit + grace)
     }
 
     pub fn watch(&self, set: &mut PollSet) {
@@ -171,7 +138,11 @@ impl Join {
                 )
             }
             (Stage::AwaitingHosts(board), Some(table)) => Stage::AwaitingEndpoints(self.open_network(board, &table)?),
+            (Stage::AwaitingEndpoints(fabric), Some(table)) if self.purpose == Purpose::Regroup => {
+                self.prepare(fabric, table)
+            }
             (Stage::AwaitingEndpoints(fabric), Some(table)) => return self.finish(fabric, &table).map(Some),
+            (Stage::AwaitingCommit, Some(_)) => return self.commit(),
             (stage, _) => stage,
         };
         while let Stage::FetchingBoard(dialer, members) = &mut stage {
@@ -201,7 +172,7 @@ impl Join {
         let card = Card::new(sys::random()?, service.address(), &self.settings);
         self.registration = Some(service.register(Credentials { id: card.id, secret }, listener.map(|it| (id, it)))?);
         self.cards.push(card);
-        let alias = self.descent.as_ref().map(|descent| descent.alias as u16);
+        let alias = self.alias().map(|alias| alias as u16);
         let hello = Hello { id, purpose: self.purpose, rank: self.rank, ranks: self.ranks, alias };
         Ok(Dialer::new(
             &addresses,
@@ -209,98 +180,6 @@ impl Join {
             secret,
             if is_agreed { Persistence::UntilListening } else { Persistence::Brief },
         ))
-    }
-
-    fn listen(&self) -> Result<Socket> {
-        let address = self.rendezvous.addresses[0];
-        let listener = match address {
-            Address::Tcp(tcp) if self.rendezvous.root == Root::FirstRankAnywhere => {
-                if self.settings.secret.is_empty() {
-                    LogLevel::Warn
-                        .log(format_args!("anyone who can reach {address} can join this job; set GXCL_SECRET"));
-                }
-                Socket::listen_anywhere(tcp.port())
-            }
-            _ => Socket::listen(address),
-        };
-        match listener {
-            Err(cause) if cause.kind() == std::io::ErrorKind::AddrInUse => Err(error!(
-                InvalidUsage,
-                "{address} is in use: another caller claims to be rank 0, or another program has the port; see GXCL_COMM_ID"
-            )),
-            other => other.or_system(format_args!("listen at {address}")),
-        }
-    }
-
-    fn reach_root(&mut self, dialer: &mut Dialer, now: Instant) -> Result<bool> {
-        self.root = dialer.poll(now).map_err(|failure| match failure.kind() {
-            ErrorKind::Remote if dialer.is_exhausted() => self.root_is_lost(|root| {
-                error!(
-                    Remote,
-                    "cannot reach {root}: {failure}; it must live until all ranks have joined, and be reachable"
-                )
-            }),
-            _ => failure,
-        })?;
-        if self.root.is_none() && self.is_overdue(Duration::ZERO) {
-            let timeout = absent([self.root_rank().unwrap_or(0)].into_iter());
-            return Err(
-                self.root_is_lost(|root| timeout.within(format_args!("cannot reach {root}: {}", dialer.tried())))
-            );
-        }
-        Ok(self.root.is_some())
-    }
-
-    fn root_rank(&self) -> Option<usize> {
-        self.descent.as_ref().map_or((self.rendezvous.root != Root::Maker).then_some(0), |descent| descent.root)
-    }
-
-    fn root_is_lost(&self, describe: impl FnOnce(&str) -> Error) -> Error {
-        match self.root_rank() {
-            Some(rank) => describe(&format!("rank {rank}")).about(Subject::Lost(rank)),
-            None => describe("the process that made the unique id"),
-        }
-    }
-
-    fn tell_root(&mut self, opcode: Opcode, payload: Vec<u8>) {
-        let header = Header::new(opcode, self.rendezvous.credentials.id, self.rank as u32, self.ranks as u32);
-        self.root.as_mut().expect("connected").send(Frame::new(header, payload).encode());
-    }
-
-    fn contribute(&mut self, payload: Vec<u8>) {
-        self.has_given_up = false;
-        self.tell_root(Opcode::PeerEndpoint, payload);
-    }
-
-    /// Every rank's contribution to the current round, if they have come.
-    fn hear_root(&mut self) -> Result<Option<Vec<Vec<u8>>>> {
-        let Some(root) = &mut self.root else { return Ok(None) };
-        let heard = root.receive(self.ranks * (PAYLOAD_LIMIT + 4));
-        let lost = |cause| self.root_is_lost(|root| error!(Remote, "lost {root} during init ({cause}); see its log"));
-        let Some(frame) = heard.map_err(lost)? else {
-            if self.is_overdue(ROOT_GRACE) {
-                return Err(self.root_is_lost(|root| {
-                    error!(Timeout, "init timed out, and {root} has stopped answering; see its log")
-                }));
-            } else if self.is_overdue(Duration::ZERO) && !std::mem::replace(&mut self.has_given_up, true) {
-                self.tell_root(Opcode::SetTimeout, Vec::new());
-            }
-            return Ok(None);
-        };
-        if let Some(reason) = frame.reason() {
-            let is_renumbered = self.descent.as_ref().is_some_and(|descent| descent.root.is_some());
-            let lists_absent_ranks = reason.kind() == ErrorKind::Timeout && reason.lost_rank().is_none();
-            return Err(if is_renumbered && lists_absent_ranks {
-                reason.within("by the new communicator's numbers")
-            } else {
-                reason
-            });
-        }
-        let mut table = Reader(&frame.payload);
-        let table = (0..self.ranks).map(|_| table.sized().map(<[u8]>::to_vec)).collect::<Option<_>>();
-        table
-            .map(Some)
-            .ok_or_else(|| error!(Remote, "the rendezvous sent an unreadable table; run the same gxcl everywhere"))
     }
 
     /// The first of the members hands the board out.
@@ -351,7 +230,7 @@ impl Join {
             hosts,
             board,
             network,
-            lost_on_the_way: Default::default(),
+            succession: Default::default(),
         }))
     }
 
@@ -362,16 +241,12 @@ impl Join {
             Contact { id: card.id, local: (card.locality == own.locality).then_some(card.service), addresses }
         };
         let contacts = self.cards.iter().zip(table).map(contact).collect();
-        let roster = Arc::new(Roster { secret: self.rendezvous.credentials.secret, contacts });
+        let (secret, registration) =
+            (self.rendezvous.credentials.secret, Arc::new(self.registration.take().expect("made at the start")));
+        let roster = Arc::new(Roster { secret, contacts, registration: Arc::downgrade(&registration) });
         fabric.board.own_seat().activity.touch();
-        self.registration().finish_init(fabric.clone(), roster.clone())?;
+        registration.finish_init(fabric.clone(), roster.clone())?;
         let (crowded, spans_hosts) = (own.is_crowded_by(&self.cards), self.spans_hosts);
-        Ok(Membership {
-            fabric,
-            roster,
-            crowded,
-            spans_hosts,
-            _registration: self.registration.take().expect("made at the start"),
-        })
+        Ok(Membership { fabric, roster, crowded, spans_hosts, _registration: registration })
     }
 }
