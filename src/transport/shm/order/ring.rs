@@ -4,8 +4,9 @@ use std::ops::Range;
 /// The latest `DEPTH - 1` records of one writer, who never waits for a reader. A reader gets a whole record or none.
 #[repr(C)]
 pub struct Ring<const WORDS: usize, const DEPTH: usize> {
-    count: AtomicU64,
     records: [[AtomicU64; WORDS]; DEPTH],
+    /// Last, so that no record straddles cache lines: that costs a small call a tenth of its time.
+    count: AtomicU64,
 }
 
 impl<const WORDS: usize, const DEPTH: usize> Default for Ring<WORDS, DEPTH> {
