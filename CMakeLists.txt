@@ -15,6 +15,7 @@ endif()
 set(GXCL_C_WARNINGS -Wall -Wextra -Wpedantic $<$<BOOL:${GXCL_BUILD_TESTS}>:-Werror>)
 
 include(cmake/Library.cmake)
+include(cmake/Nccl.cmake)
 if(GXCL_INSTALL)
   include(cmake/Install.cmake)
 endif()

@@ -29,6 +29,19 @@ foreach(transports shm tcp)
     FAIL_REGULAR_EXPRESSION "replacement failed|exited")
 endforeach()
 
-add_test(NAME installed_package
-  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed/check" "${CMAKE_COMMAND}" "${PROJECT_BINARY_DIR}")
-set_tests_properties(installed_package PROPERTIES TIMEOUT 180)
+add_executable(nccl_client nccl/main.c nccl/ranks.c nccl/alone.c)
+target_link_libraries(nccl_client PRIVATE gxcl::nccl)
+target_compile_options(nccl_client PRIVATE ${GXCL_C_WARNINGS})
+set_target_properties(nccl_client PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+# With what vLLM sets for batch invariance.
+set(tuning "NCCL_ALGO=ring,tree\;allreduce:tree" NCCL_PROTO=Simple NCCL_MAX_NCHANNELS=1 NCCL_NTHREADS=1)
+foreach(transports shm tcp)
+  add_test(NAME nccl_client_${transports} COMMAND nccl_client)
+  set_tests_properties(nccl_client_${transports} PROPERTIES
+    TIMEOUT 60 ENVIRONMENT "${tuning};NCCL_SOCKET_IFNAME==lo;NCCL_DEBUG=VERSION;GXCL_TRANSPORTS=${transports}"
+    PASS_REGULAR_EXPRESSION "gxcl: version [0-9.]+ is in use, for 4 ranks. transports: ${transports}.*passed")
+endforeach()
+
+add_test(NAME installed_package COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed/check" "${PROJECT_BINARY_DIR}")
+get_filename_component(cmake_folder "${CMAKE_COMMAND}" DIRECTORY)
+set_tests_properties(installed_package PROPERTIES TIMEOUT 300 ENVIRONMENT "PATH=${cmake_folder}:$ENV{PATH}")

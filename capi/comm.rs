@@ -4,9 +4,9 @@ use super::types::*;
 use crate::bootstrap::UniqueId;
 use crate::comm::calls::When;
 use crate::comm::lifecycle::{self, Blocking};
-use crate::error::Result;
+use crate::error::{Result, ensure, error};
 use crate::sys::ViewMut;
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::ptr::null_mut;
 
 /// The color of a rank that joins no communicator in gxclCommSplit.
@@ -28,7 +28,7 @@ pub unsafe extern "C" fn gxclGetUniqueId(uniqueId: *mut gxclUniqueId) -> gxclRes
     call("GetUniqueId", || {
         // SAFETY: the caller's pointer is NULL or valid.
         let output = unsafe { Output::new("uniqueId", uniqueId) }?;
-        UniqueId::new().map(|id| output.set(gxclUniqueId { internal: id.0.map(|byte| byte as c_char) }))
+        UniqueId::new().map(|id| output.set(id.into()))
     })
 }
 
@@ -59,9 +59,33 @@ pub unsafe extern "C" fn gxclCommInitRankConfig(
     groupable("CommInitRank", || {
         // SAFETY: the caller's pointers are NULL or valid.
         let (output, blocking) = unsafe { (handle_output("comm", comm)?, read_blocking(config)?) };
-        let (id, blocking) =
-            (UniqueId(commId.internal.map(|byte| byte as u8)), Blocking::Configured(blocking.unwrap_or(true)));
+        let (id, blocking) = (UniqueId::from(&commId), Blocking::Configured(blocking.unwrap_or(true)));
         lifecycle::init_rank(id, rank.into(), nranks.into(), blocking, output, When::GroupEnd)
+    })
+}
+
+/// gxclCommInitRankConfig with 1 to nranks ids, the same on every rank. The ranks meet at the first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommInitRankScalable(
+    newcomm: *mut gxclComm_t,
+    nranks: c_int,
+    myrank: c_int,
+    nId: c_int,
+    commIds: *mut gxclUniqueId,
+    config: *mut gxclConfig_t,
+) -> gxclResult_t {
+    groupable("CommInitRankScalable", || {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (output, blocking, id) =
+            unsafe { (handle_output("newcomm", newcomm)?, read_blocking(config)?, commIds.as_ref()) };
+        ensure!(
+            (1..=nranks).contains(&nId),
+            InvalidArgument,
+            "{nId} ids are out of range for {nranks} ranks: give 1 to as many"
+        );
+        let id = id.ok_or_else(|| error!(InvalidArgument, "the argument `commIds` is NULL"))?;
+        let blocking = Blocking::Configured(blocking.unwrap_or(true));
+        lifecycle::init_rank(id.into(), myrank.into(), nranks.into(), blocking, output, When::GroupEnd)
     })
 }
 

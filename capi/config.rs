@@ -1,4 +1,5 @@
-use crate::error::{Result, ensure, error};
+use super::versioned::Versioned;
+use crate::error::{Result, error};
 use std::ffi::{c_char, c_int, c_uint};
 use std::mem::offset_of;
 
@@ -42,22 +43,15 @@ pub struct gxclConfig_t {
     pub nvlsHostMode: c_int,
 }
 
-/// Whether the config asks for blocking calls; `None` if it is NULL. Only the bytes that it declares are read.
+/// Whether the config asks for blocking calls; `None` if it is NULL.
 pub(super) unsafe fn read_blocking(config: *const gxclConfig_t) -> Result<Option<bool>> {
-    if config.is_null() {
-        return Ok(None);
-    }
-    let unset = "the config did not start from GXCL_CONFIG_INITIALIZER";
-    // SAFETY: every version starts with its size, which is checked before the fields that it covers are read.
-    let blocking = unsafe {
-        let size = (&raw const (*config).size).read_unaligned();
-        ensure!(size >= offset_of!(gxclConfig_t, cgaClusterSize), InvalidArgument, "{unset}");
-        ensure!((&raw const (*config).magic).read_unaligned() == GXCL_API_MAGIC, InvalidArgument, "{unset}");
-        (&raw const (*config).blocking).read_unaligned()
-    };
-    match blocking {
-        0 => Ok(Some(false)),
-        1 | GXCL_CONFIG_UNDEF_INT => Ok(Some(true)),
-        other => Err(error!(InvalidArgument, "the config's `blocking` is {other}; it must be 0 or 1")),
+    let least = offset_of!(gxclConfig_t, cgaClusterSize);
+    // SAFETY: the caller's pointer is NULL or valid.
+    let config = unsafe { Versioned::new(config, least, "GXCL_CONFIG_INITIALIZER") }?;
+    match config.and_then(|config| config.get(offset_of!(gxclConfig_t, blocking))) {
+        None => Ok(None),
+        Some(0) => Ok(Some(false)),
+        Some(1 | GXCL_CONFIG_UNDEF_INT) => Ok(Some(true)),
+        Some(other) => Err(error!(InvalidArgument, "the config's `blocking` is {other}; it must be 0 or 1")),
     }
 }

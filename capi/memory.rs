@@ -21,3 +21,18 @@ pub unsafe extern "C" fn gxclHostAlloc(ptr: *mut *mut c_void, size: usize) -> gx
 pub unsafe extern "C" fn gxclHostFree(ptr: *mut c_void) -> gxclResult_t {
     call("HostFree", || if ptr.is_null() { Ok(()) } else { arena::free(ptr as usize) })
 }
+
+/// NCCL's name for memory that suits its collectives. Without a GPU that is gxclHostAlloc's. The caller owns *ptr, and
+/// frees it with gxclMemFree. It does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclMemAlloc(ptr: *mut *mut c_void, size: usize) -> gxclResult_t {
+    // SAFETY: the conditions are the same.
+    unsafe { gxclHostAlloc(ptr, size) }
+}
+
+/// Frees memory from gxclMemAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclMemFree(ptr: *mut c_void) -> gxclResult_t {
+    // SAFETY: the conditions are the same.
+    unsafe { gxclHostFree(ptr) }
+}

@@ -8,7 +8,7 @@ use crate::comm::lifecycle::{self, Blocking};
 use crate::comm::recovery;
 use crate::error::{Result, ensure, error};
 use crate::types::MAX_RANKS;
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::time::Duration;
 
 /// The only flag of gxclCommRevoke.
@@ -120,8 +120,7 @@ pub unsafe extern "C" fn gxclCommGetUniqueId(comm: gxclComm_t, uniqueId: *mut gx
     call("CommGetUniqueId", || {
         // SAFETY: the caller's pointer is NULL or valid.
         let output = convert(comm, || unsafe { Output::new("uniqueId", uniqueId) })?;
-        recovery::unique_id(handle(comm))
-            .map(|id| output.set(gxclUniqueId { internal: id.0.map(|byte| byte as c_char) }))
+        recovery::unique_id(handle(comm)).map(|id| output.set(id.into()))
     })
 }
 
@@ -140,7 +139,7 @@ pub unsafe extern "C" fn gxclCommGrow(
     groupable("CommGrow", || {
         // SAFETY: the caller's pointers are NULL or valid.
         let read = || unsafe {
-            let id = uniqueId.as_ref().map(|id| UniqueId(id.internal.map(|byte| byte as u8)));
+            let id = uniqueId.as_ref().map(UniqueId::from);
             Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?, id))
         };
         if comm.is_null() {

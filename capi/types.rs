@@ -1,3 +1,4 @@
+use crate::bootstrap::UniqueId;
 use crate::comm::Handle;
 use crate::comm::request::Reduction;
 use crate::error::{Result, ensure, error};
@@ -12,6 +13,18 @@ pub const GXCL_UNIQUE_ID_BYTES: usize = 128;
 #[derive(Clone, Copy)]
 pub struct gxclUniqueId {
     pub internal: [c_char; GXCL_UNIQUE_ID_BYTES],
+}
+
+impl From<UniqueId> for gxclUniqueId {
+    fn from(id: UniqueId) -> Self {
+        Self { internal: id.0.map(|byte| byte as c_char) }
+    }
+}
+
+impl From<&gxclUniqueId> for UniqueId {
+    fn from(id: &gxclUniqueId) -> Self {
+        Self(id.internal.map(|byte| byte as u8))
+    }
 }
 
 pub struct gxclComm;
@@ -100,6 +113,7 @@ pub type RawResult = c_int;
 pub type RawDataType = c_int;
 pub type RawRedOp = c_int;
 pub type RawScalarResidence = c_int;
+pub type RawMemStat = c_int;
 
 /// The element types, in the order of their C values.
 const NCCL_TYPES: [ElementType; 12] = {

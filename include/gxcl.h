@@ -27,6 +27,15 @@
     GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, \
     GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT }
 
+#define GXCL_COLLCONFIG_INITIALIZER \
+  { sizeof(gxclCollConfig_t), GXCL_API_MAGIC, 23207, NULL, \
+    GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, GXCL_CONFIG_UNDEF_INT, \
+    NULL, 1, GXCL_CONFIG_UNDEF_INT, 0, NULL }
+#define GXCL_ENCRYPTION_CONFIG_INITIALIZER \
+  { sizeof(gxclEncryptionConfig_t), GXCL_API_MAGIC, 23207, GXCL_ENCRYPTION_MODE_NONE, NULL }
+#define GXCL_COMM_PROPERTIES_INITIALIZER \
+  { sizeof(gxclCommProperties_t), GXCL_API_MAGIC, 23207, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0}, 0, 0, 0, 0 }
+
 // NCCL's other names for its types.
 #define gxclChar gxclInt8
 #define gxclInt gxclInt32
@@ -42,6 +51,13 @@
 
 // Marks a struct that came from its initializer.
 #define GXCL_API_MAGIC 3405692655
+
+#define GXCL_ENCRYPTION_MODE_NONE 0
+
+#define GXCL_ENCRYPTION_MODE_PSK 1
+
+// For gxclCommSuspend.
+#define GXCL_SUSPEND_MEM 1
 
 #define GXCL_MAJOR 0
 
@@ -144,7 +160,20 @@ typedef enum gxclScalarResidence_t {
   gxclScalarHostImmediate = 1,
 } gxclScalarResidence_t;
 
+// What gxclCommMemStats can tell.
+typedef enum gxclCommMemStat_t {
+  // Bytes of GPU memory that a suspension frees.
+  gxclStatGpuMemSuspend = 0,
+  // 1 while the communicator is suspended, else 0.
+  gxclStatGpuMemSuspended = 1,
+  // Bytes of GPU memory that a suspension keeps.
+  gxclStatGpuMemPersist = 2,
+  gxclStatGpuMemTotal = 3,
+} gxclCommMemStat_t;
+
 typedef struct gxclComm gxclComm;
+
+typedef struct gxclWindow gxclWindow;
 
 // One rank of a communicator. It is a number that gxcl checks, not a pointer to follow.
 typedef struct gxclComm *gxclComm_t;
@@ -186,6 +215,69 @@ typedef struct gxclConfig_t {
   int hostCftMode;
   int nvlsHostMode;
 } gxclConfig_t;
+
+// Options for one collective, laid out as ncclCollConfig_t. Start from GXCL_COLLCONFIG_INITIALIZER. Older and newer
+// versions of the struct are accepted.
+typedef struct gxclCollConfig_t {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  // This field and the next seven tune NCCL, and are ignored.
+  void *ext;
+  int minCTAs;
+  int maxCTAs;
+  int nvlsCTAs;
+  int cgaClusterSize;
+  const char *algSelection;
+  int forceAlgSelection;
+  int CTAPolicy;
+  // Ignored.
+  uint64_t userProfilerTag;
+  // Must be NULL on a host communicator.
+  void *launchCompletionEvent;
+} gxclCollConfig_t;
+
+// Laid out as ncclEncryptionConfig_t. Start from GXCL_ENCRYPTION_CONFIG_INITIALIZER.
+typedef struct gxclEncryptionConfig_t {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  int mode;
+  const char *psk;
+} gxclEncryptionConfig_t;
+
+// A registered window. It is a number that gxcl checks, not a pointer to follow.
+typedef struct gxclWindow *gxclWindow_t;
+
+// Laid out as ncclCommProperties_t. Start from GXCL_COMM_PROPERTIES_INITIALIZER. Older and newer versions of the struct
+// are accepted. Fields without a comment describe NCCL's device-side API, which gxcl lacks, and are 0.
+typedef struct gxclCommProperties_t {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  // As gxclCommUserRank and gxclCommCount give them.
+  int rank;
+  int nRanks;
+  // Both -1 on a host communicator.
+  int cudaDev;
+  int nvmlDev;
+  uint8_t deviceApiSupport;
+  uint8_t multimemSupport;
+  int ginType;
+  // nRanks: no rank can address another's buffers.
+  int nLsaTeams;
+  uint8_t hostRmaSupport;
+  int railedGinType;
+  // The same on all ranks of a communicator.
+  uint64_t commHash;
+  int ginMinStride;
+  int ginConnectionType;
+  uint8_t ginSupport[64];
+  size_t devCommRuntimeVersionSize;
+  uint8_t cftSupport;
+  uint8_t cftMulticastSupport;
+  uint8_t cftCountedSupport;
+} gxclCommProperties_t;
 
 #ifdef __cplusplus
 extern "C" {
@@ -325,6 +417,14 @@ enum gxclResult_t gxclCommInitRankConfig(gxclComm_t *comm,
                                          int rank,
                                          struct gxclConfig_t *config);
 
+// gxclCommInitRankConfig with 1 to nranks ids, the same on every rank. The ranks meet at the first.
+enum gxclResult_t gxclCommInitRankScalable(gxclComm_t *newcomm,
+                                           int nranks,
+                                           int myrank,
+                                           int nId,
+                                           struct gxclUniqueId *commIds,
+                                           struct gxclConfig_t *config);
+
 // gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`,
 // mpirun, srun and torchrun set it. Without a launcher the process is the only rank.
 enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
@@ -363,6 +463,89 @@ enum gxclResult_t gxclCommUserRank(gxclComm_t comm, int *rank);
 // Stores the rank's CUDA device, which is -1 for a host communicator.
 enum gxclResult_t gxclCommCuDevice(gxclComm_t comm, int *device);
 
+// gxclAllReduce with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclAllReduceConfig(const void *sendbuff,
+                                      void *recvbuff,
+                                      size_t count,
+                                      gxclDataType_t datatype,
+                                      gxclRedOp_t op,
+                                      gxclComm_t comm,
+                                      void *stream,
+                                      const struct gxclCollConfig_t *config);
+
+// gxclBroadcast with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclBroadcastConfig(const void *sendbuff,
+                                      void *recvbuff,
+                                      size_t count,
+                                      gxclDataType_t datatype,
+                                      int root,
+                                      gxclComm_t comm,
+                                      void *stream,
+                                      const struct gxclCollConfig_t *config);
+
+// gxclReduce with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclReduceConfig(const void *sendbuff,
+                                   void *recvbuff,
+                                   size_t count,
+                                   gxclDataType_t datatype,
+                                   gxclRedOp_t op,
+                                   int root,
+                                   gxclComm_t comm,
+                                   void *stream,
+                                   const struct gxclCollConfig_t *config);
+
+// gxclAllGather with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclAllGatherConfig(const void *sendbuff,
+                                      void *recvbuff,
+                                      size_t sendcount,
+                                      gxclDataType_t datatype,
+                                      gxclComm_t comm,
+                                      void *stream,
+                                      const struct gxclCollConfig_t *config);
+
+// gxclReduceScatter with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclReduceScatterConfig(const void *sendbuff,
+                                          void *recvbuff,
+                                          size_t recvcount,
+                                          gxclDataType_t datatype,
+                                          gxclRedOp_t op,
+                                          gxclComm_t comm,
+                                          void *stream,
+                                          const struct gxclCollConfig_t *config);
+
+// gxclAlltoAll with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclAlltoAllConfig(const void *sendbuff,
+                                     void *recvbuff,
+                                     size_t count,
+                                     gxclDataType_t datatype,
+                                     gxclComm_t comm,
+                                     void *stream,
+                                     const struct gxclCollConfig_t *config);
+
+// gxclGather with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclGatherConfig(const void *sendbuff,
+                                   void *recvbuff,
+                                   size_t count,
+                                   gxclDataType_t datatype,
+                                   int root,
+                                   gxclComm_t comm,
+                                   void *stream,
+                                   const struct gxclCollConfig_t *config);
+
+// gxclScatter with a config, which may be NULL and is not kept.
+enum gxclResult_t gxclScatterConfig(const void *sendbuff,
+                                    void *recvbuff,
+                                    size_t count,
+                                    gxclDataType_t datatype,
+                                    int root,
+                                    gxclComm_t comm,
+                                    void *stream,
+                                    const struct gxclCollConfig_t *config);
+
+// gxcl does not encrypt. So any mode but none fails, and so does every later init of this process, until the mode is
+// set to none. The config is not kept. It does not block.
+enum gxclResult_t gxclSetEncryption(const struct gxclEncryptionConfig_t *config);
+
 // Opens a group on this thread; groups nest. Until the outermost one ends, calls are checked and collected, and their
 // buffers must stay valid. A group holds either inits or other calls, on any number of communicators.
 enum gxclResult_t gxclGroupStart(void);
@@ -370,6 +553,29 @@ enum gxclResult_t gxclGroupStart(void);
 // Closes a group. The outermost end runs its calls together, and blocks until they are complete unless the
 // communicators are non-blocking. If any call in the group was refused, none runs, and that error is returned.
 enum gxclResult_t gxclGroupEnd(void);
+
+// Says that a buffer will be used often. A host communicator gains nothing by it; see gxclHostAlloc. *handle is NULL
+// for an empty buffer. The registration lasts until gxclCommDeregister or the communicator's end. It does not block.
+enum gxclResult_t gxclCommRegister(gxclComm_t comm, void *buff, size_t size, void **handle);
+
+// Ends a registration, also on a communicator that has failed. A NULL handle is accepted. It does not block.
+enum gxclResult_t gxclCommDeregister(gxclComm_t comm, void *handle);
+
+// As gxclCommRegister, for a buffer that is not empty. The flags are ignored, and it does not wait for other ranks.
+enum gxclResult_t gxclCommWindowRegister(gxclComm_t comm, void *buff, size_t size, gxclWindow_t *win, int winFlags);
+
+// As gxclCommDeregister, for a window.
+enum gxclResult_t gxclCommWindowDeregister(gxclComm_t comm, gxclWindow_t win);
+
+// Stores the address of a window's buffer. It does not block.
+enum gxclResult_t gxclWinGetUserPtr(gxclComm_t comm, gxclWindow_t win, void **outUserPtr);
+
+// With GXCL_SUSPEND_MEM among the flags, makes this rank refuse calls that communicate, until gxclCommResume. NCCL
+// frees GPU memory here; a host communicator has none. It does not block.
+enum gxclResult_t gxclCommSuspend(gxclComm_t comm, int flags);
+
+// Ends a suspension. It does not block.
+enum gxclResult_t gxclCommResume(gxclComm_t comm);
 
 // Stores the library's version: major * 10000 + minor * 100 + patch.
 enum gxclResult_t gxclGetVersion(int *version);
@@ -389,6 +595,13 @@ enum gxclResult_t gxclHostAlloc(void **ptr, size_t size);
 // Frees memory from gxclHostAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
 enum gxclResult_t gxclHostFree(void *ptr);
 
+// NCCL's name for memory that suits its collectives. Without a GPU that is gxclHostAlloc's. The caller owns *ptr, and
+// frees it with gxclMemFree. It does not block.
+enum gxclResult_t gxclMemAlloc(void **ptr, size_t size);
+
+// Frees memory from gxclMemAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
+enum gxclResult_t gxclMemFree(void *ptr);
+
 // Creates a sum that first multiplies this rank's input by *scalar, one element of datatype. Each rank gives its own
 // scalar. The operator serves only this communicator and type, and lasts until gxclRedOpDestroy or the communicator's
 // end. It does not block.
@@ -400,6 +613,12 @@ enum gxclResult_t gxclRedOpCreatePreMulSum(gxclRedOp_t *op,
 
 // Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 enum gxclResult_t gxclRedOpDestroy(gxclRedOp_t op, gxclComm_t comm);
+
+// Stores a statistic. The byte counts of a host communicator are 0. It is safe from any thread and does not block.
+enum gxclResult_t gxclCommMemStats(gxclComm_t comm, gxclCommMemStat_t stat, uint64_t *value);
+
+// Fills *props, once init is complete. It is safe from any thread and does not block.
+enum gxclResult_t gxclCommQueryProperties(gxclComm_t comm, struct gxclCommProperties_t *props);
 
 // Sets how long this rank's calls wait for a live peer to make its own, as GXCL_TIMEOUT_MS does; 0 is for ever. It is
 // safe from any thread, and applies to a call that is under way.

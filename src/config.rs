@@ -4,7 +4,11 @@ use crate::error::{Error, Result, ensure, error};
 use std::fmt::Display;
 use std::io::Write;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+
+/// The program has asked for encryption. If it overlooks the refusal, it must not go on in plain text.
+pub(crate) static WANTS_ENCRYPTION: AtomicBool = AtomicBool::new(false);
 
 /// One variable that is set, with its name for messages.
 #[derive(Clone)]
@@ -163,6 +167,12 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn from_process() -> Result<Self> {
+        let remedy = "set the mode to none if the network is trusted";
+        ensure!(
+            !WANTS_ENCRYPTION.load(Relaxed),
+            InvalidUsage,
+            "encryption has been requested, and gxcl has none; {remedy}"
+        );
         Self::read(&Environment::PROCESS)
     }
 

@@ -1,9 +1,41 @@
-# A user's project.
+# A user's project. It gets gxcl from GXCL_SOURCE, GXCL_URL or an installation.
 cmake_minimum_required(VERSION 3.21)
-project(consumer C)
+project(consumer C CXX)
 
-find_package(gxcl 0.1 REQUIRED)
-foreach(library gxcl static)
-  add_executable(with_${library} ../../examples_c/all_reduce.c)
-  target_link_libraries(with_${library} PRIVATE gxcl::${library})
+# Habits of a parent project, which gxcl must withstand.
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libraries")
+
+if(GXCL_SOURCE)
+  add_subdirectory("${GXCL_SOURCE}" gxcl EXCLUDE_FROM_ALL)
+elseif(GXCL_URL)
+  include(FetchContent)
+  FetchContent_Declare(gxcl GIT_REPOSITORY "${GXCL_URL}" GIT_TAG main)
+  FetchContent_MakeAvailable(gxcl)
+else()
+  find_package(gxcl 0.1 REQUIRED)
+endif()
+
+file(CONFIGURE OUTPUT sum.cpp CONTENT "#include \"${PROJECT_SOURCE_DIR}/sum.c\"\n")
+foreach(library gxcl static nccl)
+  add_executable(c_with_${library} sum.c)
+  add_executable(cxx_with_${library} "${PROJECT_BINARY_DIR}/sum.cpp")
+  foreach(program c_with_${library} cxx_with_${library})
+    target_link_libraries(${program} PRIVATE gxcl::${library})
+    target_compile_definitions(${program} PRIVATE WITH_${library})
+  endforeach()
 endforeach()
+
+# As ggml and MLX look for NCCL.
+if(NCCL_ROOT)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS "${NCCL_ROOT}" PATH_SUFFIXES include REQUIRED)
+  find_library(NCCL_LIBRARY nccl HINTS "${NCCL_ROOT}" PATH_SUFFIXES lib REQUIRED)
+  file(STRINGS "${NCCL_INCLUDE_DIR}/nccl.h" major REGEX "^#define NCCL_MAJOR 2$")
+  if(NOT major)
+    message(FATAL_ERROR "nccl.h does not state its version")
+  endif()
+  add_executable(cxx_with_nccl_root "${PROJECT_BINARY_DIR}/sum.cpp")
+  target_include_directories(cxx_with_nccl_root PRIVATE "${NCCL_INCLUDE_DIR}")
+  target_link_libraries(cxx_with_nccl_root PRIVATE "${NCCL_LIBRARY}")
+  target_compile_definitions(cxx_with_nccl_root PRIVATE WITH_nccl)
+endif()

@@ -1,6 +1,7 @@
 //! The part of a communicator that any thread may use at any time.
 
 use super::Status;
+use super::hints::Registrations;
 use crate::bootstrap::{Invitation, Roster};
 use crate::config::{Limits, Settings};
 use crate::error::{Error, Result, error};
@@ -21,6 +22,8 @@ pub struct Control {
     pub in_progress: AtomicBool,
     /// The peers have been told of the failure.
     pub has_departed: AtomicBool,
+    pub is_suspended: AtomicBool,
+    pub registrations: Registrations,
     /// Made here, and not yet used.
     pub invitation: Mutex<Option<Invitation>>,
     /// The latest child that a non-blocking shrink has begun.
@@ -46,6 +49,8 @@ impl Control {
             place: OnceLock::new(),
             in_progress: AtomicBool::new(false),
             has_departed: AtomicBool::new(false),
+            is_suspended: AtomicBool::new(false),
+            registrations: Registrations::default(),
             invitation: Mutex::default(),
             successor: Mutex::default(),
             alias: None,

@@ -19,7 +19,7 @@ use crate::transport::shm::Awaited;
 use crate::types::Progress;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 /// A call that has been checked and has yet to run.
@@ -104,7 +104,8 @@ impl Core {
         self.crowded |= membership.crowded;
         if *rank == 0 {
             let (version, transports) = (env!("CARGO_PKG_VERSION"), fabric.transports());
-            LogLevel::Version.log(format_args!("version {version}, {ranks} ranks, transports: {transports}"));
+            LogLevel::Version
+                .log(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
         }
         let waiting = if self.crowded { "yields at once: ranks outnumber CPUs" } else { "spins first" };
         LogLevel::Info.log(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", self.kernels.name));
@@ -115,10 +116,9 @@ impl Core {
     /// Whether a new call may be made.
     #[inline(always)]
     pub fn check_open(&mut self) -> Result<()> {
+        let takes_calls = !self.finalized && !self.control.is_suspended.load(Relaxed);
         match &self.seated {
-            Some(seated) if !self.finalized && !seated.board.alarm_is_raised() && self.control.check().is_ok() => {
-                Ok(())
-            }
+            Some(seated) if takes_calls && !seated.board.alarm_is_raised() && self.control.check().is_ok() => Ok(()),
             _ => self.check_open_slowly(),
         }
     }
@@ -145,6 +145,11 @@ impl Core {
             "init is not complete; end its group before using the communicator"
         );
         ensure!(!self.finalized, InvalidUsage, "the communicator has been finalized; only destroy it now");
+        ensure!(
+            !self.control.is_suspended.load(Relaxed),
+            InvalidUsage,
+            "the communicator is suspended; resume it first"
+        );
         Ok(())
     }
 

@@ -6,6 +6,7 @@ mod control;
 mod core;
 mod exit;
 pub(crate) mod group;
+pub(crate) mod hints;
 mod layout;
 pub(crate) mod lifecycle;
 mod operators;

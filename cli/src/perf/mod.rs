@@ -26,7 +26,13 @@ pub fn main(options: &Options) -> Result<u8> {
         options.check_fits(ranks, ranks)?;
         let command =
             [std::env::current_exe()?.into_os_string()].into_iter().chain(std::env::args_os().skip(1)).collect();
-        return run::main(&run::Options { ranks, no_pin: options.no_pin, keep_going: false, command });
+        return run::main(&run::Options {
+            ranks: Some(ranks),
+            nccl: false,
+            no_pin: options.no_pin,
+            keep_going: false,
+            command,
+        });
     }
 
     let rank = Rank::join()?;

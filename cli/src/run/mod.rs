@@ -5,6 +5,7 @@
 //! treats the job as one program.
 
 mod cpus;
+mod preload;
 mod process;
 
 use anyhow::{Context, Result};
@@ -12,6 +13,7 @@ use libc::{SIGHUP, SIGKILL, SIGTERM, c_int};
 use process::{Ending, Pid, Signals};
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -26,9 +28,12 @@ const TIME_TO_END: Duration = Duration::from_secs(5);
 /// standard input. Signals are passed on. If a rank fails, the others are ended, and its status is the tool's.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The number of ranks.
-    #[arg(short = 'n', long, value_parser = rank_count())]
-    pub ranks: usize,
+    /// The number of ranks. With --nccl it may be left out, for a program that starts its own.
+    #[arg(short = 'n', long, value_parser = rank_count(), required_unless_present = "nccl")]
+    pub ranks: Option<usize>,
+    /// Make a program that was built for NCCL use gxcl.
+    #[arg(long)]
+    pub nccl: bool,
     /// Do not give each rank an equal share of the CPUs.
     #[arg(long)]
     pub no_pin: bool,
@@ -46,6 +51,13 @@ pub fn rank_count() -> clap::builder::RangedU64ValueParser<usize> {
 }
 
 pub fn main(options: &Options) -> Result<u8> {
+    let variables = if options.nccl { preload::variables()?.into() } else { Vec::new() };
+    let command = || {
+        let mut command = Command::new(&options.command[0]);
+        command.args(&options.command[1..]).envs(variables.iter().cloned());
+        command
+    };
+    let Some(count) = options.ranks else { return Ok(cannot_run(options, &command().exec())) };
     let signals = Signals::block();
     // A shell can leave children to the program that it becomes, as with `> >(tee log)`. They are not the job's.
     let (tool, inherited) = (process::own_pid(), process::children());
@@ -59,7 +71,7 @@ pub fn main(options: &Options) -> Result<u8> {
         return Ok(ending.status());
     }
     process::signal_at_end_of(tool, libc::SIGCHLD)?;
-    let ranks = start(options, &signals);
+    let ranks = start(options, count, command, &signals);
     let status = ranks
         .map(|ranks| ranks.map_or_else(|status| status, |ranks| supervise(&signals, ranks, tool, options.keep_going)));
     process::end_children_but(&[]);
@@ -78,25 +90,33 @@ fn relay(signals: &Signals, supervisor: Pid) -> Ending {
     }
 }
 
-/// The inner error is the status, as a shell gives it, for a program that cannot be run.
-fn start(options: &Options, signals: &Signals) -> Result<Result<Vec<Option<Pid>>, u8>> {
+/// Returns the status that a shell would give.
+fn cannot_run(options: &Options, cause: &std::io::Error) -> u8 {
+    eprintln!("gxcl: cannot run {}: {cause}", options.command[0].display());
+    if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }
+}
+
+/// The inner error is the status for a program that cannot be run.
+fn start(
+    options: &Options,
+    count: usize,
+    command: impl Fn() -> Command,
+    signals: &Signals,
+) -> Result<Result<Vec<Option<Pid>>, u8>> {
     let (job, secret) = (process::random_name()?, process::random_name()?);
-    let shares = if options.no_pin { None } else { cpus::shares(options.ranks) };
+    let shares = if options.no_pin { None } else { cpus::shares(count) };
     let mut ranks = Vec::new();
-    for rank in 0..options.ranks {
-        let mut command = Command::new(&options.command[0]);
-        command.args(&options.command[1..]).stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
-        command.env("GXCL_RANK", rank.to_string()).env("GXCL_WORLD_SIZE", options.ranks.to_string());
+    for rank in 0..count {
+        let mut command = command();
+        command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
+        command.env("GXCL_RANK", rank.to_string()).env("GXCL_WORLD_SIZE", count.to_string());
         command.env("GXCL_JOB_ID", &job);
         if std::env::var_os("GXCL_SECRET").is_none_or(|given| given.is_empty()) {
             command.env("GXCL_SECRET", &secret);
         }
         match process::spawn(&mut command, signals, shares.as_ref().map(|shares| shares[rank])) {
             Ok(pid) => ranks.push(Some(pid)),
-            Err(cause) => {
-                eprintln!("gxcl: cannot run {}: {cause}", options.command[0].display());
-                return Ok(Err(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }));
-            }
+            Err(cause) => return Ok(Err(cannot_run(options, &cause))),
         }
     }
     Ok(Ok(ranks))

@@ -1,0 +1,51 @@
+//! What NCCL's callers do to a communicator and a host communicator has no use for: registering buffers, and
+//! suspending. The bookkeeping is real, so that misuse gets NCCL's errors.
+
+use super::registry::Handle;
+use crate::error::{Result, ensure, error};
+use crate::sys::lock;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Registered {
+    Buffer,
+    Window,
+}
+
+/// The address of each, by its token.
+#[derive(Default)]
+pub struct Registrations(Mutex<BTreeMap<(Registered, usize), usize>>);
+
+/// Returns a token, which is never 0. Like the next two, it works from any thread, and on a failed communicator.
+pub fn register(handle: Handle, kind: Registered, address: usize) -> Result<usize> {
+    // One count for the process, so that a token of another communicator is refused.
+    static TOKENS: AtomicUsize = AtomicUsize::new(1 << 12);
+    let token = TOKENS.fetch_add(1, Relaxed);
+    lock(&handle.control()?.registrations.0).insert((kind, token), address);
+    Ok(token)
+}
+
+pub fn deregister(handle: Handle, kind: Registered, token: usize) -> Result<()> {
+    let control = handle.control()?;
+    let is_known = token == 0 || lock(&control.registrations.0).remove(&(kind, token)).is_some();
+    let unknown = || error!(InvalidUsage, "{token:#x} is not registered with this communicator; deregister it once");
+    is_known.then_some(()).ok_or_else(|| control.sign(unknown()))
+}
+
+pub fn address_of_window(handle: Handle, token: usize) -> Result<usize> {
+    let control = handle.control()?;
+    let address = lock(&control.registrations.0).get(&(Registered::Window, token)).copied();
+    address.ok_or_else(|| control.sign(error!(InvalidArgument, "{token:#x} is not a window of this communicator")))
+}
+
+pub fn set_suspended(handle: Handle, suspends: bool) -> Result<()> {
+    let control = handle.enter()?.control.clone();
+    let change = || {
+        let state = if suspends { "suspended already" } else { "not suspended" };
+        ensure!(control.is_suspended.swap(suspends, Relaxed) != suspends, InvalidUsage, "the communicator is {state}");
+        Ok(())
+    };
+    change().map_err(|refusal| control.sign(refusal))
+}
