@@ -100,7 +100,7 @@ pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResul
     })
 }
 
-/// Makes all ndev ranks of a blocking communicator in this process, and stores them in comms, which the caller then
+/// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then
 /// owns. Drive them from a thread each, or from one thread in groups. Host communicators ignore devlist.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, devlist: *const c_int) -> gxclResult_t {
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, de
     // SAFETY: the caller's array is NULL or has room for `ndev` handles.
     call("CommInitAll", || unsafe {
         Output::new("comms", comms)?;
-        for (rank, made) in lifecycle::init_all(ndev.into())?.into_iter().enumerate() {
+        for (rank, made) in lifecycle::init_all(ndev.into(), Blocking::Configured(true))?.into_iter().enumerate() {
             Output::new("comms", comms.add(rank))?.set(made.0 as gxclComm_t);
         }
         Ok(())

@@ -2,7 +2,7 @@ use super::boundary::call;
 use super::types::gxclResult_t;
 use super::versioned::Versioned;
 use crate::config::WANTS_ENCRYPTION;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use std::ffi::{c_char, c_int, c_uint};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,16 +22,15 @@ pub struct gxclEncryptionConfig_t {
 }
 
 /// gxcl does not encrypt. So any mode but none fails, and so does every later init of this process, until the mode is
-/// set to none. The config is not kept. It does not block.
+/// set to none. A NULL config changes nothing. It does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclSetEncryption(config: *const gxclEncryptionConfig_t) -> gxclResult_t {
     call("SetEncryption", || {
         let at = offset_of!(gxclEncryptionConfig_t, mode);
         // SAFETY: the caller's pointer is NULL or valid.
         let config = unsafe { Versioned::new(config, at + size_of::<c_int>(), "GXCL_ENCRYPTION_CONFIG_INITIALIZER") }?;
-        let mode = config.and_then(|config| config.get::<c_int>(at));
-        let encrypts =
-            mode.ok_or_else(|| error!(InvalidArgument, "the argument `config` is NULL"))? != GXCL_ENCRYPTION_MODE_NONE;
+        let Some(mode) = config.and_then(|config| config.get::<c_int>(at)) else { return Ok(()) };
+        let encrypts = mode != GXCL_ENCRYPTION_MODE_NONE;
         WANTS_ENCRYPTION.store(encrypts, Relaxed);
         ensure!(
             !encrypts,

@@ -13,8 +13,6 @@ target_compile_options(gxcl_nccl PRIVATE ${GXCL_C_WARNINGS} -O2 -fvisibility=def
 set_target_properties(gxcl_nccl PROPERTIES
   OUTPUT_NAME nccl
   SOVERSION 2
-  DEBUG_POSTFIX ""
-  RELEASE_POSTFIX ""
   LIBRARY_OUTPUT_DIRECTORY "$<1:${GXCL_NCCL_ROOT}/lib>"
   C_STANDARD 99
   C_VISIBILITY_PRESET default
@@ -22,6 +20,14 @@ set_target_properties(gxcl_nccl PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH "$ORIGIN/../../.."
   INSTALL_RPATH_USE_LINK_PATH OFF)
+foreach(configuration IN LISTS CMAKE_CONFIGURATION_TYPES CMAKE_BUILD_TYPE)
+  string(TOUPPER "${configuration}" configuration)
+  set_target_properties(gxcl_nccl PROPERTIES
+    ${configuration}_POSTFIX "" LIBRARY_OUTPUT_DIRECTORY_${configuration} "${GXCL_NCCL_ROOT}/lib")
+endforeach()
+# It lies outside the loader's path, and finds libgxcl only by its own.
+set(CMAKE_SKIP_RPATH OFF)
+set(CMAKE_SKIP_INSTALL_RPATH OFF)
 
 # LD_PRELOAD cannot hold a path with a space. There `gxcl run` gives this name, which no real NCCL has, and the folder.
 file(MAKE_DIRECTORY "${GXCL_NCCL_ROOT}/lib")

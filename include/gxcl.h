@@ -429,7 +429,7 @@ enum gxclResult_t gxclCommInitRankScalable(gxclComm_t *newcomm,
 // mpirun, srun and torchrun set it. Without a launcher the process is the only rank.
 enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
 
-// Makes all ndev ranks of a blocking communicator in this process, and stores them in comms, which the caller then
+// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then
 // owns. Drive them from a thread each, or from one thread in groups. Host communicators ignore devlist.
 enum gxclResult_t gxclCommInitAll(gxclComm_t *comms, int ndev, const int *devlist);
 
@@ -543,7 +543,7 @@ enum gxclResult_t gxclScatterConfig(const void *sendbuff,
                                     const struct gxclCollConfig_t *config);
 
 // gxcl does not encrypt. So any mode but none fails, and so does every later init of this process, until the mode is
-// set to none. The config is not kept. It does not block.
+// set to none. A NULL config changes nothing. It does not block.
 enum gxclResult_t gxclSetEncryption(const struct gxclEncryptionConfig_t *config);
 
 // Opens a group on this thread; groups nest. Until the outermost one ends, calls are checked and collected, and their

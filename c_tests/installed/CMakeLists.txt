@@ -5,6 +5,10 @@ project(consumer C CXX)
 # Habits of a parent project, which gxcl must withstand.
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libraries")
+set(CMAKE_BUILD_TYPE Debug)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY_DEBUG "${PROJECT_BINARY_DIR}/debug")
+set(CMAKE_DEBUG_POSTFIX -d)
+set(CMAKE_SKIP_INSTALL_RPATH ON)
 
 if(GXCL_SOURCE)
   add_subdirectory("${GXCL_SOURCE}" gxcl EXCLUDE_FROM_ALL)

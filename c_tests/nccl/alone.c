@@ -59,6 +59,7 @@ void check_groups(void) {
     /* vLLM can hand over a communicator of another library. */
     CHECK(ncclCommCount((ncclComm_t)foreign, values) == ncclInvalidArgument);
     CHECK(ncclCommFinalize(NULL) == ncclSuccess && ncclCommDestroy(NULL) == ncclSuccess);
+    CHECK(ncclCommRevoke(NULL, NCCL_REVOKE_DEFAULT) == ncclSuccess && ncclSetEncryption(NULL) == ncclSuccess);
     CHECK(ncclCommAbort(NULL) == ncclSuccess && ncclCommAbort(comms[0]) == ncclSuccess);
     OK(ncclCommDestroy(comms[1]));
 }
@@ -140,6 +141,12 @@ void check_non_blocking(void) {
         CHECK(outcome_of(comms[rank]) == ncclSuccess && children[rank]);
     for (int rank = 0; rank < 2; rank++)
         CHECK(ncclCommAbort(children[rank]) == ncclSuccess && ncclCommDestroy(comms[rank]) == ncclSuccess);
+
+    setenv("NCCL_COMM_BLOCKING", "0", 1);
+    OK(ncclCommInitAll(comms, 2, NULL));
+    unsetenv("NCCL_COMM_BLOCKING");
+    CHECK(ncclBcast(&id, 1, ncclChar, 1, comms[0], NULL) == ncclInProgress);
+    CHECK(ncclCommAbort(comms[0]) == ncclSuccess && ncclCommAbort(comms[1]) == ncclSuccess);
 }
 
 void check_what_is_absent(void) {

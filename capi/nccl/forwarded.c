@@ -21,6 +21,10 @@ DEFINE(ncclResult_t, GetVersion, (int *version)) {
 DEFINE(const char *, GetErrorString, (ncclResult_t result)) { return gxclGetErrorString((int)result); }
 DEFINE(const char *, GetLastError, (ncclComm_t comm)) { return gxclGetLastError((void *)comm); }
 
+DEFINE(ncclResult_t, CommRevoke, (ncclComm_t comm, int flags)) {
+    return comm ? (ncclResult_t)gxclCommRevoke((void *)comm, flags) : ncclSuccess;
+}
+
 /* NCCL declares this one, and its struct, with the device-side API. */
 FORWARD(CommQueryProperties, (ncclComm_t comm, void *properties), ((void *)comm, properties))
 
@@ -41,7 +45,6 @@ FORWARD(CommGetUniqueId, (ncclComm_t comm, ncclUniqueId *uniqueId), ((void *)com
 FORWARD(CommGrow, (ncclComm_t comm, int nranks, const ncclUniqueId *uniqueId, int rank, ncclComm_t *newcomm,
         ncclConfig_t *config),
         ((void *)comm, nranks, (void *)uniqueId, rank, (void *)newcomm, (void *)config))
-FORWARD(CommRevoke, (ncclComm_t comm, int flags), ((void *)comm, flags))
 FORWARD(CommFinalize, (ncclComm_t comm), ((void *)comm))
 FORWARD(CommDestroy, (ncclComm_t comm), ((void *)comm))
 FORWARD(CommAbort, (ncclComm_t comm), ((void *)comm))

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 impl Handle {
     /// `make` must block, and must not be deferred.
-    pub(super) fn made_by(make: impl FnOnce(ViewMut<'static>) -> Result<super::Status>) -> Result<Self> {
+    fn made_by(make: impl FnOnce(ViewMut<'static>) -> Result<super::Status>) -> Result<Self> {
         let mut handle = 0usize;
         // SAFETY: the view is dead when the call returns.
         make(unsafe { ViewMut::from_raw((&raw mut handle).cast(), size_of::<usize>()) })?;
@@ -97,7 +97,7 @@ impl Communicator {
 
     /// Every rank of a new communicator, for a thread each.
     pub fn init_all(ranks: usize) -> Result<Vec<Self>> {
-        lifecycle::init_all(saturate(ranks).into())?.into_iter().map(Self::adopt).collect()
+        lifecycle::init_all(saturate(ranks).into(), Blocking::Always)?.into_iter().map(Self::adopt).collect()
     }
 
     /// A communicator of the ranks that give the same colour, in the order of their keys. All ranks must call it.

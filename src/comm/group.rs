@@ -26,8 +26,9 @@ extern "C" fn clean(_: *mut std::ffi::c_void) {
 #[derive(Default)]
 struct Group {
     calls: Vec<(Handle, Work)>,
-    /// New communicators, and where the caller keeps each one's handle.
-    inits: Vec<(Handle, ViewMut<'static>)>,
+    /// New communicators, and where the caller keeps each one's handle. One that the caller does not get lasts
+    /// only as long as the group.
+    inits: Vec<(Handle, Option<ViewMut<'static>>)>,
     blocking: Option<bool>,
     refusal: Option<Error>,
     members: Vec<Handle>,
@@ -66,7 +67,7 @@ pub(super) fn defer(core: &Core, work: Work) -> Result<()> {
 
 pub(super) fn defer_init(
     blocking: bool,
-    output: ViewMut<'static>,
+    output: Option<ViewMut<'static>>,
     create: impl FnOnce() -> Result<Handle>,
 ) -> Result<()> {
     with_group(|group| {
@@ -90,8 +91,12 @@ pub fn end() -> Result<Status> {
         group.calls.clear();
         // A non-blocking init that has started keeps its handle, which reports the failure.
         let discard_inits = result.is_err() && (group.blocking == Some(true) || !launched);
-        for (handle, output) in group.inits.drain(..).filter(|_| discard_inits) {
-            lifecycle::discard(handle, output);
+        for (handle, output) in group.inits.drain(..) {
+            match output {
+                Some(output) if discard_inits => lifecycle::discard(handle, output),
+                Some(_) => {}
+                None => drop(lifecycle::destroy(handle)),
+            }
         }
         group.blocking = None;
         result

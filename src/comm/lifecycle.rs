@@ -79,7 +79,7 @@ fn init(
 pub(super) fn start(join: Join, blocking: bool, output: ViewMut<'static>, when: When) -> Result<Status> {
     let create = || create(join, blocking, output);
     if when.defers() {
-        return group::defer_init(blocking, output, create).map(|()| Status::Done);
+        return group::defer_init(blocking, Some(output), create).map(|()| Status::Done);
     }
     let handle = create()?;
     calls::launch(handle.enter()?).inspect_err(|_| {
@@ -108,11 +108,15 @@ pub fn init_from_environment(blocking: Blocking, output: ViewMut<'static>, when:
 }
 
 /// Makes every rank of a communicator in this process, at once, even inside a group.
-pub fn init_all(ranks: i64) -> Result<Vec<Handle>> {
+pub fn init_all(ranks: i64, blocking: Blocking) -> Result<Vec<Handle>> {
     let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, UniqueId::fresh(None)?);
     let mut handles = Vec::new();
     let created = (0..ranks).map(|rank| {
-        let handle = create(Join::new(&id, rank, ranks, settings.clone())?, true, ViewMut::of(&mut [0; 8]))?;
+        let handle = create(
+            Join::new(&id, rank, ranks, settings.clone())?,
+            blocking.resolve(&settings),
+            ViewMut::of(&mut [0; 8]),
+        )?;
         handles.push(handle);
         handle.enter().map(Some)
     });

@@ -1,12 +1,12 @@
 //! Carrying on after a failure: revoke, find the lost ranks, shrink, and grow again.
 
-use super::Status;
 use super::calls::{self, When};
 use super::control::Control;
-use super::core::{Task, Work};
+use super::core::{Core, Task, Work};
 use super::lifecycle::{self, Blocking};
 use super::registry::Handle;
 use super::split::{Offspring, Split};
+use super::{Status, group};
 use crate::bootstrap::{Invitation, Join, UniqueId};
 use crate::error::{Error, Result, ensure, error};
 use crate::health;
@@ -99,14 +99,17 @@ pub(super) fn split_revoked(
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
-    let prepare = || {
-        ensure!(!when.defers(), InvalidUsage, "a revoked communicator cannot be split in a group; end the group first");
+    let create = || {
         let child = Offspring::of(parent, blocking, output)?;
-        Ok((regroup(parent, &Vec::from_iter(0..parent.ranks), &child)?, child.blocking))
+        let mut interim = Core::joining_by(regroup(parent, &Vec::from_iter(0..parent.ranks), &child)?, true);
+        interim.queue(Work::Task(Task::Split(Box::new(Split::new(parent, colour, key, child)?))));
+        Handle::register(interim)
     };
-    let (join, blocking) = prepare().map_err(|refusal| parent.sign(refusal))?;
-    let interim = Handle::made_by(|output| lifecycle::start(join, true, output, When::Now))?;
-    let outcome = lifecycle::split(interim, colour, key, Some(Blocking::Configured(blocking)), output, When::Now);
+    if when.defers() {
+        return group::defer_init(true, None, create).map(|()| Status::Done).map_err(|refusal| parent.sign(refusal));
+    }
+    let interim = create().map_err(|refusal| parent.sign(refusal))?;
+    let outcome = interim.enter().and_then(calls::launch);
     lifecycle::destroy(interim).and(outcome)
 }
 

@@ -84,3 +84,35 @@ fn quotas_round_down_and_unlimited_is_none() {
     let parsed = ["250000 100000\n", "max 100000", "-1\n 100000\n", " "].map(whole_cpus);
     assert_eq!(parsed, [Some(2), None, None, None]);
 }
+
+/// [`copy`] past the caches, where the CPU can store a whole line at once. Narrower stores gain next to nothing.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+pub unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        // SAFETY: the conditions are ours, and the CPU has the feature.
+        return unsafe { stream_lines(from, to, len) };
+    }
+    // SAFETY: the conditions are ours.
+    unsafe { copy(from, to, len) }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f")]
+unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
+    use std::arch::x86_64::{_mm_sfence, _mm512_loadu_si512, _mm512_stream_si512};
+    const LINE: usize = 64;
+    let head = len.min(to.addr().wrapping_neg() % LINE);
+    let end = head + (len - head) / LINE * LINE;
+    // SAFETY: all three parts lie in the ranges, and the middle one is whole lines of the target.
+    unsafe {
+        to.copy_from_nonoverlapping(from, head);
+        for at in (head..end).step_by(LINE) {
+            _mm512_stream_si512(to.add(at).cast(), _mm512_loadu_si512(from.add(at).cast()));
+        }
+        _mm_sfence();
+        to.add(end).copy_from_nonoverlapping(from.add(end), len - end);
+    }
+}

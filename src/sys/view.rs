@@ -129,6 +129,16 @@ impl<'a> ViewMut<'a> {
         }
     }
 
+    /// [`Self::copy_from`], for bytes that would leave the caches before they are read.
+    pub fn stream_from(self, source: View) {
+        let target = self.slice(0, source.len);
+        if target.overlaps(source) {
+            return target.copy_from(source);
+        }
+        // SAFETY: both views cover `source.len` bytes, and are apart.
+        unsafe { super::cpu::stream(source.start, target.as_mut_ptr(), source.len) }
+    }
+
     #[inline(always)]
     pub fn set_word(self, index: usize, value: u64) {
         // SAFETY: `slice` checks that the eight bytes are inside the view.

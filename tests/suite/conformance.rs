@@ -168,3 +168,15 @@ fn counts_above_two_to_the_32() {
         }
     });
 }
+
+#[test]
+fn outputs_that_bypass_the_caches() {
+    processes(3, |comm| {
+        for (seed, kind) in [Kind::AllGather, Kind::AlltoAll, Kind::AllGatherv, Kind::AlltoAllv].into_iter().enumerate()
+        {
+            for in_place in [false, true] {
+                Call { in_place, ..Call::new(kind, ElementType::U8, (9 << 20) + 77, seed) }.check(comm);
+            }
+        }
+    });
+}

@@ -95,7 +95,7 @@ fn shrink_checks_its_list_and_leaves_a_sound_parent_sound() {
 }
 
 #[test]
-fn one_thread_shrinks_many_ranks_in_a_group() {
+fn one_thread_shrinks_and_splits_many_ranks_in_a_group() {
     on_each_transport(|_| {
         let (comms, mut smaller) = (Comm::all(4), [null_mut(); 3]);
         ok(gxclCommAbort(comms[0].raw));
@@ -104,6 +104,16 @@ fn one_thread_shrinks_many_ranks_in_a_group() {
         ok(group(|| comms[1..].iter().zip(&mut smaller).map(shrink).for_each(ok)));
         ok(group(|| smaller.iter().for_each(|&raw| ok(Comm::of(raw).barrier()))));
         fails(comms[1].barrier(), gxclInvalidUsage, &["revoked"]);
+
+        let mut halves = [null_mut(); 3];
+        smaller.iter().for_each(|&raw| ok(gxclCommRevoke(raw, 0)));
+        ok(group(|| {
+            (0..3).for_each(|rank| {
+                ok(unsafe { gxclCommSplit(smaller[rank], rank as c_int / 2, 0, &mut halves[rank], null_mut()) })
+            })
+        }));
+        assert_eq!(halves.map(|raw| Comm::of(raw).ranks), [2, 2, 1]);
+        ok(group(|| halves.iter().for_each(|&raw| ok(Comm::of(raw).barrier()))));
     });
 }
 

@@ -51,7 +51,7 @@ pub fn rank_count() -> clap::builder::RangedU64ValueParser<usize> {
 }
 
 pub fn main(options: &Options) -> Result<u8> {
-    let variables = if options.nccl { preload::variables()?.into() } else { Vec::new() };
+    let variables = if options.nccl { preload::variables()? } else { Vec::new() };
     let command = || {
         let mut command = Command::new(&options.command[0]);
         command.args(&options.command[1..]).envs(variables.iter().cloned());

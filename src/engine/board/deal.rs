@@ -41,7 +41,7 @@ pub fn publish(step: &Step) {
 #[inline(always)]
 pub fn keep_own(step: &Step) {
     if step.schedule.writers.contains(step.board.rank) {
-        destination(step, step.board.rank).copy_from(piece_for(step, step.board.rank));
+        step.deliver(destination(step, step.board.rank), piece_for(step, step.board.rank));
     }
 }
 
@@ -69,7 +69,7 @@ pub fn consume(step: &Step, folder: &mut Folder) {
     for writer in step.board.peers() {
         if step.schedule.writers.contains(writer) {
             let target = destination(step, writer);
-            target.copy_from(piece_from(step, writer, target.len()));
+            step.deliver(target, piece_from(step, writer, target.len()));
         }
     }
 }

@@ -38,7 +38,7 @@ pub fn publish(step: &Step) {
 #[inline(always)]
 pub fn keep_own(step: &Step) {
     if !step.call.send.is_empty() && !step.call.recv.is_empty() {
-        destination(step, step.board.rank).copy_from(own_piece(step));
+        step.deliver(destination(step, step.board.rank), own_piece(step));
     }
 }
 
@@ -65,7 +65,7 @@ pub fn consume(step: &Step, folder: &mut Folder) {
     for writer in step.board.peers() {
         if step.schedule.writers.contains(writer) {
             let target = destination(step, writer);
-            target.copy_from(piece_from(step, writer, target.len()));
+            step.deliver(target, piece_from(step, writer, target.len()));
         }
     }
 }

@@ -2,9 +2,12 @@
 
 use super::Run;
 use crate::engine::Collective;
-use crate::plan::board::{Ranks, Schedule, peer_index};
+use crate::plan::board::{Algorithm, Ranks, Schedule, peer_index};
 use crate::sys::{View, ViewMut};
 use crate::transport::shm::{Board, Borrower, Role};
+
+/// With its input and its peers', an output of this size does not stay in a shared cache.
+const STREAM_BYTES: usize = 12 << 20;
 
 /// Which of this rank's buffers peers read in place, so that it need not copy them to the board.
 #[derive(Clone, Copy, Default)]
@@ -47,6 +50,21 @@ impl<'a> Step<'a> {
     #[inline(always)]
     pub fn post_payload(&self, writer: usize) -> ViewMut<'a> {
         self.board.seat(writer).post(self.number).payload()
+    }
+
+    /// Copies a piece to its place in the receive buffer.
+    #[inline(always)]
+    pub fn deliver(&self, target: ViewMut, piece: View) {
+        let Self { call, schedule, .. } = self;
+        // An all-to-all in place has just read the target's lines, and a rank that only reads has bandwidth to spare.
+        let pays = || {
+            schedule.writers == Ranks::All && !(schedule.algorithm == Algorithm::Deal && call.send.overlaps(*call.recv))
+        };
+        if self.borrower.is_some() && call.recv.len() >= STREAM_BYTES && pays() {
+            target.stream_from(piece)
+        } else {
+            target.copy_from(piece)
+        }
     }
 
     /// Where `writer` puts `len` bytes for everyone.
