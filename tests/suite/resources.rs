@@ -101,13 +101,13 @@ fn memory_stays_under_16_mib_at_eight_ranks() {
 /// Descriptors, threads and mappings.
 fn footprint() -> [usize; 3] {
     let entries = |folder| std::fs::read_dir(folder).unwrap().count();
-    // The service thread closes its ends of a rendezvous a moment after the ranks are through.
-    sleep_ms(200);
-    [
-        entries("/proc/self/fd"),
-        entries("/proc/self/task"),
-        std::fs::read_to_string("/proc/self/maps").unwrap().lines().count(),
-    ]
+    let sample = |_| {
+        sleep_ms(200);
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        [entries("/proc/self/fd"), entries("/proc/self/task"), maps.lines().count()]
+    };
+    // The service thread closes a rendezvous a moment after the ranks are through, and a heartbeat's connection after 2 s.
+    (0..16).map(sample).min().unwrap()
 }
 
 pub fn cycles_leave_nothing_behind(parent: Comm) {
