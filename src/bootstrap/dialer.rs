@@ -15,6 +15,9 @@ use std::time::{Duration, Instant};
 const STAGGER: Duration = Duration::from_millis(100);
 /// How long a silent address may keep the others from being tried again.
 const SILENCE_LIMIT: Duration = Duration::from_secs(2);
+/// A listener that closes at the wrong moment leaves its caller connected to nothing, and never says so. Such a call is
+/// made again after this long, and then ever more rarely, so that a slow network gets its time.
+const FIRST_REDIAL: Duration = Duration::from_millis(100);
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -51,6 +54,7 @@ pub struct Dialer {
     persistence: Persistence,
     next_start: Option<Instant>,
     pause: Duration,
+    redial_after: Duration,
     /// What went wrong in the last full round of attempts.
     earlier: Option<String>,
 }
@@ -58,7 +62,16 @@ pub struct Dialer {
 impl Dialer {
     pub fn new(addresses: &[Address], hello: Hello, secret: [u8; 16], persistence: Persistence) -> Self {
         let attempts = addresses.iter().map(|&address| (address, Attempt::Unstarted)).collect();
-        Self { attempts, hello, secret, persistence, next_start: None, pause: FIRST_PAUSE, earlier: None }
+        Self {
+            attempts,
+            hello,
+            secret,
+            persistence,
+            next_start: None,
+            pause: FIRST_PAUSE,
+            redial_after: FIRST_REDIAL,
+            earlier: None,
+        }
     }
 
     /// The channel, once both ends have proved themselves.
@@ -87,6 +100,14 @@ impl Dialer {
             for (_, attempt) in self.attempts.iter_mut().filter(|it| matches!(it.1, Attempt::Connecting(_))) {
                 *attempt = Attempt::Failed(ErrorKind::TimedOut.into());
             }
+        }
+        if self.persistence == Persistence::UntilRefused
+            && self.next_start.is_some_and(|last| now >= last + self.redial_after)
+        {
+            for (_, attempt) in self.attempts.iter_mut().filter(|it| matches!(it.1, Attempt::Connecting(_))) {
+                *attempt = Attempt::Failed(io::Error::new(ErrorKind::WouldBlock, "no answer"));
+            }
+            self.redial_after = if self.is_exhausted() { 2 * self.redial_after } else { self.redial_after };
         }
         if self.is_exhausted() {
             self.start_over(now)?;
@@ -204,4 +225,17 @@ impl Dialer {
             }
         }
     }
+}
+
+#[test]
+fn a_call_that_gets_no_answer_is_made_again_until_it_is_refused() {
+    let (address, start) = (Address::Local(1), Instant::now());
+    let hello =
+        Hello { id: [0; 16], purpose: crate::wire::handshake::Purpose::Inquiry, rank: 0, ranks: 1, alias: None };
+    let listener = Socket::listen(address).unwrap();
+    let mut dialer = Dialer::new(&[address], hello, [0; 16], Persistence::UntilRefused);
+    assert!(dialer.poll(start).unwrap().is_none());
+    let _silent = listener.accept().unwrap().unwrap();
+    drop(listener);
+    assert!((1..=5).any(|step| dialer.poll(start + step * FIRST_REDIAL).is_err()) && dialer.is_exhausted());
 }

@@ -2,7 +2,7 @@
 //! lost before it dials, but the old communicator can.
 
 use super::Stopwatch;
-use super::probe::{Pace, Probe};
+use super::probe::{Pace, Probe, SUSPICIOUS};
 use crate::error::{Error, Result, Subject, error};
 use crate::sys::lock;
 use crate::transport::Fabric;
@@ -143,7 +143,9 @@ impl Escort {
             return None;
         };
         let rank = self.parent.rank;
-        (now >= self.disagreed_since.get_or_insert((peer, now)).1 + DISAGREEMENT).then(|| {
+        // A member that does not answer may be the reason why another excludes more.
+        let is_in_doubt = self.probes.values().any(|probe| probe.silence(now) >= SUSPICIOUS);
+        (now >= self.disagreed_since.get_or_insert((peer, now)).1 + DISAGREEMENT && !is_in_doubt).then(|| {
             error!(InvalidUsage, "rank {rank} and rank {peer} exclude different ranks; all must give the same list")
         })
     }
