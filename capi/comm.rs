@@ -160,7 +160,7 @@ pub extern "C" fn gxclCommAbort(comm: gxclComm_t) -> gxclResult_t {
 }
 
 /// Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
-/// safe from any thread and does not block.
+/// safe from any thread. It blocks only when it first finds a failure, for at most 250 ms, to tell the peers on TCP.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommGetAsyncError(comm: gxclComm_t, asyncError: *mut gxclResult_t) -> gxclResult_t {
     const NAME: &str = "CommGetAsyncError";

@@ -451,7 +451,7 @@ enum gxclResult_t gxclCommDestroy(gxclComm_t comm);
 enum gxclResult_t gxclCommAbort(gxclComm_t comm);
 
 // Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
-// safe from any thread and does not block.
+// safe from any thread. It blocks only when it first finds a failure, for at most 250 ms, to tell the peers on TCP.
 enum gxclResult_t gxclCommGetAsyncError(gxclComm_t comm, enum gxclResult_t *asyncError);
 
 // Stores the number of ranks.
