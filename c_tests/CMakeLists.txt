@@ -42,6 +42,14 @@ foreach(transports shm tcp)
     PASS_REGULAR_EXPRESSION "gxcl: version [0-9.]+ is in use, for 4 ranks. transports: ${transports}.*passed")
 endforeach()
 
+# They need a CUDA driver, so scripts/test and scripts/gpu-check run them.
+foreach(name conformance timing)
+  add_executable(device_${name} device/${name}.c)
+  target_link_libraries(device_${name} PRIVATE gxcl::nccl ${CMAKE_DL_LIBS})
+  target_compile_options(device_${name} PRIVATE ${GXCL_C_WARNINGS})
+  set_target_properties(device_${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+endforeach()
+
 add_test(NAME installed_package COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/installed/check" "${PROJECT_BINARY_DIR}")
 get_filename_component(cmake_folder "${CMAKE_COMMAND}" DIRECTORY)
 set_tests_properties(installed_package PROPERTIES TIMEOUT 300 ENVIRONMENT "PATH=${cmake_folder}:$ENV{PATH}")

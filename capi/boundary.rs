@@ -39,6 +39,7 @@ fn report(name: &str, failure: &Error) -> gxclResult_t {
     LogLevel::Warn.log(&message);
     *lock(LAST_ERROR.get()) = message;
     match failure.kind() {
+        ErrorKind::Cuda => gxclResult_t::gxclUnhandledCudaError,
         ErrorKind::System => gxclResult_t::gxclSystemError,
         ErrorKind::Internal => gxclResult_t::gxclInternalError,
         ErrorKind::InvalidArgument => gxclResult_t::gxclInvalidArgument,

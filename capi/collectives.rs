@@ -2,6 +2,7 @@ use super::boundary::groupable;
 use super::types::*;
 use crate::comm::calls::{self, When};
 use crate::comm::request::{Counts, Request};
+use crate::cuda::Stream;
 use crate::error::Result;
 use crate::types::Kind;
 use std::ffi::{c_int, c_void};
@@ -24,16 +25,9 @@ unsafe fn issue(
         name,
         #[inline(always)]
         || {
-            let request = convert(
-                comm,
-                #[inline(always)]
-                || {
-                    check_stream(stream)?;
-                    request()
-                },
-            )?;
+            let request = convert(comm, request)?;
             // SAFETY: the conditions are ours.
-            unsafe { calls::collective(handle(comm), request, When::GroupEnd) }
+            unsafe { calls::collective(handle(comm), request, Stream(stream as usize), When::GroupEnd) }
         },
     )
 }
@@ -47,9 +41,9 @@ unsafe fn issue_variable(
     request: impl FnOnce() -> Result<Request>,
 ) -> gxclResult_t {
     groupable(name, || {
-        let request = convert(comm, || check_stream(stream).and_then(|()| request()))?;
+        let request = convert(comm, request)?;
         // SAFETY: the conditions are ours.
-        unsafe { calls::variable_collective(handle(comm), request, counts, When::GroupEnd) }
+        unsafe { calls::variable_collective(handle(comm), request, counts, Stream(stream as usize), When::GroupEnd) }
     })
 }
 
@@ -210,7 +204,7 @@ pub unsafe extern "C" fn gxclAlltoAll(
     unsafe { issue("AlltoAll", comm, stream, request) }
 }
 
-/// Blocks until every rank has called it.
+/// Blocks until every rank has called it. On a device communicator it is the stream that waits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclBarrier(comm: gxclComm_t, stream: *mut c_void) -> gxclResult_t {
     let request = || request(Kind::Barrier, null(), null_mut(), 0, gxclDataType_t::gxclUint8 as RawDataType);

@@ -1,9 +1,11 @@
 use super::boundary::{Output, call, groupable};
 use super::config::{gxclConfig_t, read_blocking};
+use super::shim::wish;
 use super::types::*;
 use crate::bootstrap::UniqueId;
 use crate::comm::calls::When;
 use crate::comm::lifecycle::{self, Blocking};
+use crate::cuda::Wish;
 use crate::error::{Result, ensure, error};
 use crate::sys::ViewMut;
 use std::ffi::c_int;
@@ -34,7 +36,8 @@ pub unsafe extern "C" fn gxclGetUniqueId(uniqueId: *mut gxclUniqueId) -> gxclRes
 
 /// Joins the communicator that commId names, as one of nranks (1 to 4096), and blocks until all have joined. The
 /// caller owns *comm, and ends it with gxclCommDestroy or gxclCommAbort; after a failure it is NULL. One thread can
-/// make several ranks in a group; comm must then stay valid until the group ends.
+/// make several ranks in a group; comm must then stay valid until the group ends. If the thread has a current CUDA
+/// context, the rank is on that GPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitRank(
     comm: *mut gxclComm_t,
@@ -60,7 +63,7 @@ pub unsafe extern "C" fn gxclCommInitRankConfig(
         // SAFETY: the caller's pointers are NULL or valid.
         let (output, blocking) = unsafe { (handle_output("comm", comm)?, read_blocking(config)?) };
         let (id, blocking) = (UniqueId::from(&commId), Blocking::Configured(blocking.unwrap_or(true)));
-        lifecycle::init_rank(id, rank.into(), nranks.into(), blocking, output, When::GroupEnd)
+        lifecycle::init_rank(id, rank.into(), nranks.into(), blocking, wish(), output, When::GroupEnd)
     })
 }
 
@@ -85,7 +88,7 @@ pub unsafe extern "C" fn gxclCommInitRankScalable(
         );
         let id = id.ok_or_else(|| error!(InvalidArgument, "the argument `commIds` is NULL"))?;
         let blocking = Blocking::Configured(blocking.unwrap_or(true));
-        lifecycle::init_rank(id.into(), myrank.into(), nranks.into(), blocking, output, When::GroupEnd)
+        lifecycle::init_rank(id.into(), myrank.into(), nranks.into(), blocking, wish(), output, When::GroupEnd)
     })
 }
 
@@ -96,19 +99,23 @@ pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResul
     groupable("CommInitFromEnv", || {
         // SAFETY: the caller's pointer is NULL or valid.
         let output = unsafe { handle_output("comm", comm) }?;
-        lifecycle::init_from_environment(Blocking::Configured(true), output, When::GroupEnd)
+        lifecycle::init_from_environment(Blocking::Configured(true), wish(), output, When::GroupEnd)
     })
 }
 
 /// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then
-/// owns. Drive them from a thread each, or from one thread in groups. Host communicators ignore devlist.
+/// owns. Drive them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device
+/// devlist[r]; with a NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, devlist: *const c_int) -> gxclResult_t {
-    let _ = devlist;
-    // SAFETY: the caller's array is NULL or has room for `ndev` handles.
+    // SAFETY: the caller's arrays are NULL or have `ndev` elements.
     call("CommInitAll", || unsafe {
         Output::new("comms", comms)?;
-        for (rank, made) in lifecycle::init_all(ndev.into(), Blocking::Configured(true))?.into_iter().enumerate() {
+        let wish_of =
+            |rank| if devlist.is_null() { Wish::Nth(rank) } else { Wish::Listed(devlist.add(rank).read_unaligned()) };
+        for (rank, made) in
+            lifecycle::init_all(ndev.into(), Blocking::Configured(true), wish_of)?.into_iter().enumerate()
+        {
             Output::new("comms", comms.add(rank))?.set(made.0 as gxclComm_t);
         }
         Ok(())
@@ -145,15 +152,16 @@ pub extern "C" fn gxclCommFinalize(comm: gxclComm_t) -> gxclResult_t {
     }
 }
 
-/// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most
-/// GXCL_LIVENESS_MS, and never for a peer's own destroy. It is refused while a call is under way. NULL is accepted.
+/// Frees the communicator. It blocks until its calls on streams have ended, and until what it has sent is safe with the
+/// peers' hosts, at most GXCL_LIVENESS_MS; never for a peer's own destroy. It is refused while a call is under way. A
+/// graph with its calls may outlive it, and then fails in each replay. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommDestroy(comm: gxclComm_t) -> gxclResult_t {
     call("CommDestroy", || if comm.is_null() { Ok(()) } else { lifecycle::destroy(handle(comm)) })
 }
 
 /// Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
-/// has let go of its buffers when this returns. NULL is accepted.
+/// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes, and end. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommAbort(comm: gxclComm_t) -> gxclResult_t {
     call("CommAbort", || if comm.is_null() { Ok(()) } else { lifecycle::abort(handle(comm)) })
@@ -191,7 +199,7 @@ pub unsafe extern "C" fn gxclCommUserRank(comm: gxclComm_t, rank: *mut c_int) ->
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommCuDevice(comm: gxclComm_t, device: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.
-    call("CommCuDevice", || handle(comm).control().and_then(|_| unsafe { answer("device", device, -1) }))
+    call("CommCuDevice", || unsafe { answer("device", device, handle(comm).control()?.ordinal()) })
 }
 
 unsafe fn answer(name: &str, place: *mut c_int, value: c_int) -> Result<()> {

@@ -4,8 +4,8 @@ use super::boundary::groupable;
 use super::collectives::*;
 use super::types::*;
 use super::versioned::Versioned;
-use crate::comm::Status;
-use crate::error::ensure;
+use crate::comm::{Status, calls};
+use crate::cuda::Stream;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::offset_of;
 
@@ -28,7 +28,7 @@ pub struct gxclCollConfig_t {
     pub CTAPolicy: c_int,
     /// Ignored.
     pub userProfilerTag: u64,
-    /// Must be NULL on a host communicator.
+    /// A cudaEvent_t or NULL. It is recorded on the stream just before the call. Must be NULL on a host communicator.
     pub launchCompletionEvent: *mut c_void,
 }
 
@@ -36,6 +36,7 @@ pub struct gxclCollConfig_t {
 unsafe fn configured(
     name: &'static str,
     comm: gxclComm_t,
+    stream: *mut c_void,
     config: *const gxclCollConfig_t,
     plain: impl FnOnce() -> gxclResult_t,
 ) -> gxclResult_t {
@@ -43,8 +44,8 @@ unsafe fn configured(
         // SAFETY: the conditions are ours.
         let config = unsafe { Versioned::new(config, Versioned::HEAD, "GXCL_COLLCONFIG_INITIALIZER") }?;
         let event = config.and_then(|config| config.get::<usize>(offset_of!(gxclCollConfig_t, launchCompletionEvent)));
-        ensure!(event.unwrap_or(0) == 0, InvalidArgument, "a host communicator records no CUDA event; pass NULL");
-        Ok(Status::Done)
+        let record = |event| calls::record_event(handle(comm), event, Stream(stream as usize));
+        event.filter(|&event| event != 0).map_or(Ok(()), record).map(|()| Status::Done)
     };
     match groupable(name, || convert(comm, check)) {
         gxclResult_t::gxclSuccess => plain(),
@@ -66,7 +67,7 @@ pub unsafe extern "C" fn gxclAllReduceConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("AllReduceConfig", comm, config, || {
+        configured("AllReduceConfig", comm, stream, config, || {
             gxclAllReduce(sendbuff, recvbuff, count, datatype, op, comm, stream)
         })
     }
@@ -86,7 +87,7 @@ pub unsafe extern "C" fn gxclBroadcastConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("BroadcastConfig", comm, config, || {
+        configured("BroadcastConfig", comm, stream, config, || {
             gxclBroadcast(sendbuff, recvbuff, count, datatype, root, comm, stream)
         })
     }
@@ -107,7 +108,7 @@ pub unsafe extern "C" fn gxclReduceConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("ReduceConfig", comm, config, || {
+        configured("ReduceConfig", comm, stream, config, || {
             gxclReduce(sendbuff, recvbuff, count, datatype, op, root, comm, stream)
         })
     }
@@ -126,7 +127,7 @@ pub unsafe extern "C" fn gxclAllGatherConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("AllGatherConfig", comm, config, || {
+        configured("AllGatherConfig", comm, stream, config, || {
             gxclAllGather(sendbuff, recvbuff, sendcount, datatype, comm, stream)
         })
     }
@@ -146,7 +147,7 @@ pub unsafe extern "C" fn gxclReduceScatterConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("ReduceScatterConfig", comm, config, || {
+        configured("ReduceScatterConfig", comm, stream, config, || {
             gxclReduceScatter(sendbuff, recvbuff, recvcount, datatype, op, comm, stream)
         })
     }
@@ -165,7 +166,9 @@ pub unsafe extern "C" fn gxclAlltoAllConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("AlltoAllConfig", comm, config, || gxclAlltoAll(sendbuff, recvbuff, count, datatype, comm, stream))
+        configured("AlltoAllConfig", comm, stream, config, || {
+            gxclAlltoAll(sendbuff, recvbuff, count, datatype, comm, stream)
+        })
     }
 }
 
@@ -183,7 +186,9 @@ pub unsafe extern "C" fn gxclGatherConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("GatherConfig", comm, config, || gxclGather(sendbuff, recvbuff, count, datatype, root, comm, stream))
+        configured("GatherConfig", comm, stream, config, || {
+            gxclGather(sendbuff, recvbuff, count, datatype, root, comm, stream)
+        })
     }
 }
 
@@ -201,7 +206,7 @@ pub unsafe extern "C" fn gxclScatterConfig(
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
     unsafe {
-        configured("ScatterConfig", comm, config, || {
+        configured("ScatterConfig", comm, stream, config, || {
             gxclScatter(sendbuff, recvbuff, count, datatype, root, comm, stream)
         })
     }

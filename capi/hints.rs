@@ -13,7 +13,7 @@ pub struct gxclWindow;
 /// A registered window. It is a number that gxcl checks, not a pointer to follow.
 pub type gxclWindow_t = *mut gxclWindow;
 
-/// Says that a buffer will be used often. A host communicator gains nothing by it; see gxclHostAlloc. *handle is NULL
+/// Says that a buffer will be used often. gxcl gains nothing by it; see gxclHostAlloc. *handle is NULL
 /// for an empty buffer. The registration lasts until gxclCommDeregister or the communicator's end. It does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommRegister(
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn gxclWinGetUserPtr(
 }
 
 /// With GXCL_SUSPEND_MEM among the flags, makes this rank refuse calls that communicate, until gxclCommResume. NCCL
-/// frees GPU memory here; a host communicator has none. It does not block.
+/// frees GPU memory here; gxcl holds little, and keeps it. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSuspend(comm: gxclComm_t, flags: c_int) -> gxclResult_t {
     call("CommSuspend", || match flags & GXCL_SUSPEND_MEM {

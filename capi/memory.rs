@@ -1,5 +1,8 @@
 use super::boundary::{Output, call};
+use super::shim::wish;
 use super::types::gxclResult_t;
+use crate::config::{Environment, wants_cuda};
+use crate::cuda::{self, Context};
 use crate::transport::shm::arena;
 use std::ffi::c_void;
 
@@ -22,17 +25,25 @@ pub unsafe extern "C" fn gxclHostFree(ptr: *mut c_void) -> gxclResult_t {
     call("HostFree", || if ptr.is_null() { Ok(()) } else { arena::free(ptr as usize) })
 }
 
-/// NCCL's name for memory that suits its collectives. Without a GPU that is gxclHostAlloc's. The caller owns *ptr, and
-/// frees it with gxclMemFree. It does not block.
+/// Allocates device memory where an init by this thread would make a device communicator, and otherwise gxclHostAlloc's.
+/// The caller owns *ptr, and frees it with gxclMemFree.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclMemAlloc(ptr: *mut *mut c_void, size: usize) -> gxclResult_t {
-    // SAFETY: the conditions are the same.
-    unsafe { gxclHostAlloc(ptr, size) }
+    call("MemAlloc", || {
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = unsafe { Output::new("ptr", ptr) }?;
+        output.set(std::ptr::null_mut());
+        match Context::choose(wish(), wants_cuda(&Environment::PROCESS)?)? {
+            Some(context) => context.allocate(size).map(|start| output.set(start as _)),
+            None => arena::allocate(size).map(|start| output.set(start.cast())),
+        }
+    })
 }
 
-/// Frees memory from gxclMemAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
+/// Frees memory from gxclMemAlloc, which no unfinished call may be using. For device memory it waits for the GPU, as
+/// cudaFree does. NULL is accepted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclMemFree(ptr: *mut c_void) -> gxclResult_t {
-    // SAFETY: the conditions are the same.
-    unsafe { gxclHostFree(ptr) }
+    let free = |address| cuda::memory::free(address).unwrap_or_else(|| arena::free(address));
+    call("MemFree", || if ptr.is_null() { Ok(()) } else { free(ptr as usize) })
 }

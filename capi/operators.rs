@@ -10,7 +10,7 @@ use std::ffi::c_void;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum gxclScalarResidence_t {
-    /// Each time a call runs. On a host communicator it is in host memory.
+    /// Each time a call runs. It is in memory that a call's buffers could be in.
     gxclScalarDevice = 0,
     /// When the operator is created.
     gxclScalarHostImmediate = 1,

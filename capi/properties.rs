@@ -30,8 +30,9 @@ pub struct gxclCommProperties_t {
     /// As gxclCommUserRank and gxclCommCount give them.
     pub rank: c_int,
     pub nRanks: c_int,
-    /// Both -1 on a host communicator.
+    /// As gxclCommCuDevice gives it.
     pub cudaDev: c_int,
+    /// Always -1.
     pub nvmlDev: c_int,
     pub deviceApiSupport: u8,
     pub multimemSupport: u8,
@@ -51,7 +52,7 @@ pub struct gxclCommProperties_t {
     pub cftCountedSupport: u8,
 }
 
-/// Stores a statistic. The byte counts of a host communicator are 0. It is safe from any thread and does not block.
+/// Stores a statistic. A suspension frees nothing. It is safe from any thread and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommMemStats(comm: gxclComm_t, stat: RawMemStat, value: *mut u64) -> gxclResult_t {
     call("CommMemStats", || {
@@ -60,8 +61,8 @@ pub unsafe extern "C" fn gxclCommMemStats(comm: gxclComm_t, stat: RawMemStat, va
             // SAFETY: the caller's pointer is NULL or valid.
             let output = unsafe { Output::new("value", value) }?;
             ensure!((0..=3).contains(&stat), InvalidArgument, "{stat} is not a gxclCommMemStat_t");
-            let asks_for_state = stat == gxclCommMemStat_t::gxclStatGpuMemSuspended as c_int;
-            output.set((asks_for_state && control.is_suspended.load(Relaxed)).into());
+            let bytes = control.gpu.map_or(0, |gpu| gpu.1 as u64);
+            output.set([0, control.is_suspended.load(Relaxed).into(), bytes, bytes][stat as usize]);
             Ok(())
         })
     })
@@ -84,7 +85,7 @@ pub unsafe extern "C" fn gxclCommQueryProperties(comm: gxclComm_t, props: *mut g
             props.clear();
             props.set(offset_of!(Properties, rank), control.rank as c_int);
             props.set(offset_of!(Properties, nRanks), control.ranks as c_int);
-            props.set::<c_int>(offset_of!(Properties, cudaDev), -1);
+            props.set::<c_int>(offset_of!(Properties, cudaDev), control.ordinal());
             props.set::<c_int>(offset_of!(Properties, nvmlDev), -1);
             props.set(offset_of!(Properties, nLsaTeams), control.ranks as c_int);
             props.set(offset_of!(Properties, commHash), u128::from_le_bytes(fabric.id) as u64);

@@ -1,6 +1,7 @@
 use super::boundary::{Output, call, groupable};
 use super::comm::handle_output;
 use super::config::{gxclConfig_t, read_blocking};
+use super::shim::wish;
 use super::types::*;
 use crate::bootstrap::UniqueId;
 use crate::comm::calls::When;
@@ -140,13 +141,13 @@ pub unsafe extern "C" fn gxclCommGrow(
         // SAFETY: the caller's pointers are NULL or valid.
         let read = || unsafe {
             let id = uniqueId.as_ref().map(UniqueId::from);
-            Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?, id))
+            Result::<_>::Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?, id))
         };
         if comm.is_null() {
             let (output, blocking, id) = read()?;
             let id = id.ok_or_else(|| error!(InvalidArgument, "a newcomer needs the id of gxclCommGetUniqueId"))?;
             let blocking = Blocking::Configured(blocking.unwrap_or(true));
-            return lifecycle::init_rank(id, rank.into(), nRanks.into(), blocking, output, When::GroupEnd);
+            return lifecycle::init_rank(id, rank.into(), nRanks.into(), blocking, wish(), output, When::GroupEnd);
         }
         let (output, blocking, id) = convert(comm, || {
             let read = read()?;

@@ -2,8 +2,25 @@
 
 use super::boundary::groupable;
 use super::types::gxclResult_t;
+use crate::cuda::Wish;
 use crate::error::error;
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
+
+thread_local! {
+    static IS_NCCL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says whether this thread's inits and allocations come by an NCCL name.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclShimSetNccl(is_nccl: bool) {
+    IS_NCCL.set(is_nccl);
+}
+
+/// NCCL's callers expect a GPU even if they have not used one yet.
+pub(super) fn wish() -> Wish {
+    if IS_NCCL.get() { Wish::AnyGpu } else { Wish::Current }
+}
 
 /// Fails the NCCL call `name`, and any open group, because gxcl lacks `feature`.
 #[unsafe(no_mangle)]

@@ -2,6 +2,7 @@ use super::boundary::groupable;
 use super::types::*;
 use crate::comm::calls::{self, When};
 use crate::comm::request::{Direction, TransferRequest};
+use crate::cuda::Stream;
 use std::ffi::{c_int, c_void};
 
 /// The peer of gxclRecvTagged that matches every sender.
@@ -21,10 +22,10 @@ unsafe fn issue(
 ) -> gxclResult_t {
     let (buffer, count, datatype) = message;
     groupable(name, || {
-        let element = convert(comm, || check_stream(stream).and_then(|()| element(datatype)))?;
+        let element = convert(comm, || element(datatype))?;
         let request = TransferRequest { direction, buffer: buffer.cast(), count, element, tag };
         // SAFETY: the conditions are ours.
-        unsafe { calls::transfer(handle(comm), &request, When::GroupEnd) }
+        unsafe { calls::transfer(handle(comm), &request, Stream(stream as usize), When::GroupEnd) }
     })
 }
 
@@ -75,7 +76,7 @@ pub unsafe extern "C" fn gxclSendTagged(
 }
 
 /// Blocks until it has received the next message with this tag from peer, which may be GXCL_ANY_SOURCE. Unless source
-/// is NULL, it holds the sender's rank when the call is complete, and must stay valid until then.
+/// is NULL, it holds the sender's rank when the call is complete, and must be host memory that stays valid until then.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclRecvTagged(
     recvbuff: *mut c_void,

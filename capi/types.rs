@@ -1,9 +1,9 @@
 use crate::bootstrap::UniqueId;
 use crate::comm::Handle;
 use crate::comm::request::Reduction;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::types::{ElementType, Operator};
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 
 /// The size of a unique id.
 pub const GXCL_UNIQUE_ID_BYTES: usize = 128;
@@ -38,6 +38,7 @@ pub type gxclComm_t = *mut gxclComm;
 #[must_use]
 pub enum gxclResult_t {
     gxclSuccess = 0,
+    /// The CUDA driver refused something.
     gxclUnhandledCudaError = 1,
     /// The operating system refused something.
     gxclSystemError = 2,
@@ -167,13 +168,6 @@ pub(super) fn reduction(op: RawRedOp) -> Option<Reduction> {
 #[inline(always)]
 pub(super) fn handle(comm: gxclComm_t) -> Handle {
     Handle(comm as usize)
-}
-
-/// CUDA's default streams are 0, 1 and 2.
-#[inline(always)]
-pub(super) fn check_stream(stream: *mut c_void) -> Result<()> {
-    ensure!(stream as usize <= 2, InvalidArgument, "a host communicator takes no CUDA stream; pass NULL");
-    Ok(())
 }
 
 /// Runs the conversion of a call's arguments, and says which rank it refused.

@@ -86,6 +86,7 @@
 // What a call returns. After a failure, gxclGetLastError says more.
 typedef enum gxclResult_t {
   gxclSuccess = 0,
+  // The CUDA driver refused something.
   gxclUnhandledCudaError = 1,
   // The operating system refused something.
   gxclSystemError = 2,
@@ -154,7 +155,7 @@ typedef enum gxclRedOp_t {
 
 // When the scalar of a pre-multiplied sum is read.
 typedef enum gxclScalarResidence_t {
-  // Each time a call runs. On a host communicator it is in host memory.
+  // Each time a call runs. It is in memory that a call's buffers could be in.
   gxclScalarDevice = 0,
   // When the operator is created.
   gxclScalarHostImmediate = 1,
@@ -233,7 +234,7 @@ typedef struct gxclCollConfig_t {
   int CTAPolicy;
   // Ignored.
   uint64_t userProfilerTag;
-  // Must be NULL on a host communicator.
+  // A cudaEvent_t or NULL. It is recorded on the stream just before the call. Must be NULL on a host communicator.
   void *launchCompletionEvent;
 } gxclCollConfig_t;
 
@@ -258,8 +259,9 @@ typedef struct gxclCommProperties_t {
   // As gxclCommUserRank and gxclCommCount give them.
   int rank;
   int nRanks;
-  // Both -1 on a host communicator.
+  // As gxclCommCuDevice gives it.
   int cudaDev;
+  // Always -1.
   int nvmlDev;
   uint8_t deviceApiSupport;
   uint8_t multimemSupport;
@@ -364,7 +366,7 @@ enum gxclResult_t gxclAlltoAll(const void *sendbuff,
                                gxclComm_t comm,
                                void *stream);
 
-// Blocks until every rank has called it.
+// Blocks until every rank has called it. On a device communicator it is the stream that waits.
 enum gxclResult_t gxclBarrier(gxclComm_t comm, void *stream);
 
 // Sends rank r the sendcounts[r] elements at sdispls[r], and receives its recvcounts[r] elements at rdispls[r].
@@ -406,7 +408,8 @@ enum gxclResult_t gxclGetUniqueId(struct gxclUniqueId *uniqueId);
 
 // Joins the communicator that commId names, as one of nranks (1 to 4096), and blocks until all have joined. The
 // caller owns *comm, and ends it with gxclCommDestroy or gxclCommAbort; after a failure it is NULL. One thread can
-// make several ranks in a group; comm must then stay valid until the group ends.
+// make several ranks in a group; comm must then stay valid until the group ends. If the thread has a current CUDA
+// context, the rank is on that GPU.
 enum gxclResult_t gxclCommInitRank(gxclComm_t *comm, int nranks, struct gxclUniqueId commId, int rank);
 
 // gxclCommInitRank with options; config may be NULL, and is not kept. With blocking = 0 it stores the handle and may
@@ -430,7 +433,8 @@ enum gxclResult_t gxclCommInitRankScalable(gxclComm_t *newcomm,
 enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
 
 // Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then
-// owns. Drive them from a thread each, or from one thread in groups. Host communicators ignore devlist.
+// owns. Drive them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device
+// devlist[r]; with a NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored.
 enum gxclResult_t gxclCommInitAll(gxclComm_t *comms, int ndev, const int *devlist);
 
 // Makes a communicator of the ranks that give the same color, ordered by key and then by their rank in comm. All
@@ -442,12 +446,13 @@ enum gxclResult_t gxclCommSplit(gxclComm_t comm, int color, int key, gxclComm_t 
 // destroy, abort and the queries may follow. It is optional. NULL is accepted.
 enum gxclResult_t gxclCommFinalize(gxclComm_t comm);
 
-// Frees the communicator. It blocks until what it has sent is safe with the peers' hosts, at most
-// GXCL_LIVENESS_MS, and never for a peer's own destroy. It is refused while a call is under way. NULL is accepted.
+// Frees the communicator. It blocks until its calls on streams have ended, and until what it has sent is safe with the
+// peers' hosts, at most GXCL_LIVENESS_MS; never for a peer's own destroy. It is refused while a call is under way. A
+// graph with its calls may outlive it, and then fails in each replay. NULL is accepted.
 enum gxclResult_t gxclCommDestroy(gxclComm_t comm);
 
 // Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
-// has let go of its buffers when this returns. NULL is accepted.
+// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes, and end. NULL is accepted.
 enum gxclResult_t gxclCommAbort(gxclComm_t comm);
 
 // Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
@@ -554,7 +559,7 @@ enum gxclResult_t gxclGroupStart(void);
 // communicators are non-blocking. If any call in the group was refused, none runs, and that error is returned.
 enum gxclResult_t gxclGroupEnd(void);
 
-// Says that a buffer will be used often. A host communicator gains nothing by it; see gxclHostAlloc. *handle is NULL
+// Says that a buffer will be used often. gxcl gains nothing by it; see gxclHostAlloc. *handle is NULL
 // for an empty buffer. The registration lasts until gxclCommDeregister or the communicator's end. It does not block.
 enum gxclResult_t gxclCommRegister(gxclComm_t comm, void *buff, size_t size, void **handle);
 
@@ -571,7 +576,7 @@ enum gxclResult_t gxclCommWindowDeregister(gxclComm_t comm, gxclWindow_t win);
 enum gxclResult_t gxclWinGetUserPtr(gxclComm_t comm, gxclWindow_t win, void **outUserPtr);
 
 // With GXCL_SUSPEND_MEM among the flags, makes this rank refuse calls that communicate, until gxclCommResume. NCCL
-// frees GPU memory here; a host communicator has none. It does not block.
+// frees GPU memory here; gxcl holds little, and keeps it. It does not block.
 enum gxclResult_t gxclCommSuspend(gxclComm_t comm, int flags);
 
 // Ends a suspension. It does not block.
@@ -595,11 +600,12 @@ enum gxclResult_t gxclHostAlloc(void **ptr, size_t size);
 // Frees memory from gxclHostAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
 enum gxclResult_t gxclHostFree(void *ptr);
 
-// NCCL's name for memory that suits its collectives. Without a GPU that is gxclHostAlloc's. The caller owns *ptr, and
-// frees it with gxclMemFree. It does not block.
+// Allocates device memory where an init by this thread would make a device communicator, and otherwise gxclHostAlloc's.
+// The caller owns *ptr, and frees it with gxclMemFree.
 enum gxclResult_t gxclMemAlloc(void **ptr, size_t size);
 
-// Frees memory from gxclMemAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
+// Frees memory from gxclMemAlloc, which no unfinished call may be using. For device memory it waits for the GPU, as
+// cudaFree does. NULL is accepted.
 enum gxclResult_t gxclMemFree(void *ptr);
 
 // Creates a sum that first multiplies this rank's input by *scalar, one element of datatype. Each rank gives its own
@@ -614,7 +620,7 @@ enum gxclResult_t gxclRedOpCreatePreMulSum(gxclRedOp_t *op,
 // Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 enum gxclResult_t gxclRedOpDestroy(gxclRedOp_t op, gxclComm_t comm);
 
-// Stores a statistic. The byte counts of a host communicator are 0. It is safe from any thread and does not block.
+// Stores a statistic. A suspension frees nothing. It is safe from any thread and does not block.
 enum gxclResult_t gxclCommMemStats(gxclComm_t comm, gxclCommMemStat_t stat, uint64_t *value);
 
 // Fills *props, once init is complete. It is safe from any thread and does not block.
@@ -693,7 +699,7 @@ enum gxclResult_t gxclSendTagged(const void *sendbuff,
                                  void *stream);
 
 // Blocks until it has received the next message with this tag from peer, which may be GXCL_ANY_SOURCE. Unless source
-// is NULL, it holds the sender's rank when the call is complete, and must stay valid until then.
+// is NULL, it holds the sender's rank when the call is complete, and must be host memory that stays valid until then.
 enum gxclResult_t gxclRecvTagged(void *recvbuff,
                                  size_t count,
                                  gxclDataType_t datatype,

@@ -131,23 +131,31 @@ pub(crate) struct Limits {
 pub(crate) struct Transports {
     pub shm: bool,
     pub tcp: bool,
+    pub cuda_peer: bool,
 }
 
 impl Transports {
     fn read(environment: &Environment) -> Result<Self> {
         let Some(variable) = environment.trimmed("GXCL_TRANSPORTS") else {
             let no_shm = environment.either("SHM_DISABLE").map(|variable| variable.flag()).transpose()?;
-            return Ok(Self { shm: no_shm != Some(true), tcp: true });
+            return Ok(Self { shm: no_shm != Some(true), tcp: true, cuda_peer: false });
         };
-        let mut allowed = Self { shm: false, tcp: false };
+        let mut allowed = Self { shm: false, tcp: false, cuda_peer: false };
         for word in variable.value.split(',') {
             let names = ["shm", "tcp", "rdma", "cuda-peer"].map(|name| (name, name));
             let name = variable.keyword_in(word, &names)?;
-            allowed.shm |= name == "shm";
+            // The ranks agree on each call over peer memory through shared memory.
+            allowed.shm |= name == "shm" || name == "cuda-peer";
+            allowed.cuda_peer |= name == "cuda-peer";
             allowed.tcp |= name == "tcp";
         }
         Ok(allowed)
     }
+}
+
+/// What `GXCL_DEVICE` says.
+pub(crate) fn wants_cuda(environment: &Environment) -> Result<Option<bool>> {
+    environment.trimmed("GXCL_DEVICE").map(|device| device.keyword(&[("host", false), ("cuda", true)])).transpose()
 }
 
 #[derive(Clone)]
@@ -163,6 +171,10 @@ pub(crate) struct Settings {
     pub ports: Option<RangeInclusive<u16>>,
     /// Overrides the config's `blocking`.
     pub blocking: Option<bool>,
+    /// `GXCL_DEVICE`.
+    pub wants_cuda: Option<bool>,
+    /// Captured calls wait for the communicator's other launches, through nodes in their graphs.
+    pub orders_graphs: bool,
 }
 
 impl Settings {
@@ -178,10 +190,7 @@ impl Settings {
 
     pub fn read(environment: &Environment) -> Result<Self> {
         LogLevel::read(environment)?;
-        if let Some(device) = environment.trimmed("GXCL_DEVICE") {
-            let cuda = device.keyword(&[("host", false), ("cuda", true)])?;
-            ensure!(!cuda, InvalidUsage, "GXCL_DEVICE=cuda: this version has host communicators only; unset it");
-        }
+        let flag = |suffix| environment.either(suffix).map(|variable| variable.flag()).transpose();
         let clock = |suffix, default: Option<u64>| {
             environment.either(suffix).map_or(Ok(default.map(Duration::from_secs)), |variable| variable.clock())
         };
@@ -197,7 +206,9 @@ impl Settings {
             ports: environment.either("PORT_RANGE").map(|variable| variable.ports()).transpose()?,
             comm_id: environment.either("COMM_ID"),
             secret: environment.exact("GXCL_SECRET").map(|variable| variable.value).unwrap_or_default(),
-            blocking: environment.either("COMM_BLOCKING").map(|variable| variable.flag()).transpose()?,
+            blocking: flag("COMM_BLOCKING")?,
+            wants_cuda: wants_cuda(environment)?,
+            orders_graphs: flag("GRAPH_MIXING_SUPPORT")? != Some(false),
         })
     }
 }
@@ -218,7 +229,7 @@ pub(crate) mod tests {
     fn keywords_ignore_case_and_spaces_and_secrets_do_not() {
         let read = settings(&[("GXCL_TRANSPORTS", " SHM , rdma"), ("GXCL_SECRET", " a "), ("GXCL_DEBUG", "warn ")]);
         let read = read.unwrap();
-        assert_eq!(read.transports, Transports { shm: true, tcp: false });
+        assert_eq!(read.transports, Transports { shm: true, tcp: false, cuda_peer: false });
         assert_eq!(read.secret, " a ");
     }
 

@@ -7,6 +7,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
+    /// The CUDA driver refused something.
+    Cuda = 1,
     /// The operating system refused something.
     System = 2,
     /// A bug in gxcl.
@@ -22,7 +24,8 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// The kind that a peer reported by number.
     fn from_code(code: u64) -> Self {
-        let kinds = [Self::System, Self::Internal, Self::InvalidArgument, Self::InvalidUsage, Self::Timeout];
+        let kinds =
+            [Self::Cuda, Self::System, Self::Internal, Self::InvalidArgument, Self::InvalidUsage, Self::Timeout];
         kinds.into_iter().find(|&kind| kind as u64 == code).unwrap_or(Self::Remote)
     }
 }

@@ -1,4 +1,4 @@
-//! Collective communication for models that are split over CPUs, in the style of NCCL.
+//! Collective communication for models that are split over CPUs, GPUs and machines, in the style of NCCL.
 //!
 //! C and C++ programs use [`capi`], through `include/gxcl.h`. Rust programs use [`Communicator`].
 
@@ -24,8 +24,11 @@ mod engine;
 mod health;
 
 mod bootstrap;
+mod cuda;
 
 mod comm;
+#[doc(hidden)]
+pub mod device;
 pub mod host;
 
 #[cfg(test)]

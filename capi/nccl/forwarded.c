@@ -5,6 +5,16 @@
 #define FORWARD(name, parameters, arguments) \
     DEFINE(ncclResult_t, name, parameters) { return (ncclResult_t)gxcl##name arguments; }
 
+/* For the calls that choose between the host and a GPU. */
+void gxclShimSetNccl(_Bool is_nccl);
+#define FORWARD_AS_NCCL(name, parameters, arguments) \
+    DEFINE(ncclResult_t, name, parameters) { \
+        gxclShimSetNccl(1); \
+        ncclResult_t result = (ncclResult_t)gxcl##name arguments; \
+        gxclShimSetNccl(0); \
+        return result; \
+    }
+
 static gxclUniqueId id_of(ncclUniqueId theirs) {
     gxclUniqueId ours;
     memcpy(&ours, &theirs, sizeof ours);
@@ -29,12 +39,13 @@ DEFINE(ncclResult_t, CommRevoke, (ncclComm_t comm, int flags)) {
 FORWARD(CommQueryProperties, (ncclComm_t comm, void *properties), ((void *)comm, properties))
 
 FORWARD(GetUniqueId, (ncclUniqueId *uniqueId), ((void *)uniqueId))
-FORWARD(CommInitRank, (ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank),
+FORWARD_AS_NCCL(CommInitRank, (ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank),
         ((void *)comm, nranks, id_of(commId), rank))
-FORWARD(CommInitRankConfig, (ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank, ncclConfig_t *config),
-        ((void *)comm, nranks, id_of(commId), rank, (void *)config))
-FORWARD(CommInitRankScalable, (ncclComm_t *newcomm, int nranks, int myrank, int nId, ncclUniqueId *commIds,
+FORWARD_AS_NCCL(CommInitRankConfig, (ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
         ncclConfig_t *config),
+        ((void *)comm, nranks, id_of(commId), rank, (void *)config))
+FORWARD_AS_NCCL(CommInitRankScalable, (ncclComm_t *newcomm, int nranks, int myrank, int nId,
+        ncclUniqueId *commIds, ncclConfig_t *config),
         ((void *)newcomm, nranks, myrank, nId, (void *)commIds, (void *)config))
 FORWARD(CommInitAll, (ncclComm_t *comms, int ndev, const int *devlist), ((void *)comms, ndev, devlist))
 FORWARD(CommSplit, (ncclComm_t comm, int color, int key, ncclComm_t *newcomm, ncclConfig_t *config),
@@ -42,7 +53,7 @@ FORWARD(CommSplit, (ncclComm_t comm, int color, int key, ncclComm_t *newcomm, nc
 FORWARD(CommShrink, (ncclComm_t comm, int *excluded, int count, ncclComm_t *newcomm, ncclConfig_t *config, int flags),
         ((void *)comm, excluded, count, (void *)newcomm, (void *)config, flags))
 FORWARD(CommGetUniqueId, (ncclComm_t comm, ncclUniqueId *uniqueId), ((void *)comm, (void *)uniqueId))
-FORWARD(CommGrow, (ncclComm_t comm, int nranks, const ncclUniqueId *uniqueId, int rank, ncclComm_t *newcomm,
+FORWARD_AS_NCCL(CommGrow, (ncclComm_t comm, int nranks, const ncclUniqueId *uniqueId, int rank, ncclComm_t *newcomm,
         ncclConfig_t *config),
         ((void *)comm, nranks, (void *)uniqueId, rank, (void *)newcomm, (void *)config))
 FORWARD(CommFinalize, (ncclComm_t comm), ((void *)comm))
@@ -120,7 +131,7 @@ FORWARD(RedOpCreatePreMulSum, (ncclRedOp_t *op, void *scalar, ncclDataType_t dat
         ((void *)op, scalar, (int)datatype, (int)residence, (void *)comm))
 FORWARD(RedOpDestroy, (ncclRedOp_t op, ncclComm_t comm), ((int)op, (void *)comm))
 
-FORWARD(MemAlloc, (void **ptr, size_t size), (ptr, size))
+FORWARD_AS_NCCL(MemAlloc, (void **ptr, size_t size), (ptr, size))
 FORWARD(MemFree, (void *ptr), (ptr))
 FORWARD(CommRegister, (ncclComm_t comm, void *buff, size_t size, void **handle), ((void *)comm, buff, size, handle))
 FORWARD(CommDeregister, (ncclComm_t comm, void *handle), ((void *)comm, handle))

@@ -94,19 +94,19 @@ fn examine_host() -> Result<Findings> {
         );
     }
 
-    let gpus = entries("/proc/driver/nvidia/gpus").len();
-    let cuda = if gpus == 0 {
-        "no driver or no GPU".to_owned()
-    } else {
-        format!("{gpus} GPUs, which this version does not use")
-    };
+    match gxcl::device::gpus() {
+        Ok(gpus) => gpus.iter().enumerate().try_for_each(|(ordinal, (name, bytes))| {
+            writeln!(facts, "CUDA:       GPU {ordinal}: {name}, {:.1} GiB", *bytes as f64 / f64::from(1 << 30))
+        })?,
+        Err(absence) => writeln!(facts, "CUDA:       {absence}")?,
+    }
     let devices = entries("/sys/class/infiniband");
     let verbs = if devices.is_empty() {
         "no device".to_owned()
     } else {
         format!("{}, which this version does not use", devices.join(", "))
     };
-    writeln!(facts, "CUDA:       {cuda}\nverbs:      {verbs}")?;
+    writeln!(facts, "verbs:      {verbs}")?;
 
     let limits = [Resource::Nofile, Resource::Memlock, Resource::Fsize].map(|resource| getrlimit(resource).current);
     let [files, locked, size] = limits.map(|limit| limit.map_or("unlimited".to_owned(), |limit| limit.to_string()));

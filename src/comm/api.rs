@@ -1,4 +1,4 @@
-//! The safe Rust interface. Its calls always block, and take no part in groups.
+//! The safe Rust interface. Its communicators are host ones; its calls always block, and take no part in groups.
 #![allow(unsafe_code)]
 
 use super::calls::{self, When};
@@ -7,6 +7,7 @@ use super::recovery;
 use super::registry::Handle;
 use super::request::{Direction, Reduction, Request, TransferRequest};
 use crate::bootstrap::UniqueId;
+use crate::cuda::{Stream, Wish};
 use crate::error::{Result, ensure};
 use crate::sys::ViewMut;
 use crate::types::{ElementType, Kind, Operator};
@@ -86,18 +87,23 @@ impl Communicator {
     pub fn init_rank(id: UniqueId, rank: usize, ranks: usize) -> Result<Self> {
         let (rank, ranks) = (saturate(rank).into(), saturate(ranks).into());
         Self::adopt(Handle::made_by(|output| {
-            lifecycle::init_rank(id, rank, ranks, Blocking::Always, output, When::Now)
+            lifecycle::init_rank(id, rank, ranks, Blocking::Always, Wish::Host, output, When::Now)
         })?)
     }
 
     /// Joins the job that this process was launched in.
     pub fn init_from_env() -> Result<Self> {
-        Self::adopt(Handle::made_by(|output| lifecycle::init_from_environment(Blocking::Always, output, When::Now))?)
+        Self::adopt(Handle::made_by(|output| {
+            lifecycle::init_from_environment(Blocking::Always, Wish::Host, output, When::Now)
+        })?)
     }
 
     /// Every rank of a new communicator, for a thread each.
     pub fn init_all(ranks: usize) -> Result<Vec<Self>> {
-        lifecycle::init_all(saturate(ranks).into(), Blocking::Always)?.into_iter().map(Self::adopt).collect()
+        lifecycle::init_all(saturate(ranks).into(), Blocking::Always, |_| Wish::Host)?
+            .into_iter()
+            .map(Self::adopt)
+            .collect()
     }
 
     /// A communicator of the ranks that give the same colour, in the order of their keys. All ranks must call it.
@@ -204,7 +210,7 @@ impl Communicator {
             Request::new(kind, send.map_or(recv.cast_const(), <[T]>::as_ptr).cast(), recv.cast(), count, T::TYPE);
         let request = Request { reduction: operator.map(Reduction::BuiltIn), root: saturate(root), ..request };
         // SAFETY: the lengths were checked, and the call is complete when it returns.
-        unsafe { calls::collective(self.handle, request, When::Now) }.map(drop)
+        unsafe { calls::collective(self.handle, request, Stream::default(), When::Now) }.map(drop)
     }
 
     pub fn barrier(&self) -> Result<()> {
@@ -254,7 +260,7 @@ impl Communicator {
         let (direction, buffer) = (Direction::To(saturate(to)), values.as_ptr().cast());
         let request = TransferRequest { direction, buffer, count: values.len(), element: T::TYPE, tag };
         // SAFETY: the slice outlives the call, which is complete when it returns.
-        unsafe { calls::transfer(self.handle, &request, When::Now) }.map(drop)
+        unsafe { calls::transfer(self.handle, &request, Stream::default(), When::Now) }.map(drop)
     }
 
     /// Receives from one rank, or from any, and returns the sender.
@@ -263,7 +269,7 @@ impl Communicator {
         let (direction, buffer) = (Direction::From(from.map(saturate), &raw mut source), values.as_mut_ptr().cast());
         let request = TransferRequest { direction, buffer, count: values.len(), element: T::TYPE, tag };
         // SAFETY: the slice and `source` outlive the call, which is complete when it returns.
-        unsafe { calls::transfer(self.handle, &request, When::Now) }?;
+        unsafe { calls::transfer(self.handle, &request, Stream::default(), When::Now) }?;
         Ok(source as usize)
     }
 }

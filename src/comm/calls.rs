@@ -7,9 +7,10 @@ use super::registry::{Entered, Handle};
 use super::request::{Counts, Request, TransferRequest};
 use super::seated::Seated;
 use super::wait::drive;
-use super::{Status, group, worker};
+use super::{Status, device, group, worker};
+use crate::cuda::Stream;
 use crate::engine::{Collectives, Scalar};
-use crate::error::{Result, panicked};
+use crate::error::{Result, error, panicked};
 use crate::types::ElementType;
 
 /// Whether a call may wait for the end of an open group. Borrowed buffers cannot.
@@ -31,7 +32,7 @@ impl When {
 /// # Safety
 /// As for [`Request::check`].
 #[inline(always)]
-pub unsafe fn collective(handle: Handle, request: Request, when: When) -> Result<Status> {
+pub unsafe fn collective(handle: Handle, request: Request, stream: Stream, when: When) -> Result<Status> {
     let mut entered = handle.enter()?;
     let core = &mut *entered;
     if let Err(refusal) = core.check_open() {
@@ -42,10 +43,10 @@ pub unsafe fn collective(handle: Handle, request: Request, when: When) -> Result
         Ok(call) => call,
         Err(refusal) => return Err(core.control.sign(refusal)),
     };
-    let may_run = core.control.blocking && !when.defers();
+    let may_run = core.runs_in_place && stream.is_default() && !when.defers();
     let (Some(Seated { collectives: Collectives::Board(engine, current), .. }), true) = (&mut core.seated, may_run)
     else {
-        return issue(entered, Work::Task(Task::Collective(call, None)), when);
+        return issue(entered, Work::Task(Task::Collective(call, None)), Some(stream), when);
     };
     let fuse = PanicFuse(&core.control);
     let mut run = engine.begin(&call);
@@ -67,8 +68,14 @@ pub unsafe fn collective(handle: Handle, request: Request, when: When) -> Result
 
 /// # Safety
 /// As for [`Request::check_variable`].
-pub unsafe fn variable_collective(handle: Handle, request: Request, counts: [Counts; 2], when: When) -> Result<Status> {
-    submit(handle, when, |core| {
+pub unsafe fn variable_collective(
+    handle: Handle,
+    request: Request,
+    counts: [Counts; 2],
+    stream: Stream,
+    when: When,
+) -> Result<Status> {
+    submit(handle, Some(stream), when, |core| {
         core.check_open()?;
         // SAFETY: the conditions are ours.
         unsafe { request.check_variable(counts, core) }.map(Work::Task)
@@ -86,25 +93,38 @@ impl Drop for PanicFuse<'_> {
 
 /// # Safety
 /// As for [`TransferRequest::check`].
-pub unsafe fn transfer(handle: Handle, request: &TransferRequest, when: When) -> Result<Status> {
+pub unsafe fn transfer(handle: Handle, request: &TransferRequest, stream: Stream, when: When) -> Result<Status> {
     // SAFETY: the conditions are ours.
-    submit(handle, when, |core| core.check_open().and_then(|()| unsafe { request.check(core) }).map(Work::Transfer))
+    submit(handle, Some(stream), when, |core| {
+        core.check_open().and_then(|()| unsafe { request.check(core) }).map(Work::Transfer)
+    })
 }
 
-pub(super) fn submit(handle: Handle, when: When, check: impl FnOnce(&mut Core) -> Result<Work>) -> Result<Status> {
+pub(super) fn submit(
+    handle: Handle,
+    stream: Option<Stream>,
+    when: When,
+    check: impl FnOnce(&mut Core) -> Result<Work>,
+) -> Result<Status> {
     let mut core = handle.enter()?;
     let work = check(&mut core).map_err(|refusal| core.control.sign(refusal))?;
-    issue(core, work, when)
+    issue(core, work, stream, when)
 }
 
 #[inline(never)]
-fn issue(mut core: Entered, work: Work, when: When) -> Result<Status> {
+fn issue(mut core: Entered, work: Work, stream: Option<Stream>, when: When) -> Result<Status> {
+    device::check_call(&core, &work, stream).map_err(|refusal| core.control.sign(refusal))?;
     if when.defers() {
-        return group::defer(&core, work).map(|()| Status::Done);
+        return group::defer(&core, work, stream).map(|()| Status::Done);
     }
-    core.queue(work);
+    core.queue_on(work, stream);
     core.serve_self().map_err(|refusal| core.control.sign(refusal))?;
-    launch(core)
+    if core.front.is_none() {
+        return launch(core);
+    }
+    let mut cores = [Some(core)];
+    device::launch(&mut cores)?;
+    cores[0].take().map_or(Ok(Status::Done), launch)
 }
 
 /// Runs what is queued.
@@ -120,4 +140,13 @@ pub fn create_operator(handle: Handle, element: ElementType, scalar: Scalar<'sta
 pub fn destroy_operator(handle: Handle, id: i32) -> Result<()> {
     let mut core = handle.enter()?;
     core.operators.destroy(id).map_err(|refusal| core.control.sign(refusal))
+}
+
+/// Records a caller's event on the stream, ahead of a call's launch.
+pub fn record_event(handle: Handle, event: usize, stream: Stream) -> Result<()> {
+    let gpu = handle
+        .control()?
+        .gpu
+        .ok_or_else(|| error!(InvalidArgument, "a host communicator records no CUDA event; pass NULL"));
+    gpu?.0.context.record(event, stream)
 }

@@ -4,6 +4,7 @@ use super::Status;
 use super::hints::Registrations;
 use crate::bootstrap::{Invitation, Roster};
 use crate::config::{Limits, Settings};
+use crate::cuda::Gpu;
 use crate::error::{Error, Result, error};
 use crate::health;
 use crate::sys::lock;
@@ -16,7 +17,9 @@ pub struct Control {
     pub rank: usize,
     pub ranks: usize,
     pub blocking: bool,
-    /// Set when init is complete.
+    /// For a device communicator, with the bytes that it takes there.
+    pub gpu: Option<(&'static Gpu, usize)>,
+    /// Set when the rendezvous is over.
     pub place: OnceLock<(Arc<Fabric>, Arc<Roster>)>,
     /// The worker has calls to finish.
     pub in_progress: AtomicBool,
@@ -46,6 +49,7 @@ impl Control {
             rank,
             ranks,
             blocking,
+            gpu: None,
             place: OnceLock::new(),
             in_progress: AtomicBool::new(false),
             has_departed: AtomicBool::new(false),
@@ -63,6 +67,11 @@ impl Control {
 
     pub fn fabric(&self) -> Option<&Arc<Fabric>> {
         self.place.get().map(|place| &place.0)
+    }
+
+    /// The CUDA device, or -1.
+    pub fn ordinal(&self) -> i32 {
+        self.gpu.map_or(-1, |gpu| gpu.0.context.ordinal)
     }
 
     pub fn limits(&self) -> Limits {

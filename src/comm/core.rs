@@ -1,6 +1,7 @@
 //! A communicator as one state machine: init first, then whatever calls have been queued.
 
 use super::control::Control;
+use super::device::{self, Front, Outfit};
 use super::operators::CreatedOperators;
 use super::registry::Handle;
 use super::seated::Seated;
@@ -8,6 +9,7 @@ use super::split::Split;
 use super::worker::Worker;
 use crate::bootstrap::{Join, Membership};
 use crate::config::LogLevel;
+use crate::cuda::{Driver, Stream};
 use crate::engine::{Collective, Transfer, serve_self};
 use crate::error::{Error, Result, Subject, ensure};
 use crate::health;
@@ -60,6 +62,16 @@ pub struct Core {
     pub poll_set: PollSet,
     pub worker: Option<Worker>,
     pub seated: Option<Seated>,
+    /// On a device communicator it takes the place of `seated`.
+    pub front: Option<Box<Front>>,
+    /// Until init is complete. It is dropped after the queue, which may refer to its memory.
+    pub outfit: Option<Box<Outfit>>,
+    /// For a host communicator in a process that uses CUDA.
+    pub driver: Option<&'static Driver>,
+    /// Calls block, and the engines work straight on buffers that need no look.
+    pub runs_in_place: bool,
+    /// The last error that left the communicator sound.
+    pub setback: Option<Error>,
     join: Option<Box<Join>>,
     tasks: VecDeque<Task>,
     transfers: Vec<Transfer>,
@@ -71,10 +83,15 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(control: Control, join: Option<Join>) -> Self {
+    pub fn new(mut control: Control, outfit: Outfit) -> Self {
+        control.gpu = outfit.gpu();
+        Self { outfit: Some(Box::new(outfit)), ..Self::sharing(Arc::new(control)) }
+    }
+
+    fn sharing(control: Arc<Control>) -> Self {
         Self {
             handle: Handle(0),
-            control: Arc::new(control),
+            control,
             kernels: Kernels::best(),
             operators: CreatedOperators::default(),
             crowded: false,
@@ -83,7 +100,12 @@ impl Core {
             poll_set: PollSet::with_capacity(16),
             worker: None,
             seated: None,
-            join: join.map(Box::new),
+            front: None,
+            outfit: None,
+            driver: None,
+            runs_in_place: false,
+            setback: None,
+            join: None,
             tasks: VecDeque::with_capacity(1),
             transfers: Vec::new(),
             obstacle: None,
@@ -92,11 +114,29 @@ impl Core {
         }
     }
 
-    pub fn joining_by(join: Join, blocking: bool) -> Self {
+    pub fn joining_by(mut join: Join, blocking: bool, outfit: Outfit) -> Self {
         let (rank, ranks, limits) = join.place();
         let mut control = Control::new(rank, ranks, blocking, limits);
         control.alias = join.alias();
-        Self::new(control, Some(join))
+        outfit.announce(&mut join);
+        Self { join: Some(Box::new(join)), ..Self::new(control, outfit) }
+    }
+
+    /// Makes a core that takes over the running of calls.
+    pub fn split_off_engines(&mut self) -> Box<Self> {
+        Box::new(Self { seated: self.seated.take(), crowded: self.crowded, ..Self::sharing(self.control.clone()) })
+    }
+
+    /// Gives `action` the engines, wherever they are.
+    pub fn with_seated(&mut self, action: impl FnOnce(&mut Seated)) {
+        match &self.front {
+            Some(front) => front.with_engines(|core| core.with_seated(action)),
+            None => drop(self.seated.as_mut().map(action)),
+        }
+    }
+
+    pub fn is_in_init(&self) -> bool {
+        self.outfit.is_some()
     }
 
     pub fn seat(&mut self, membership: Membership) {
@@ -118,7 +158,14 @@ impl Core {
     pub fn check_open(&mut self) -> Result<()> {
         let takes_calls = !self.finalized && !self.control.is_suspended.load(Relaxed);
         match &self.seated {
-            Some(seated) if takes_calls && !seated.board.alarm_is_raised() && self.control.check().is_ok() => Ok(()),
+            Some(seated)
+                if takes_calls
+                    && self.outfit.is_none()
+                    && !seated.board.alarm_is_raised()
+                    && self.control.check().is_ok() =>
+            {
+                Ok(())
+            }
             _ => self.check_open_slowly(),
         }
     }
@@ -139,11 +186,7 @@ impl Core {
     #[cold]
     fn check_open_slowly(&mut self) -> Result<()> {
         self.audit().inspect_err(|_| self.linger())?;
-        ensure!(
-            self.seated.is_some(),
-            InvalidUsage,
-            "init is not complete; end its group before using the communicator"
-        );
+        ensure!(!self.is_in_init(), InvalidUsage, "init is not complete; end its group before using the communicator");
         ensure!(!self.finalized, InvalidUsage, "the communicator has been finalized; only destroy it now");
         ensure!(
             !self.control.is_suspended.load(Relaxed),
@@ -160,14 +203,29 @@ impl Core {
         }
     }
 
+    /// A split and a finalize have no stream.
+    pub fn queue_on(&mut self, work: Work, stream: Option<Stream>) {
+        self.front.iter_mut().for_each(|front| front.streams.extend(stream));
+        self.queue(work);
+    }
+
+    pub fn take_queue(&mut self) -> (Vec<Task>, Vec<Transfer>) {
+        (self.tasks.drain(..).collect(), std::mem::take(&mut self.transfers))
+    }
+
     /// Serves the queued transfers of this rank with itself. If they do not match, the queue is dropped unrun.
     pub fn serve_self(&mut self) -> Result<()> {
-        serve_self(self.control.rank, &mut self.transfers).inspect_err(|_| self.drop_queue())
+        let served = serve_self(self.control.rank, &mut self.transfers, |to, from| match &mut self.front {
+            Some(front) => front.copies.push((to, from)),
+            None => to.copy_from(from),
+        });
+        served.inspect_err(|_| self.drop_queue())
     }
 
     pub fn drop_queue(&mut self) {
         self.tasks.clear();
         self.transfers.clear();
+        self.front.iter_mut().for_each(|front| (front.streams, front.copies) = Default::default());
     }
 
     /// Ends this rank's part for good, and tells the peers why. Nothing touches the caller's buffers afterwards.
@@ -176,7 +234,8 @@ impl Core {
         let error = self.control.fail(failure);
         self.get_up();
         self.drop_queue();
-        self.join = None;
+        (self.join, self.outfit) = (None, self.outfit.take().map(|_| Box::default()));
+        self.front.iter().for_each(|front| front.stop());
         lock(&self.control.invitation).take();
         if let Some(seated) = &mut self.seated {
             seated.depart(&self.control.departure());
@@ -194,6 +253,7 @@ impl Core {
             (Err(failure), _) if self.is_harmless(&failure) => {
                 self.drop_queue();
                 self.note(Progress::Done);
+                self.setback = Some(failure.clone());
                 Err(failure)
             }
             (Err(failure), _) | (Ok(Progress::Idle), Some(failure)) => self.part(failure),
@@ -208,11 +268,11 @@ impl Core {
     #[inline]
     fn note(&mut self, progress: Progress) {
         self.get_up();
-        if let Some(Seated { board, monitor, .. }) = &mut self.seated {
-            board.wake_watchers();
-            board.own_seat().activity.note_progress(progress == Progress::Done);
+        if let Some(seated) = &mut self.seated {
+            seated.board.wake_watchers();
+            seated.board.own_seat().activity.note_progress(progress == Progress::Done);
             if progress == Progress::Done {
-                monitor.rest();
+                seated.rest();
             }
         }
     }
@@ -220,6 +280,9 @@ impl Core {
     /// A grow that fails for its newcomers leaves the ranks in step. Only a blocking call has a way to say so.
     #[cold]
     fn is_harmless(&self, failure: &Error) -> bool {
+        if let Some(front) = &self.front {
+            return front.had_setback && self.control.check().is_ok();
+        }
         let Control { blocking, ranks, .. } = *self.control;
         let is_alone = self.tasks.len() == 1 && self.seated.as_ref().is_some_and(|seated| seated.mailbox.is_idle());
         let grows = matches!(self.tasks.front(), Some(Task::Split(split)) if split.awaits_newcomers());
@@ -249,15 +312,36 @@ impl Core {
                 None => return Ok(Progress::Idle),
             }
         }
-        let Some(Seated { collectives, mailbox, membership, .. }) = &mut self.seated else { return Ok(Progress::Done) };
+        if self.outfit.is_some() && !matches!(self.tasks.front(), Some(Task::Collective(..))) {
+            return device::fit_out(self)
+                .map(|progress| if self.tasks.is_empty() { progress } else { Progress::Moved });
+        }
+        match (self.advance_calls()?, &mut self.seated) {
+            (Progress::Done, _) if self.outfit.is_some() => Ok(Progress::Moved),
+            (Progress::Done, Some(Seated { staging: Some(staging), .. })) => Ok(staging.finish()),
+            (progress, _) => Ok(progress),
+        }
+    }
+
+    fn advance_calls(&mut self) -> Result<Progress> {
+        let Some(Seated { collectives, mailbox, membership, staging, .. }) = &mut self.seated else {
+            return self.front.as_mut().map_or(Ok(Progress::Done), |front| front.poll());
+        };
         let started = !self.transfers.is_empty();
         self.transfers.drain(..).try_for_each(|transfer| mailbox.start(transfer))?;
-        let had_mail = started || !mailbox.is_idle();
-        let mail = if had_mail { mailbox.advance()? } else { Progress::Done };
+        let mut had_mail = started || !mailbox.is_idle();
+        let mut mail = if had_mail { mailbox.advance()? } else { Progress::Done };
+        if let Some(carried) = staging.as_mut().map(|it| it.carry(mailbox)).filter(|&it| it != Progress::Done) {
+            (had_mail, mail) = (true, mail.and(carried));
+        }
         let task = match self.tasks.front_mut() {
             None => return Ok(mail),
             Some(Task::Collective(call, layout)) => {
-                collectives.advance(&Collective { layout: layout.as_deref(), ..*call })?
+                let call = Collective { layout: layout.as_deref(), ..*call };
+                match staging {
+                    Some(staging) => staging.advance(&call, collectives),
+                    None => collectives.advance(&call),
+                }?
             }
             Some(Task::Split(split)) => split.advance(collectives, membership, self.crowded)?,
             Some(Task::Finalize) => {
@@ -268,7 +352,9 @@ impl Core {
         if task != Progress::Done {
             return Ok(Progress::moved_if(task == Progress::Moved || (had_mail && mail != Progress::Idle)));
         }
-        if let Some(Task::Collective(_, Some(layout))) = self.tasks.pop_front() {
+        if let Some(Task::Collective(_, Some(layout))) = self.tasks.pop_front()
+            && self.control.gpu.is_none()
+        {
             self.spare_layouts.push(layout);
         }
         Ok(if self.tasks.is_empty() && mail == Progress::Done { Progress::Done } else { Progress::Moved })
@@ -287,6 +373,14 @@ impl Core {
         self.joining().is_some() || self.parting.is_some()
     }
 
+    /// Whether it waits for a kernel, or for a thread that does. Neither can wake it.
+    pub fn awaits_gpu(&self) -> bool {
+        let staging = self.seated.as_ref().and_then(|seated| seated.staging.as_ref());
+        self.front.is_some()
+            || self.is_in_init() && self.seated.is_some()
+            || staging.is_some_and(|it| !it.copier.rings.is_idle())
+    }
+
     fn awaited(&self) -> Option<Awaited> {
         let Seated { collectives, mailbox, .. } = self.seated.as_ref()?;
         Some(if mailbox.is_idle() { collectives.awaited() } else { Awaited::Anyone })
@@ -296,6 +390,8 @@ impl Core {
     pub fn look(&mut self) {
         if let (Some(seated), None) = (&mut self.seated, &self.parting) {
             self.obstacle = seated.obstacle(&mut self.tasks, self.control.limits());
+        } else if let Some(front) = &self.front {
+            self.obstacle = front.obstacle();
         }
     }
 

@@ -12,9 +12,11 @@ static AT_EXIT: extern "C" fn() = deliver;
 extern "C" fn deliver() {
     let _ = std::panic::catch_unwind(|| {
         for mut core in Handle::all().filter_map(|handle| handle.enter().ok()) {
-            if let Some(seated) = core.seated.as_mut().filter(|seated| seated.membership.fabric.network.is_some()) {
-                seated.depart(&Departure::Died);
-                seated.close();
+            if core.control.fabric().is_some_and(|fabric| fabric.network.is_some()) {
+                core.with_seated(|seated| {
+                    seated.depart(&Departure::Died);
+                    seated.close();
+                });
                 core.fail(crate::error::error!(InvalidUsage, "the process is exiting"));
             }
         }

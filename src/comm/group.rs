@@ -3,7 +3,8 @@
 use super::core::{Core, Work};
 use super::registry::{Entered, Handle};
 use super::wait::drive;
-use super::{Status, lifecycle, worker};
+use super::{Status, device, lifecycle, worker};
+use crate::cuda::Stream;
 use crate::error::{Error, Result, ensure};
 use crate::sys::ViewMut;
 use crate::sys::thread::AtThreadExit;
@@ -25,7 +26,7 @@ extern "C" fn clean(_: *mut std::ffi::c_void) {
 /// Its vectors are reused from one group to the next.
 #[derive(Default)]
 struct Group {
-    calls: Vec<(Handle, Work)>,
+    calls: Vec<(Handle, Work, Option<Stream>)>,
     /// New communicators, and where the caller keeps each one's handle. One that the caller does not get lasts
     /// only as long as the group.
     inits: Vec<(Handle, Option<ViewMut<'static>>)>,
@@ -57,10 +58,10 @@ pub fn spoil(call: &str, refusal: &Error) {
     }
 }
 
-pub(super) fn defer(core: &Core, work: Work) -> Result<()> {
+pub(super) fn defer(core: &Core, work: Work, stream: Option<Stream>) -> Result<()> {
     with_group(|group| {
         group.admit(core.control.blocking, false).map_err(|refusal| core.control.sign(refusal))?;
-        group.calls.push((core.handle, work));
+        group.calls.push((core.handle, work, stream));
         Ok(())
     })
 }
@@ -120,9 +121,9 @@ impl Group {
         for handle in &self.members {
             self.entered.push(Some(handle.enter()?));
         }
-        for (handle, work) in self.calls.drain(..) {
+        for (handle, work, stream) in self.calls.drain(..) {
             let index = self.members.binary_search(&handle).expect("listed above");
-            self.entered[index].as_mut().expect("entered above").queue(work);
+            self.entered[index].as_mut().expect("entered above").queue_on(work, stream);
         }
         self.entered
             .iter_mut()
@@ -131,6 +132,7 @@ impl Group {
     }
 
     fn launch(&mut self) -> Result<Status> {
+        device::launch(&mut self.entered)?;
         if self.blocking != Some(false) {
             return drive(&mut self.entered).map(|()| Status::Done);
         }

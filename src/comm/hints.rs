@@ -1,4 +1,4 @@
-//! What NCCL's callers do to a communicator and a host communicator has no use for: registering buffers, and
+//! What NCCL's callers do to a communicator and gxcl has no use for: registering buffers, and
 //! suspending. The bookkeeping is real, so that misuse gets NCCL's errors.
 
 use super::registry::Handle;

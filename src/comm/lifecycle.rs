@@ -3,12 +3,14 @@
 use super::calls::{self, When};
 use super::control::Control;
 use super::core::{Core, Task, Work};
+use super::device::Outfit;
 use super::registry::Handle;
 use super::split::{Offspring, Split};
 use super::wait::drive;
 use super::{Status, group, recovery};
 use crate::bootstrap::{Join, Launch, UniqueId};
 use crate::config::{Environment, Settings};
+use crate::cuda::Wish;
 use crate::error::{Result, ensure, error};
 use crate::sys::ViewMut;
 use crate::transport::shm::Departure;
@@ -33,10 +35,17 @@ impl Blocking {
 }
 
 impl Offspring {
-    /// `blocking` is the parent's if `None`.
-    pub(super) fn of(parent: &Control, blocking: Option<Blocking>, output: ViewMut<'static>) -> Result<Self> {
+    /// `blocking` is the parent's if `None`. The child has at most `ranks` ranks; 0 if this rank is not among them.
+    pub(super) fn of(
+        parent: &Control,
+        ranks: usize,
+        blocking: Option<Blocking>,
+        output: ViewMut<'static>,
+    ) -> Result<Self> {
         let settings = parent.child_settings()?;
+        let context = parent.gpu.map(|gpu| gpu.0.context).filter(|_| ranks > 0);
         Ok(Self {
+            outfit: Outfit::on(context, ranks, &settings)?,
             blocking: blocking.map_or(parent.blocking, |blocking| blocking.resolve(&settings)),
             settings,
             output,
@@ -54,8 +63,8 @@ pub(super) fn check_size(ranks: i64) -> Result<usize> {
 }
 
 /// Registers a communicator that has yet to join.
-fn create(join: Join, blocking: bool, output: ViewMut) -> Result<Handle> {
-    let handle = Handle::register(Core::joining_by(join, blocking))?;
+fn create(join: Join, blocking: bool, outfit: Outfit, output: ViewMut) -> Result<Handle> {
+    let handle = Handle::register(Core::joining_by(join, blocking, outfit))?;
     output.set_word(0, handle.0 as u64);
     Ok(handle)
 }
@@ -69,15 +78,23 @@ pub(super) fn discard(handle: Handle, output: ViewMut) {
 fn init(
     launch: &Launch,
     blocking: Blocking,
+    wish: Wish,
     settings: &Settings,
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
-    start(Join::new(&launch.id, launch.rank, launch.ranks, settings.clone())?, blocking.resolve(settings), output, when)
+    let join = Join::new(&launch.id, launch.rank, launch.ranks, settings.clone())?;
+    start(join, blocking.resolve(settings), Outfit::choose(wish, launch.ranks, settings)?, output, when)
 }
 
-pub(super) fn start(join: Join, blocking: bool, output: ViewMut<'static>, when: When) -> Result<Status> {
-    let create = || create(join, blocking, output);
+pub(super) fn start(
+    join: Join,
+    blocking: bool,
+    outfit: Outfit,
+    output: ViewMut<'static>,
+    when: When,
+) -> Result<Status> {
+    let create = || create(join, blocking, outfit, output);
     if when.defers() {
         return group::defer_init(blocking, Some(output), create).map(|()| Status::Done);
     }
@@ -94,27 +111,36 @@ pub fn init_rank(
     rank: i64,
     ranks: i64,
     blocking: Blocking,
+    wish: Wish,
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
     let last = check_size(ranks)? as i64 - 1;
     ensure!((0..=last).contains(&rank), InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}");
-    init(&Launch { id, rank: rank as usize, ranks: ranks as usize }, blocking, &Settings::from_process()?, output, when)
+    init(
+        &Launch { id, rank: rank as usize, ranks: ranks as usize },
+        blocking,
+        wish,
+        &Settings::from_process()?,
+        output,
+        when,
+    )
 }
 
-pub fn init_from_environment(blocking: Blocking, output: ViewMut<'static>, when: When) -> Result<Status> {
+pub fn init_from_environment(blocking: Blocking, wish: Wish, output: ViewMut<'static>, when: When) -> Result<Status> {
     let settings = Settings::from_process()?;
-    init(&Launch::read(&Environment::PROCESS, &settings)?, blocking, &settings, output, when)
+    init(&Launch::read(&Environment::PROCESS, &settings)?, blocking, wish, &settings, output, when)
 }
 
 /// Makes every rank of a communicator in this process, at once, even inside a group.
-pub fn init_all(ranks: i64, blocking: Blocking) -> Result<Vec<Handle>> {
+pub fn init_all(ranks: i64, blocking: Blocking, wish_of: impl Fn(usize) -> Wish) -> Result<Vec<Handle>> {
     let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, UniqueId::fresh(None)?);
     let mut handles = Vec::new();
     let created = (0..ranks).map(|rank| {
         let handle = create(
             Join::new(&id, rank, ranks, settings.clone())?,
             blocking.resolve(&settings),
+            Outfit::choose(wish_of(rank), ranks, &settings)?,
             ViewMut::of(&mut [0; 8]),
         )?;
         handles.push(handle);
@@ -146,15 +172,16 @@ pub fn split(
     } else if control.is_revoked() {
         return recovery::split_revoked(&control, colour, key, blocking, output, when);
     }
-    calls::submit(parent, when, |core| {
+    calls::submit(parent, None, when, |core| {
         core.check_open()?;
-        let split = Split::new(&core.control, colour, key, Offspring::of(&core.control, blocking, output)?)?;
+        let child = Offspring::of(&core.control, if colour < 0 { 0 } else { core.control.ranks }, blocking, output)?;
+        let split = Split::new(&core.control, colour, key, child)?;
         Ok(Work::Task(Task::Split(Box::new(split))))
     })
 }
 
 pub fn finalize(handle: Handle, when: When) -> Result<Status> {
-    calls::submit(handle, when, |core| {
+    calls::submit(handle, None, when, |core| {
         ensure!(!core.finalized, InvalidArgument, "the communicator has been finalized already");
         core.check_open()?;
         Ok(Work::Task(Task::Finalize))
@@ -173,20 +200,25 @@ pub fn status(handle: Handle) -> Result<Result<Status>> {
     }))
 }
 
-/// Refused while a call is under way. It waits for the network to take what was sent, never for a peer's call.
+/// Refused while a call is under way. It waits for the calls that are on streams, and for the network to take what was
+/// sent.
 pub fn destroy(handle: Handle) -> Result<()> {
+    let control = handle.control()?;
     // On a communicator that has failed, any call is on its way out.
-    if handle.control()?.check().is_ok() {
-        drop(handle.enter()?);
+    if control.check().is_ok() {
+        handle.enter()?.front.iter().for_each(|front| front.finish());
     }
     // Hurries a call that another thread has begun since, against the rules.
-    handle.retire(Control::abort).map(drop)
+    drop(handle.retire(Control::abort)?);
+    control.gpu.inspect(|gpu| gpu.0.tidy());
+    Ok(())
 }
 
 /// Frees a call that is under way, and returns once that has let go of its buffers.
 pub fn abort(handle: Handle) -> Result<()> {
     let mut core = handle.retire(Control::abort)?;
     core.control.fabric().inspect(|fabric| fabric.succession.is_aborted.store(true, Relaxed));
-    core.seated.iter_mut().for_each(|seated| seated.depart(&Departure::Aborted));
+    core.front.iter().for_each(|front| front.stop());
+    core.with_seated(|seated| seated.depart(&Departure::Aborted));
     Ok(())
 }

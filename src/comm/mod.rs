@@ -4,6 +4,7 @@ mod api;
 pub(crate) mod calls;
 mod control;
 mod core;
+mod device;
 mod exit;
 pub(crate) mod group;
 pub(crate) mod hints;

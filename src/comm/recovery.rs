@@ -3,6 +3,7 @@
 use super::calls::{self, When};
 use super::control::Control;
 use super::core::{Core, Task, Work};
+use super::device::Outfit;
 use super::lifecycle::{self, Blocking};
 use super::registry::Handle;
 use super::split::{Offspring, Split};
@@ -74,15 +75,17 @@ pub fn shrink(
     when: When,
 ) -> Result<Status> {
     let control = parent.control()?;
+    let members = survivors(&control, excluded).map_err(|refusal| control.sign(refusal))?;
     let prepare = || {
-        let child = Offspring::of(&control, blocking, output)?;
-        Ok((regroup(&control, &survivors(&control, excluded)?, &child)?, child.blocking))
+        let child = Offspring::of(&control, members.len(), blocking, output)?;
+        Ok((regroup(&control, &members, &child)?, child))
     };
-    let (join, blocking) = prepare().map_err(|refusal| control.sign(refusal))?;
+    // Before the child's memory is allocated, which may wait for the parent's kernels.
     if revokes {
         revoke(parent)?;
     }
-    lifecycle::start(join, blocking, output, when).inspect(|_| {
+    let (join, Offspring { blocking, outfit, .. }) = prepare().map_err(|refusal| control.sign(refusal))?;
+    lifecycle::start(join, blocking, outfit, output, when).inspect(|_| {
         // NCCL's callers wait for a non-blocking shrink by polling the parent.
         if let (Ok(child), false) = (Handle(output.word(0) as usize).control(), blocking) {
             *lock(&control.successor) = Arc::downgrade(&child);
@@ -100,8 +103,9 @@ pub(super) fn split_revoked(
     when: When,
 ) -> Result<Status> {
     let create = || {
-        let child = Offspring::of(parent, blocking, output)?;
-        let mut interim = Core::joining_by(regroup(parent, &Vec::from_iter(0..parent.ranks), &child)?, true);
+        let child = Offspring::of(parent, if colour < 0 { 0 } else { parent.ranks }, blocking, output)?;
+        let mut interim =
+            Core::joining_by(regroup(parent, &Vec::from_iter(0..parent.ranks), &child)?, true, Outfit::default());
         interim.queue(Work::Task(Task::Split(Box::new(Split::new(parent, colour, key, child)?))));
         Handle::register(interim)
     };
@@ -133,7 +137,7 @@ pub fn grow(
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
-    calls::submit(parent, when, |core| {
+    calls::submit(parent, None, when, |core| {
         core.check_open()?;
         let (control, ranks) = (&core.control, lifecycle::check_size(ranks)?);
         let present = control.ranks;
@@ -143,7 +147,7 @@ pub fn grow(
             "{ranks} ranks are no more than the {present} there are; give the new total"
         );
         id.map_or(Ok(()), |id| id.check())?;
-        let grow = Split::grow(control, ranks - present, id, Offspring::of(control, blocking, output)?)?;
+        let grow = Split::grow(control, ranks - present, id, Offspring::of(control, ranks, blocking, output)?)?;
         Ok(Work::Task(Task::Split(Box::new(grow))))
     })
 }

@@ -110,7 +110,7 @@ impl Request {
         });
         let descriptor = Descriptor { kind, element, operator, root: root as u32, count, layout: 0 };
         let (send, recv) = (View::EMPTY, ViewMut::EMPTY);
-        Ok(Collective { descriptor, send, recv, kernel: kernel.transpose()?, scalar, layout: None })
+        Ok(Collective { descriptor, send, recv, kernel: kernel.transpose()?, scalar, layout: None, whole: None })
     }
 
     /// # Safety

@@ -3,8 +3,10 @@
 use super::core::Task;
 use crate::bootstrap::Membership;
 use crate::config::Limits;
+use crate::cuda::Sibling;
+use crate::engine::staging::Staging;
 use crate::engine::{Collective, Collectives, Mailbox};
-use crate::error::Error;
+use crate::error::{Error, error};
 use crate::health::{self, Farewell, Monitor, Stopwatch, Wait};
 use crate::sys::clock;
 use crate::transport::shm::{Board, Departure};
@@ -23,6 +25,11 @@ pub struct Seated {
     pub mailbox: Mailbox,
     pub monitor: Monitor,
     pub membership: Membership,
+    /// Where any rank has a GPU.
+    pub staging: Option<Box<Staging>>,
+    pub siblings: Arc<[Sibling]>,
+    /// Runs while a sibling that this rank waits for is held back.
+    held_back: Stopwatch,
     wait: Wait,
     farewell: Option<Farewell>,
     /// The links of a rank that has departed. They stay open, since closing one can discard what was sent on it.
@@ -38,6 +45,9 @@ impl Seated {
             collectives: Collectives::new(fabric),
             mailbox: Mailbox::new(fabric.clone()),
             monitor: Monitor::default(),
+            staging: None,
+            siblings: Arc::default(),
+            held_back: Stopwatch::default(),
             wait: Wait { needs: Vec::with_capacity(2 * fabric.ranks().min(32)), ..Wait::default() },
             farewell: None,
             closing: Vec::new(),
@@ -49,16 +59,21 @@ impl Seated {
     /// Why the queued calls can never finish, unless the next poll makes progress.
     #[cold]
     pub fn obstacle(&mut self, tasks: &mut VecDeque<Task>, limits: Limits) -> Option<Error> {
-        let Self { collectives, mailbox, wait, membership: Membership { fabric, .. }, .. } = self;
+        let Self { collectives, mailbox, wait, staging, membership: Membership { fabric, .. }, .. } = self;
         wait.needs.clear();
         wait.budget_nanos = limits.hop_budget.map_or(u64::MAX, |budget| budget.as_nanos() as u64);
         wait.horizon = self.board.own_seat().journal.calls() + tasks.iter().map(Task::calls).sum::<u64>();
+        if staging.is_some() && !tasks.is_empty() {
+            // A call makes one for each chunk.
+            wait.horizon += u64::from(u32::MAX);
+        }
         let has_begun = collectives.is_in_call();
         wait.horizon -= u64::from(has_begun);
         let mut describe = |task, call: Option<&Collective>| (collectives.describe_wait(fabric, call, wait), task).1;
         let task = match tasks.front_mut() {
             Some(Task::Collective(call, layout)) if has_begun => {
-                describe(report::Task::Collective, Some(&Collective { layout: layout.as_deref(), ..*call }))
+                let call = Collective { layout: layout.as_deref(), ..*call };
+                describe(report::Task::Collective, Some(&staging.as_ref().map_or(call, |staging| staging.step(&call))))
             }
             Some(Task::Split(split)) if has_begun => describe(report::Task::Collective, split.exchange().as_ref()),
             Some(Task::Split(_)) => report::Task::Join,
@@ -71,8 +86,32 @@ impl Seated {
         mailbox.describe_wait(wait);
         let expiry = self.monitor.look(fabric, wait, limits, clock::now());
         let loss = loss.and_then(|loss| self.monitor.trace_to_cause(fabric, loss, clock::now()));
+        let stall = staging.as_mut().and_then(|staging| staging.obstacle(limits, clock::now()));
         // A peer may have left because of a mismatch, which is then the better explanation.
-        health::audit(fabric).err().or(loss).or(expiry)
+        health::audit(fabric).err().or(loss).or(stall).or(expiry).or_else(|| self.sibling_held_back(limits))
+    }
+
+    /// Sends and receives are launched without meeting, so a sibling's kernel can be queued behind this rank's.
+    fn sibling_held_back(&mut self, limits: Limits) -> Option<Error> {
+        let is_awaited = |rank| self.wait.any_source.is_some() || self.wait.needs.iter().any(|need| need.peer == rank);
+        let Some(Sibling { rank, .. }) = self.siblings.iter().find(|it| is_awaited(it.rank) && it.is_held_back())
+        else {
+            self.held_back = Stopwatch::default();
+            return None;
+        };
+        let limit = limits.hop_budget.filter(|&limit| self.held_back.read(clock::now()) >= limit)?.as_millis();
+        Some(error!(
+            Timeout,
+            "the sends and receives of rank {rank}, on the same GPU in this process, have not started for {limit} ms, and may \
+             be queued behind this rank's; put both ranks' calls in one group, or raise GXCL_HOP_BUDGET_MS"
+        ))
+    }
+
+    /// The calls are over.
+    #[inline]
+    pub fn rest(&mut self) {
+        self.monitor.rest();
+        self.held_back = Stopwatch::default();
     }
 
     /// Tells the peers that this rank takes no further part. Only the first departure counts.

@@ -3,6 +3,7 @@
 
 use super::control::Control;
 use super::core::Core;
+use super::device::Outfit;
 use super::registry::Handle;
 use crate::bootstrap::{Invitation, Join, Membership, UniqueId};
 use crate::config::Settings;
@@ -29,7 +30,7 @@ impl Exchange {
         let (kind, element, count) = (Kind::Split, ElementType::U8, self.own.len());
         let descriptor = Descriptor { kind, element, operator: None, root: 0, count, layout: 0 };
         let (send, recv) = (View::of(&self.own), ViewMut::of(&mut self.all));
-        Collective { descriptor, send, recv, kernel: None, scalar: None, layout: None }
+        Collective { descriptor, send, recv, kernel: None, scalar: None, layout: None, whole: None }
     }
 
     /// The id of a grow.
@@ -47,12 +48,15 @@ enum Stage {
     Colours(Exchange),
     Ids(Exchange),
     Joining(Box<Join>),
+    /// The child, which may still have its GPU to test.
+    Finishing(Option<Box<Core>>),
 }
 
 /// What a new communicator is to be like.
 pub struct Offspring {
     pub blocking: bool,
     pub settings: Settings,
+    pub outfit: Outfit,
     /// Gets its handle.
     pub output: ViewMut<'static>,
 }
@@ -86,7 +90,7 @@ impl Split {
     pub fn exchange(&mut self) -> Option<Collective<'_>> {
         match &mut self.stage {
             Stage::Colours(exchange) | Stage::Ids(exchange) => Some(exchange.call()),
-            Stage::Joining(_) => None,
+            Stage::Joining(_) | Stage::Finishing(_) => None,
         }
     }
 
@@ -110,16 +114,26 @@ impl Split {
             (Stage::Ids(exchange), Some(rank)) => {
                 let of_root = || Ok(UniqueId(exchange.all.as_chunks().0[self.members[0]]));
                 let id = if self.newcomers > 0 { exchange.common_id() } else { of_root() }?;
-                let join = Join::new(&id, rank, ranks, settings.clone())?;
+                let mut join = Join::new(&id, rank, ranks, settings.clone())?;
+                self.child.outfit.announce(&mut join);
                 Stage::Joining(Box::new(join.descending_from(parent, &self.members)))
             }
             (Stage::Joining(join), Some(rank)) => {
                 let Some(membership) = join.poll(clock::now())? else { return Ok(Progress::Idle) };
-                let mut child = Core::new(Control::new(rank, ranks, self.child.blocking, settings.limits), None);
+                let control = Control::new(rank, ranks, self.child.blocking, settings.limits);
+                let mut child = Core::new(control, std::mem::take(&mut self.child.outfit));
                 // The child's ranks share their CPUs with the rest of the parent's.
                 child.crowded = crowded;
                 child.seat(membership);
-                let handle = Handle::register(child)?;
+                Stage::Finishing(Some(Box::new(child)))
+            }
+            (Stage::Finishing(child), _) => {
+                let progress = child.as_mut().map_or(Ok(Progress::Done), |child| child.poll())?;
+                let Some(child) = child.take_if(|_| progress == Progress::Done) else {
+                    child.iter_mut().filter(|_| progress == Progress::Idle).for_each(|child| child.look());
+                    return Ok(progress);
+                };
+                let handle = Handle::register(*child)?;
                 // Callers of a non-blocking split watch the output.
                 fence(Ordering::Release);
                 self.child.output.set_word(0, handle.0 as u64);

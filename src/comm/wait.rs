@@ -1,9 +1,10 @@
 //! Driving communicators until their calls are complete: spin, then yield, then sleep.
 
-use super::registry::Entered;
+use super::core::Core;
 use crate::error::{Error, Result, panicked};
 use crate::sys::clock;
 use crate::types::Progress;
+use std::ops::DerefMut;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub fn tick(waited: Duration) -> Duration {
 }
 
 /// Polls until every communicator is done or has failed, letting go of each at that moment. Returns the first failure.
-pub fn drive(cores: &mut [Option<Entered>]) -> Result<()> {
+pub fn drive(cores: &mut [Option<impl DerefMut<Target = Core>>]) -> Result<()> {
     let mut driver = Driver { cores, failure: None };
     if catch_unwind(AssertUnwindSafe(|| driver.run())).is_err() {
         // The calls must not stay queued, or a later one would run them on buffers that are gone.
@@ -30,12 +31,12 @@ pub fn drive(cores: &mut [Option<Entered>]) -> Result<()> {
     driver.failure.map_or(Ok(()), Err)
 }
 
-struct Driver<'a> {
-    cores: &'a mut [Option<Entered>],
+struct Driver<'a, Held> {
+    cores: &'a mut [Option<Held>],
     failure: Option<Error>,
 }
 
-impl Driver<'_> {
+impl<Held: DerefMut<Target = Core>> Driver<'_, Held> {
     fn run(&mut self) {
         let (mut idle_since, mut looked_at) = (None, None);
         loop {
@@ -66,7 +67,7 @@ impl Driver<'_> {
                 Progress::Done
             });
             // Inits of one group fail together: this one may be waiting for the rank that failed.
-            if progress == Progress::Done || (self.failure.is_some() && core.seated.is_none()) {
+            if progress == Progress::Done || (self.failure.is_some() && core.is_in_init()) {
                 *entry = None;
             }
             all = all.and(progress);
@@ -78,7 +79,8 @@ impl Driver<'_> {
     fn pause(&mut self, waited: Duration) -> Progress {
         let cores = || self.cores.iter().flatten();
         if waited >= YIELD || cores().all(|core| core.awaits_service()) {
-            return self.sleep(tick(waited));
+            let has_no_bell = cores().any(|core| core.awaits_gpu());
+            return self.sleep(if has_no_bell { (waited / 16).min(YIELD) } else { tick(waited) });
         }
         if waited >= SPIN || cores().any(|core| core.crowded) {
             std::thread::yield_now();

@@ -14,6 +14,8 @@ pub struct Collective<'a> {
     pub scalar: Option<Scalar<'a>>,
     /// For the variable-count collectives.
     pub layout: Option<&'a Layout>,
+    /// The caller's call, where this is one step of it.
+    pub whole: Option<&'a Descriptor>,
 }
 
 /// The factor of a pre-multiplied sum: one element.
@@ -38,6 +40,12 @@ impl Scalar<'_> {
 }
 
 impl<'a> Collective<'a> {
+    /// What the ranks agree on, and what messages name.
+    #[inline(always)]
+    pub fn recorded(&self) -> &Descriptor {
+        self.whole.unwrap_or(&self.descriptor)
+    }
+
     /// Where the block for `rank` lies in a send buffer that has one for each.
     #[inline(always)]
     pub fn send_span(&self, rank: usize) -> Span {

@@ -4,6 +4,7 @@ pub mod board;
 mod collective;
 mod links;
 mod mailbox;
+pub mod staging;
 
 pub use collective::{Collective, Scalar};
 pub use mailbox::{Mailbox, Receive, Transfer, serve_self};

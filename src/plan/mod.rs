@@ -11,7 +11,7 @@ pub struct Span {
 }
 
 /// Each rank's block in the two buffers of a variable-count collective.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Layout {
     pub send: Vec<Span>,
     pub recv: Vec<Span>,

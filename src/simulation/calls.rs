@@ -112,7 +112,7 @@ impl Call {
                 let descriptor = Descriptor { kind, element, operator, root, count, layout: 0 };
                 let kernel = operator.and_then(|operator| core.kernels.get(element, operator));
                 core.queue(Work::Task(Task::Collective(
-                    Collective { descriptor, send, recv, kernel, scalar: None, layout: None },
+                    Collective { descriptor, send, recv, kernel, scalar: None, layout: None, whole: None },
                     None,
                 )));
             }

@@ -109,7 +109,8 @@ impl Rank {
     }
 
     fn join(&mut self, join: Join, stage: Stage, now: Duration) {
-        (self.core, self.stage, self.began, self.salt) = (Some(Core::joining_by(join, true)), stage, now, 0);
+        (self.core, self.stage, self.began, self.salt) =
+            (Some(Core::joining_by(join, true, Default::default())), stage, now, 0);
     }
 
     fn take_step(&mut self, now: Duration) {

@@ -140,3 +140,11 @@ impl Drop for Mapping {
         let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
     }
 }
+
+/// Whether the CPU could read at an address. Only the kernel tries.
+pub fn is_readable(address: usize) -> bool {
+    let (operation, no_time) = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: the call only compares the word there with a value, an unlikely one, and does not wait.
+    let status = unsafe { libc::syscall(libc::SYS_futex, address & !3, operation, 0x6778_636c, &raw const no_time) };
+    status == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}

@@ -17,7 +17,7 @@ mod view;
 
 pub use lifeline::Lifeline;
 pub use lock::{TryLock, TryLockGuard, lock};
-pub use memory::{Access, Mapping, MemoryFile, PAGE};
+pub use memory::{Access, Mapping, MemoryFile, PAGE, is_readable};
 pub use view::{Scratch, View, ViewMut};
 
 #[cfg(test)]

@@ -55,6 +55,11 @@ impl Thread {
         }
     }
 
+    pub fn detach(self) {
+        // SAFETY: the thread has been neither joined nor detached.
+        unsafe { libc::pthread_detach(self.0) };
+    }
+
     pub fn join(self) {
         // SAFETY: the thread has been neither joined nor detached.
         unsafe { libc::pthread_join(self.0, ptr::null_mut()) };

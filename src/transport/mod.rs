@@ -1,6 +1,7 @@
 //! How bytes get from one rank to another.
 
 mod fabric;
+pub mod gpu;
 pub mod report;
 pub mod shm;
 pub mod tcp;

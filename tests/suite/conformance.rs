@@ -1,39 +1,12 @@
 //! Every collective, type and operator gives the oracle's bits, and writes nothing else.
 
 use crate::support::call::{Call, Kind, MOVING, REDUCING, input};
+use crate::support::cases::{of_every_size, of_every_type_and_operator};
 use crate::support::*;
 use gxcl::{ElementType, Operator, oracle};
 
-fn operators(kind: Kind, element: ElementType) -> Vec<Option<Operator>> {
-    let applicable = Operator::ALL.into_iter().filter(|operator| operator.applies_to(element));
-    if REDUCING.contains(&kind) { applicable.map(Some).collect() } else { vec![None] }
-}
-
-fn every_type_and_operator(comm: Comm) {
-    let mut seed = 0;
-    for (kind, element) in
-        REDUCING.into_iter().chain(MOVING).flat_map(|kind| ElementType::ALL.map(|element| (kind, element)))
-    {
-        for operator in operators(kind, element) {
-            // The last is large enough for two shots.
-            let large = if matches!(kind, Kind::AllReduce | Kind::Reduce) { 140_000 } else { 9_000 };
-            for count in [3, 130, large / element.bytes()] {
-                seed += 1;
-                Call { kind, element, operator, count, in_place: seed % 4 < 2, seed }.check(comm);
-            }
-        }
-    }
-}
-
-/// Counts of every magnitude, on both sides of the points where the algorithm changes.
 pub fn every_size(comm: Comm, largest: usize) {
-    let near_powers = (4..).map(|power| 1 << power).flat_map(|count| [count - 1, count, count + count / 2 + 1]);
-    let counts = (0..=14).chain([26, 27]).chain(near_powers).take_while(|&count| count <= largest);
-    for (seed, count) in counts.enumerate() {
-        for (kind, in_place) in REDUCING.into_iter().chain(MOVING).flat_map(|kind| [(kind, false), (kind, true)]) {
-            Call { in_place, ..Call::new(kind, ElementType::F32, count, seed) }.check(comm);
-        }
-    }
+    of_every_size(largest).for_each(|call| call.check(comm));
 }
 
 /// A row gives the same bits alone as at any offset of a batch of any size.
@@ -56,7 +29,7 @@ fn batch_invariance(comm: Comm) {
 }
 
 pub fn conforms(comm: Comm) {
-    every_type_and_operator(comm);
+    of_every_type_and_operator().for_each(|call| call.check(comm));
     every_size(comm, if comm.ranks > 3 { 100_000 } else { 400_000 });
     batch_invariance(comm);
 }

@@ -81,10 +81,12 @@ impl Bench<'_> {
             for _ in 0..batches {
                 if rewrites {
                     input.fill(&mut buffers[call.send.0].bytes()[call.send.1..][..send_bytes]);
+                    buffers[call.send.0].publish(case.bytes)?;
                 }
                 rank.barrier()?;
                 let start = Instant::now();
                 (0..batch).try_for_each(|_| make_call(buffers))?;
+                rank.complete()?;
                 elapsed += start.elapsed();
             }
             Ok(elapsed)
@@ -101,13 +103,15 @@ impl Bench<'_> {
         let (call, buffers) = (self.call(case, &inputs[me]), self.buffers(case));
         buffers[call.recv.0].bytes()[..case.bytes].fill(0xa5);
         inputs[me].fill(&mut buffers[call.send.0].bytes()[call.send.1..][..blocks.0 * block]);
+        buffers.iter_mut().try_for_each(|buffer| buffer.publish(case.bytes))?;
         rank.with_call(&call, |make_call| make_call(buffers))?;
+        rank.complete()?;
 
         let reduced = case.operator.map(|operator| {
             let inputs: Vec<&[u8]> = inputs.iter().map(|input| &input.bytes[..]).collect();
             Pattern { bytes: oracle::reduce(case.element, operator, &inputs, &inputs) }
         });
-        let output = &buffers[call.recv.0].bytes()[call.recv.1..];
+        let output = &buffers[call.recv.0].fetch(case.bytes)?[call.recv.1..];
         let receives = me == root || !matches!(case.collective, Collective::Reduce | Collective::Gather);
         let wrong = (0..if receives { blocks.1 } else { 0 }).map(|index| {
             let sender = match case.collective {

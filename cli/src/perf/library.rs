@@ -1,9 +1,10 @@
 //! The C interface, which is what is measured, behind safe calls.
 #![allow(unsafe_code)]
 
-use super::options::{Collective, Memory};
+use super::options::{Collective, Device, Memory};
 use anyhow::{Result, bail, ensure};
 use gxcl::capi::*;
+use gxcl::device::{self, Gpu};
 use gxcl::{ElementType, Operator};
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
@@ -20,20 +21,37 @@ pub struct Buffer {
     memory: Memory,
     start: *mut c_void,
     len: usize,
+    /// What the calls use, where `start` is only a copy on the host.
+    on_gpu: Option<device::Memory>,
 }
 
 impl Buffer {
-    pub fn new(memory: Memory, len: usize) -> Result<Self> {
+    pub fn new(rank: &Rank, memory: Memory, len: usize) -> Result<Self> {
         let mut start = null_mut();
         // SAFETY: both allocate zeroed memory, and `start` is a local.
         unsafe {
             match memory {
-                Memory::Malloc => start = libc::calloc(len.max(1), 1),
+                Memory::Malloc | Memory::Device => start = libc::calloc(len.max(1), 1),
                 Memory::HostAlloc => check(gxclHostAlloc(&mut start, len))?,
             }
         }
         ensure!(!start.is_null(), "cannot allocate {len} bytes; lower -e");
-        Ok(Self { memory, start, len })
+        Ok(Self { memory, start, len, on_gpu: rank.gpu.as_ref().map(|gpu| gpu.allocate(len)).transpose()? })
+    }
+
+    /// Makes the first bytes count, after they have been written.
+    pub fn publish(&mut self, len: usize) -> Result<()> {
+        // SAFETY: as in `bytes`.
+        let bytes = &unsafe { std::slice::from_raw_parts(self.start.cast(), self.len) }[..len];
+        Ok(self.on_gpu.as_mut().map_or(Ok(()), |it| it.upload(bytes))?)
+    }
+
+    /// The first bytes, as the calls have left them.
+    pub fn fetch(&mut self, len: usize) -> Result<&[u8]> {
+        // SAFETY: as in `bytes`.
+        let bytes = &mut unsafe { std::slice::from_raw_parts_mut(self.start.cast(), self.len) }[..len];
+        self.on_gpu.as_ref().map_or(Ok(()), |it| it.download(bytes))?;
+        Ok(bytes)
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
@@ -47,7 +65,7 @@ impl Drop for Buffer {
         // SAFETY: the memory came from the matching call.
         unsafe {
             match self.memory {
-                Memory::Malloc => libc::free(self.start),
+                Memory::Malloc | Memory::Device => libc::free(self.start),
                 Memory::HostAlloc => _ = gxclHostFree(self.start),
             }
         }
@@ -73,10 +91,12 @@ pub struct Rank {
     comm: gxclComm_t,
     pub rank: usize,
     pub ranks: usize,
+    gpu: Option<Gpu>,
 }
 
 impl Rank {
-    pub fn join() -> Result<Self> {
+    pub fn join(device: Device) -> Result<Self> {
+        let gpu = (device == Device::Cuda).then(Gpu::of_this_rank).transpose()?;
         let (mut comm, mut rank, mut ranks) = (null_mut(), 0, 0);
         // SAFETY: the pointers are to locals. Non-blocking mode is refused below, before they could be used later.
         let result = unsafe { gxclCommInitFromEnv(&mut comm) };
@@ -84,12 +104,25 @@ impl Rank {
         check(result)?;
         // SAFETY: the pointers are to locals.
         unsafe { check(gxclCommUserRank(comm, &mut rank)).and(check(gxclCommCount(comm, &mut ranks)))? };
-        Ok(Self { comm, rank: rank as usize, ranks: ranks as usize })
+        let (joined, mut ordinal) = (Self { comm, rank: rank as usize, ranks: ranks as usize, gpu }, 0);
+        // SAFETY: the pointer is to a local.
+        check(unsafe { gxclCommCuDevice(comm, &mut ordinal) })?;
+        ensure!((ordinal >= 0) == joined.gpu.is_some(), "GXCL_DEVICE contradicts --device; unset it");
+        Ok(joined)
+    }
+
+    /// Waits for the calls so far.
+    pub fn complete(&self) -> Result<()> {
+        let Some(gpu) = &self.gpu else { return Ok(()) };
+        gpu.synchronize()?;
+        let mut status = gxclResult_t::gxclSuccess;
+        // SAFETY: the pointer is to a local.
+        check(unsafe { gxclCommGetAsyncError(self.comm, &mut status) }).and_then(|()| check(status))
     }
 
     pub fn barrier(&self) -> Result<()> {
         // SAFETY: it takes no memory.
-        check(unsafe { gxclBarrier(self.comm, null_mut()) })
+        check(unsafe { gxclBarrier(self.comm, null_mut()) }).and_then(|()| self.complete())
     }
 
     pub fn total(&self, mut value: f64) -> Result<f64> {
@@ -120,10 +153,11 @@ impl Rank {
         let result = body(&|buffers| {
             let at = |(buffer, offset): Place, blocks: usize| {
                 assert!(offset + blocks * bytes <= buffers[buffer].len);
-                buffers[buffer].start.wrapping_byte_add(offset)
+                let Buffer { start, on_gpu, .. } = &buffers[buffer];
+                on_gpu.as_ref().map_or(*start, |it| it.address() as _).wrapping_byte_add(offset)
             };
             let (send, recv, stream) = (at(call.send, blocks.0), at(call.recv, blocks.1), null_mut());
-            // SAFETY: both ranges were checked, and the call is complete when it returns.
+            // SAFETY: both ranges were checked, and the buffers outlast the call.
             check(unsafe {
                 match call.collective {
                     Collective::AllReduce => gxclAllReduce(send, recv, count, datatype, op, comm, stream),

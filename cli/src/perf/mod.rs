@@ -35,7 +35,7 @@ pub fn main(options: &Options) -> Result<u8> {
         });
     }
 
-    let rank = Rank::join()?;
+    let rank = Rank::join(options.device)?;
     ensure!(
         options.ranks.is_none_or(|given| given == rank.ranks),
         "-n contradicts the launcher's {} ranks",
@@ -44,9 +44,9 @@ pub fn main(options: &Options) -> Result<u8> {
     options.check_fits(rank.ranks, 1)?;
     let largest = sizes.last().copied().unwrap_or(0);
     let buffers = options
-        .memory
+        .memory()
         .iter()
-        .map(|&memory| Ok((memory, [Buffer::new(memory, largest)?, Buffer::new(memory, largest)?])));
+        .map(|&memory| Ok((memory, [Buffer::new(&rank, memory, largest)?, Buffer::new(&rank, memory, largest)?])));
     let mut bench = Bench { rank: &rank, options, buffers: buffers.collect::<Result<_>>()?, checks: 0 };
     let mut report = Report::new(options, rank.ranks, rank.rank == 0)?;
     for size in sizes {

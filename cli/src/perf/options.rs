@@ -37,7 +37,10 @@ pub struct Options {
     pub root: usize,
     /// Where the buffers come from, separated by commas.
     #[arg(long, default_value = "malloc", value_delimiter = ',', ignore_case = true)]
-    pub memory: Vec<Memory>,
+    memory: Vec<Memory>,
+    /// With cuda, the buffers are in device memory, and the ranks go round the GPUs.
+    #[arg(long, default_value = "host", ignore_case = true, conflicts_with = "memory")]
+    pub device: Device,
     /// Rewrite the input before each call, as an engine does, and time the calls alone.
     #[arg(long)]
     pub rewrite: bool,
@@ -111,6 +114,16 @@ pub enum Memory {
     Malloc,
     /// gxclHostAlloc.
     HostAlloc,
+    #[value(hide = true)]
+    Device,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Device {
+    #[value(alias = "cpu")]
+    Host,
+    #[value(alias = "gpu")]
+    Cuda,
 }
 
 /// A value as the command line spells it.
@@ -152,6 +165,10 @@ fn operators(text: &str) -> Result<Vec<Operator>, String> {
 pub type Kind = (ElementType, Option<Operator>, Memory);
 
 impl Options {
+    pub fn memory(&self) -> &[Memory] {
+        if self.device == Device::Cuda { &[Memory::Device] } else { &self.memory }
+    }
+
     /// A default gives way to the bound that was given.
     fn range(&self) -> (usize, usize) {
         let first = self.minbytes.unwrap_or(self.maxbytes.unwrap_or(8).min(8));
@@ -173,12 +190,13 @@ impl Options {
 
     /// Pairs of type and operator that have no meaning are left out.
     pub fn kinds(&self) -> Result<Vec<Kind>> {
+        ensure!(!self.memory.contains(&Memory::Device), "for device memory, give --device cuda");
         let operators =
             if self.collective.reduces() { self.op.iter().copied().map(Some).collect() } else { vec![None] };
         let mut kinds = Vec::new();
         for &element in &self.datatype {
             for &operator in operators.iter().filter(|it| it.is_none_or(|operator| operator.applies_to(element))) {
-                kinds.extend(self.memory.iter().map(|&memory| (element, operator, memory)));
+                kinds.extend(self.memory().iter().map(|&memory| (element, operator, memory)));
             }
         }
         ensure!(!kinds.is_empty(), "the operator {} has no meaning for {}", self.op[0], type_name(self.datatype[0]));

@@ -72,7 +72,7 @@ impl Report {
         let output = match (prints, options.json) {
             (false, _) => Output::Nothing,
             (true, true) => Output::Json,
-            (true, false) => Output::Table { names_memory: options.memory != [Memory::Malloc] },
+            (true, false) => Output::Table { names_memory: options.memory() != [Memory::Malloc] },
         };
         if let Output::Table { .. } = output {
             let out = &mut stdout();

@@ -34,6 +34,8 @@ pub struct Membership {
     pub crowded: bool,
     /// Some ranks cannot reach this one's local sockets.
     pub spans_hosts: bool,
+    /// What each rank has said of its GPU.
+    pub gpus: Vec<Vec<u8>>,
     _registration: Arc<Registration>,
 }
 
@@ -67,6 +69,8 @@ pub struct Join {
     /// This rank's own, until the first round brings all.
     cards: Vec<Card>,
     spans_hosts: bool,
+    /// For the card. It must be set before the first poll.
+    pub gpu: Vec<u8>,
 }
 
 impl Join {
@@ -91,6 +95,7 @@ impl Join {
             registration: None,
             cards: Vec::new(),
             spans_hosts: false,
+            gpu: Vec::new(),
         }
     }
 
@@ -169,7 +174,7 @@ impl Join {
         let listener = (is_agreed && self.rank == 0).then(|| self.listen()).transpose()?;
         // Rank 0 may know itself by an address that only others can reach.
         let addresses = if listener.is_some() { vec![service.address()] } else { self.rendezvous.addresses.clone() };
-        let card = Card::new(sys::random()?, service.address(), &self.settings);
+        let card = Card::new(sys::random()?, service.address(), &self.settings, std::mem::take(&mut self.gpu));
         self.registration = Some(service.register(Credentials { id: card.id, secret }, listener.map(|it| (id, it)))?);
         self.cards.push(card);
         let alias = self.alias().map(|alias| alias as u16);
@@ -247,6 +252,7 @@ impl Join {
         fabric.board.own_seat().activity.touch();
         registration.finish_init(fabric.clone(), roster.clone())?;
         let (crowded, spans_hosts) = (own.is_crowded_by(&self.cards), self.spans_hosts);
-        Ok(Membership { fabric, roster, crowded, spans_hosts, _registration: registration })
+        let gpus = self.cards.iter().map(|card| card.gpu.clone()).collect();
+        Ok(Membership { fabric, roster, crowded, spans_hosts, gpus, _registration: registration })
     }
 }

@@ -83,9 +83,9 @@ impl BoardEngine {
 
     #[inline(always)]
     pub fn begin(&mut self, call: &Collective) -> Run {
-        self.history = call.descriptor.chain(self.history);
+        self.history = call.recorded().chain(self.history);
         self.agreed = false;
-        self.board.own_seat().journal.record(&call.descriptor, self.history);
+        self.board.own_seat().journal.record(call.recorded(), self.history);
         let mut schedule = Schedule::choose(&call.descriptor, &self.board.geometry);
         if call.descriptor.is_empty() {
             schedule.steps = 0;

@@ -89,8 +89,8 @@ impl LinkEngine {
         let plan = match self.plan {
             Some(plan) => plan,
             None => {
-                self.history = call.descriptor.chain(self.history);
-                self.fabric.board.own_seat().journal.record(&call.descriptor, self.history);
+                self.history = call.recorded().chain(self.history);
+                self.fabric.board.own_seat().journal.record(call.recorded(), self.history);
                 let plan = Plan::choose(&Self::describe(call, &self.topology, &self.fabric), &Tuning::DEFAULT);
                 self.pipeline.reset();
                 if !self.start_tick(call, &plan)? {

@@ -3,8 +3,10 @@
 mod peer;
 mod transfer;
 
+pub use peer::DATA_PACKET;
 pub use transfer::{Receive, Transfer, serve_self};
 
+use super::staging::PacketSlots;
 use crate::error::{Error, Result, error};
 use crate::health::{Need, Wait};
 use crate::plan::links::Deadline;
@@ -28,6 +30,15 @@ impl Mailbox {
     pub fn new(fabric: Arc<Fabric>) -> Self {
         let (desk, peers) = (Desk::new(fabric.rank), (0..fabric.ranks()).map(|_| None).collect());
         Self { fabric, desk, peers, active: Vec::new(), turn: 0 }
+    }
+
+    /// Makes all payloads pass through the slots.
+    pub fn stage_through(&mut self, slots: PacketSlots) {
+        self.desk.slots = Some(Box::new(slots));
+    }
+
+    pub fn slots(&mut self) -> Option<&mut PacketSlots> {
+        self.desk.slots.as_deref_mut()
     }
 
     /// Starts a transfer with another rank.

@@ -6,6 +6,7 @@
 //! for lack of credit follows as soon as that has come (*late*), and any accept for it is then ignored.
 
 use super::{Receive, Transfer};
+use crate::engine::staging::PacketSlots;
 use crate::error::{Result, error};
 use crate::health::Reason;
 use crate::sys::{View, ViewMut, heap};
@@ -19,7 +20,7 @@ const EAGER_LIMIT: usize = 64 << 10;
 const BUDGET: usize = 2 * EAGER_LIMIT;
 
 /// Data goes in packets that are still in cache when a link checksums them.
-const DATA_PACKET: usize = 256 << 10;
+pub const DATA_PACKET: usize = 256 << 10;
 
 /// The floor also bounds the number of unreceived messages.
 fn cost(bytes: usize) -> usize {
@@ -68,11 +69,13 @@ pub struct Desk {
     /// Receives that no message has matched, oldest first.
     pub unmatched: VecDeque<Receive>,
     spare_payloads: Vec<Vec<u8>>,
+    /// On a rank with a GPU, whose buffers the links must not touch.
+    pub slots: Option<Box<PacketSlots>>,
 }
 
 impl Desk {
     pub fn new(rank: usize) -> Self {
-        Self { rank, unmatched: VecDeque::new(), spare_payloads: Vec::new() }
+        Self { rank, unmatched: VecDeque::new(), spare_payloads: Vec::new(), slots: None }
     }
 
     fn claim(&mut self, sender: usize, tag: u64) -> Option<Receive> {
@@ -139,17 +142,17 @@ impl Peer {
 
     pub fn advance(&mut self, desk: &mut Desk) -> Result<()> {
         // Sends first where credit allows, so that an exchange is not held up by a miss on the incoming lane.
-        self.write(false)?;
+        self.write(desk, false)?;
         // Bounded, so that one peer's stream of packets cannot keep the poll from returning.
         for _ in 0..256 {
             if !self.needs_input(desk) || !self.read(desk)? {
                 break;
             }
         }
-        self.write(true)
+        self.write(desk, true)
     }
 
-    fn write(&mut self, credit_is_current: bool) -> Result<()> {
+    fn write(&mut self, desk: &mut Desk, credit_is_current: bool) -> Result<()> {
         while let Some(&(tag, buffer)) = self.sends.front() {
             let bytes = buffer.len();
             if bytes <= EAGER_LIMIT && cost(bytes) <= self.credit {
@@ -171,9 +174,14 @@ impl Peer {
             }
             // A peer that has gone needs no answer. An offer of its that was small may have come late all the same.
             let is_answer = matches!(envelope.packet, Packet::Credit | Packet::Accept);
-            if !self.link.send(envelope, payload)? && (!is_answer || self.link.loss().is_none()) {
+            let mut slots = desk.slots.as_mut().filter(|_| !payload.is_empty());
+            let Some(in_reach) = slots.as_mut().map_or(Some(payload), |slots| slots.outgoing(self.rank, *rest)) else {
+                break;
+            };
+            if !self.link.send(envelope, in_reach)? && (!is_answer || self.link.loss().is_none()) {
                 break;
             }
+            slots.into_iter().for_each(|slots| slots.sent(self.rank, payload));
             *rest = rest.clip(payload.len(), usize::MAX);
             if rest.is_empty() {
                 self.outbox.pop_front();
@@ -191,10 +199,10 @@ impl Peer {
                 None => return Ok(false),
             },
         };
-        let complete = self.link.receive(match &mut arriving {
-            Arriving::Buffer(_, buffer) => *buffer,
-            Arriving::Early(early) => ViewMut::of(&mut early.payload),
-        })?;
+        let complete = match &mut arriving {
+            Arriving::Buffer(_, buffer) => self.receive_into(*buffer, desk)?,
+            Arriving::Early(early) => self.link.receive(ViewMut::of(&mut early.payload))?,
+        };
         match arriving {
             _ if !complete => self.arriving = Some(arriving),
             Arriving::Buffer(Envelope { packet: Packet::Eager, bytes, .. }, _) => self.refund(bytes),
@@ -204,6 +212,15 @@ impl Peer {
                 Some(receive) => self.deliver(early, receive, desk)?,
                 None => self.early.push_back(early),
             },
+        }
+        Ok(complete)
+    }
+
+    fn receive_into(&mut self, buffer: ViewMut<'static>, desk: &mut Desk) -> Result<bool> {
+        let Some(slots) = desk.slots.as_mut().filter(|_| !buffer.is_empty()) else { return self.link.receive(buffer) };
+        let complete = slots.incoming(self.rank, buffer).map_or(Ok(false), |slot| self.link.receive(slot))?;
+        if complete {
+            slots.received(self.rank, buffer);
         }
         Ok(complete)
     }
@@ -282,9 +299,12 @@ impl Peer {
         Ok(())
     }
 
-    fn unstash(&mut self, payload: Vec<u8>, buffer: ViewMut, desk: &mut Desk) {
-        buffer.copy_from(View::of(&payload));
+    fn unstash(&mut self, payload: Vec<u8>, buffer: ViewMut<'static>, desk: &mut Desk) {
         self.refund(payload.len());
+        if let Some(slots) = &mut desk.slots {
+            return slots.deliver(buffer, payload);
+        }
+        buffer.copy_from(View::of(&payload));
         desk.spare_payloads.push(payload);
     }
 

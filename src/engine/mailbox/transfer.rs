@@ -53,9 +53,13 @@ impl Receive {
     }
 }
 
-/// Carries out the sends of a rank to itself, whose receives must be among the same transfers, and removes both.
-/// If any is unmatched, nothing is copied.
-pub fn serve_self(rank: usize, transfers: &mut Vec<Transfer>) -> Result<()> {
+/// Hands the sends of a rank to itself to `copy`, with their receives, which must be among the same transfers, and
+/// removes both. If any is unmatched, nothing is copied.
+pub fn serve_self(
+    rank: usize,
+    transfers: &mut Vec<Transfer>,
+    mut copy: impl FnMut(ViewMut<'static>, View<'static>),
+) -> Result<()> {
     let alone =
         |call| error!(InvalidUsage, "a {call} between rank {rank} and itself needs its counterpart in the same group");
     // Matched pairs gather at the end.
@@ -79,7 +83,7 @@ pub fn serve_self(rank: usize, transfers: &mut Vec<Transfer>) -> Result<()> {
     }
     for pair in transfers[open..].chunks(2) {
         if let [Transfer::Send { buffer, .. }, Transfer::Receive(receive)] = *pair {
-            receive.take(rank, rank, buffer.len())?.copy_from(buffer);
+            copy(receive.take(rank, rank, buffer.len())?, buffer);
         }
     }
     transfers.truncate(open);

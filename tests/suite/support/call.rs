@@ -3,7 +3,9 @@
 use super::{Comm, gxclResult_t, null_mut, ok};
 use gxcl::capi::*;
 use gxcl::{ElementType, Operator, oracle};
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
+
+pub type Stream = *mut c_void;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -144,6 +146,17 @@ impl Call {
 
     #[track_caller]
     pub fn check_in(&self, comm: Comm, memory: &mut [u8]) {
+        self.check_through(comm, memory, |memory, make| ok(make(memory.as_mut_ptr(), null_mut())));
+    }
+
+    /// `run` gets the memory, and a function that makes the call on that or on a copy, with a stream.
+    #[track_caller]
+    pub fn check_through(
+        &self,
+        comm: Comm,
+        memory: &mut [u8],
+        run: impl FnOnce(&mut [u8], &dyn Fn(*mut u8, Stream) -> gxclResult_t),
+    ) {
         let Comm { rank, ranks, .. } = comm;
         let (memory, width, root) = (&mut memory[..self.memory_needed(ranks)], self.element.bytes(), self.seed % ranks);
         let (send, recv) = self.blocks(rank, ranks);
@@ -162,6 +175,7 @@ impl Call {
         };
         let inputs: Vec<_> = (0..ranks).map(|rank| input(self.element, rank, self.seed)).collect();
         memory.fill(UNTOUCHED);
+        memory[..width].copy_from_slice(&inputs[rank][..width]);
         fill(&mut memory[send_at..][..send.len() * width], &inputs[rank], 0);
 
         let mut expected = memory.to_vec();
@@ -175,10 +189,14 @@ impl Call {
             fill(&mut expected[recv_at + start * width..][..count * width], period, offset * width);
         }
 
-        // A buffer that the call must ignore is NULL.
-        let base = memory.as_mut_ptr();
-        let pointer = |blocks: &Blocks, at| if blocks.counts.is_empty() { null_mut() } else { base.wrapping_add(at) };
-        ok(self.make(comm, (pointer(&send, send_at), &send), (pointer(&recv, recv_at), &recv), &inputs[rank]));
+        run(memory, &|base, stream| {
+            // A buffer that the call must ignore is NULL.
+            let pointer =
+                |blocks: &Blocks, at| if blocks.counts.is_empty() { null_mut() } else { base.wrapping_add(at) };
+            // The scalar is read from host memory at once, or from beside the buffers when the call runs.
+            let scalar = if self.seed % 2 == 1 { inputs[rank].as_ptr() } else { base };
+            self.make(comm, (pointer(&send, send_at), &send), (pointer(&recv, recv_at), &recv), scalar, stream)
+        });
         if memory != expected {
             let at = memory.iter().zip(&expected).position(|(got, expected)| got != expected).unwrap();
             panic!(
@@ -188,22 +206,23 @@ impl Call {
         }
     }
 
-    fn make(&self, comm: Comm, send: (*mut u8, &Blocks), recv: (*mut u8, &Blocks), scalar: &[u8]) -> gxclResult_t {
+    fn make(
+        &self,
+        comm: Comm,
+        send: (*mut u8, &Blocks),
+        recv: (*mut u8, &Blocks),
+        scalar: *const u8,
+        stream: Stream,
+    ) -> gxclResult_t {
         let (from, to, count, kind) = (send.0.cast(), recv.0.cast(), self.count, self.element.c_value());
-        let (root, comm, stream) = ((self.seed % comm.ranks) as c_int, comm.raw, null_mut());
+        let (root, comm) = ((self.seed % comm.ranks) as c_int, comm.raw);
         let [send_counts, send_starts, counts, starts] =
             [&send.1.counts, &send.1.starts, &recv.1.counts, &recv.1.starts].map(|array| array.as_ptr());
         let mut op = self.operator.and_then(Operator::c_value).unwrap_or(-1);
         let creates = self.operator == Some(Operator::PreMulSum);
         unsafe {
             if creates {
-                ok(gxclRedOpCreatePreMulSum(
-                    &mut op,
-                    scalar.as_ptr().cast_mut().cast(),
-                    kind,
-                    self.seed as c_int % 2,
-                    comm,
-                ));
+                ok(gxclRedOpCreatePreMulSum(&mut op, scalar.cast_mut().cast(), kind, self.seed as c_int % 2, comm));
             }
             let result = match self.kind {
                 Broadcast => gxclBroadcast(from, to, count, kind, root, comm, stream),

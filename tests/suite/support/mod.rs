@@ -1,4 +1,5 @@
 pub mod call;
+pub mod cases;
 mod comm;
 pub mod lab;
 pub mod malloc;

@@ -30,6 +30,10 @@ impl Child {
         if std::env::var_os("GXCL_TEST_CHILD").is_none() {
             set_env("GXCL_TEST_CHILD", 1);
             set_env("GXCL_SOCKET_IFNAME", "=lo");
+            // On a machine with a GPU, InitAll would take that.
+            if env!("CARGO_CRATE_NAME") != "cuda" {
+                set_env("GXCL_DEVICE", "host");
+            }
         }
         body();
         unsafe { libc::_exit(0) }
@@ -43,7 +47,7 @@ impl Child {
         assert_eq!(unsafe { libc::kill(self.pid(), signal) }, 0);
     }
 
-    fn status(&mut self) -> i32 {
+    pub fn status(&mut self) -> i32 {
         let mut status = -1;
         unsafe { libc::waitpid(self.0.take().unwrap(), &mut status, 0) };
         status

@@ -1,0 +1,73 @@
+//! Ranks with GPUs.
+
+use crate::gpu::Gpu;
+use crate::support::*;
+use std::io::{Read, Seek};
+use std::os::fd::FromRawFd;
+
+pub fn start_on_gpus(ranks: usize, body: impl Fn(Comm, Gpu)) -> Vec<Child> {
+    let job = unique_name();
+    let start = |rank| {
+        Child::spawn(|| {
+            place_in(&job, rank, ranks);
+            let (gpu, comm) = (Gpu::open(rank), Comm::from_env());
+            body(comm, gpu);
+        })
+    };
+    (0..ranks).map(start).collect()
+}
+
+/// A process for each rank. They go round the GPUs.
+#[track_caller]
+pub fn gpu_processes(ranks: usize, body: impl Fn(Comm, Gpu)) {
+    for child in start_on_gpus(ranks, body) {
+        child.join();
+    }
+}
+
+/// A thread for each rank, all on the first GPU.
+#[track_caller]
+pub fn gpu_threads(ranks: usize, body: impl Fn(Comm, Gpu) + Sync) {
+    isolated(|| {
+        let (id, gpu, body) = (unique_id(), Gpu::open(0), &body);
+        std::thread::scope(|scope| {
+            for rank in 0..ranks {
+                scope.spawn(move || (gpu.enter(), body(Comm::init(id, rank, ranks), gpu)).1);
+            }
+        })
+    });
+}
+
+/// Runs `body` in a child with these variables. Returns whether it passed, and what it wrote to stderr.
+pub fn attempt(variables: &[(&str, &str)], body: impl FnOnce()) -> (bool, String) {
+    let fd = unsafe { libc::memfd_create(c"stderr".as_ptr(), 0) };
+    let mut child = Child::spawn(|| {
+        unsafe { (libc::fcntl(fd, libc::F_SETFL, libc::O_APPEND), libc::dup2(fd, 2)) };
+        variables.iter().for_each(|(name, value)| set_env(name, value));
+        body();
+    });
+    let (status, mut file, mut log) = (child.status(), unsafe { std::fs::File::from_raw_fd(fd) }, String::new());
+    file.rewind().and_then(|()| file.read_to_string(&mut log)).unwrap();
+    (status == 0, log)
+}
+
+#[track_caller]
+pub fn log_of(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
+    let (has_passed, log) = attempt(variables, body);
+    assert!(has_passed, "with {variables:?}:\n{log}");
+    log
+}
+
+/// Returns the log. All ranks must have passed the test of peer memory.
+#[track_caller]
+pub fn on_peer_memory(body: impl FnOnce()) -> String {
+    let log = log_of(&[("GXCL_TRANSPORTS", "cuda-peer"), ("GXCL_DEBUG", "INFO")], body);
+    assert!(log.contains("with cuda-peer") && !log.contains("with host staging"), "{log}");
+    log
+}
+
+/// Staged through shared memory and through TCP, and over peer memory. Returns the logs.
+#[track_caller]
+pub fn on_each_path(test: impl Fn()) -> [String; 3] {
+    [log_of(&[("GXCL_TRANSPORTS", "shm")], &test), log_of(&[("GXCL_TRANSPORTS", "tcp")], &test), on_peer_memory(&test)]
+}

@@ -1,0 +1,5 @@
+//! Tests that need the test driver.
+
+mod catches;
+mod hostile;
+mod refusals;
