@@ -20,6 +20,21 @@ fn a_stub_or_no_gpu_gives_a_host_communicator() {
     }
 }
 
+/// In a copy of this program that cannot find the test driver.
+#[test]
+fn no_driver_gives_a_host_communicator() {
+    if std::env::var_os("LD_LIBRARY_PATH").is_some() {
+        let mut copy = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = copy.arg("no_driver_gives").env_remove("LD_LIBRARY_PATH").env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+        return assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    }
+    isolated(|| {
+        assert_eq!(Comm::all(1)[0].cuda_device(), -1);
+        set_env("GXCL_DEVICE", "cuda");
+        fails(init_all().0, gxclUnhandledCudaError, &["GXCL_DEVICE=cuda cannot be met"]);
+    });
+}
+
 #[test]
 fn an_old_driver_is_an_error() {
     log_of(&[("TEST_CUDA_VERSION", "11080")], || {
