@@ -161,7 +161,8 @@ pub extern "C" fn gxclCommDestroy(comm: gxclComm_t) -> gxclResult_t {
 }
 
 /// Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
-/// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes, and end. NULL is accepted.
+/// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes when the streams
+/// get there; it waits for that for up to 1 s. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommAbort(comm: gxclComm_t) -> gxclResult_t {
     call("CommAbort", || if comm.is_null() { Ok(()) } else { lifecycle::abort(handle(comm)) })

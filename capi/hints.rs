@@ -13,8 +13,8 @@ pub struct gxclWindow;
 /// A registered window. It is a number that gxcl checks, not a pointer to follow.
 pub type gxclWindow_t = *mut gxclWindow;
 
-/// Says that a buffer will be used often. gxcl gains nothing by it; see gxclHostAlloc. *handle is NULL
-/// for an empty buffer. The registration lasts until gxclCommDeregister or the communicator's end. It does not block.
+/// Lets RDMA send from a buffer without a copy. It must stay mapped until gxclCommDeregister or the communicator's end.
+/// *handle is NULL for an empty buffer. It does not block: the pages are locked at the first such send.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommRegister(
     comm: gxclComm_t,
@@ -29,7 +29,7 @@ pub unsafe extern "C" fn gxclCommRegister(
         if buff.is_null() || size == 0 {
             return comm.control().map(drop);
         }
-        hints::register(comm, Registered::Buffer, buff as usize).map(|token| output.set(token as _))
+        hints::register(comm, Registered::Buffer, buff as usize, size).map(|token| output.set(token as _))
     })
 }
 
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn gxclCommWindowRegister(
             ensure!(!buff.is_null() && size > 0, InvalidArgument, "the window's buffer is NULL or empty");
             Ok(output)
         })?;
-        hints::register(handle(comm), Registered::Window, buff as usize).map(|token| output.set(token as _))
+        hints::register(handle(comm), Registered::Window, buff as usize, size).map(|token| output.set(token as _))
     })
 }
 

@@ -3,9 +3,10 @@
 //
 // Where NCCL has a call, this one has the same arguments and rules. For all calls that communicate:
 // - They block until complete on this rank, unless they are in a group or the communicator is non-blocking.
+// - On a device communicator they return at once and are ordered on `stream`, unless a buffer is pageable.
 // - The caller owns the buffers, and leaves them alone until the call is complete. Any alignment will do.
 // - Buffers overlap only in the call's in-place form.
-// - `stream` is NULL, or another of CUDA's default streams (1 and 2).
+// - `stream` is a cudaStream_t. A host communicator takes only CUDA's default streams: NULL, 1 and 2.
 // - All ranks make the same collective calls in the same order, each from one thread at a time.
 
 #ifndef GXCL_H
@@ -452,7 +453,8 @@ enum gxclResult_t gxclCommFinalize(gxclComm_t comm);
 enum gxclResult_t gxclCommDestroy(gxclComm_t comm);
 
 // Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
-// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes, and end. NULL is accepted.
+// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes when the streams
+// get there; it waits for that for up to 1 s. NULL is accepted.
 enum gxclResult_t gxclCommAbort(gxclComm_t comm);
 
 // Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
@@ -559,8 +561,8 @@ enum gxclResult_t gxclGroupStart(void);
 // communicators are non-blocking. If any call in the group was refused, none runs, and that error is returned.
 enum gxclResult_t gxclGroupEnd(void);
 
-// Says that a buffer will be used often. gxcl gains nothing by it; see gxclHostAlloc. *handle is NULL
-// for an empty buffer. The registration lasts until gxclCommDeregister or the communicator's end. It does not block.
+// Lets RDMA send from a buffer without a copy. It must stay mapped until gxclCommDeregister or the communicator's end.
+// *handle is NULL for an empty buffer. It does not block: the pages are locked at the first such send.
 enum gxclResult_t gxclCommRegister(gxclComm_t comm, void *buff, size_t size, void **handle);
 
 // Ends a registration, also on a communicator that has failed. A NULL handle is accepted. It does not block.

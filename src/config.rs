@@ -131,16 +131,18 @@ pub(crate) struct Limits {
 pub(crate) struct Transports {
     pub shm: bool,
     pub tcp: bool,
+    pub rdma: bool,
     pub cuda_peer: bool,
 }
 
 impl Transports {
     fn read(environment: &Environment) -> Result<Self> {
         let Some(variable) = environment.trimmed("GXCL_TRANSPORTS") else {
-            let no_shm = environment.either("SHM_DISABLE").map(|variable| variable.flag()).transpose()?;
-            return Ok(Self { shm: no_shm != Some(true), tcp: true, cuda_peer: false });
+            let allows =
+                |suffix| Ok::<_, Error>(environment.either(suffix).map(|it| it.flag()).transpose()? != Some(true));
+            return Ok(Self { shm: allows("SHM_DISABLE")?, tcp: true, rdma: allows("IB_DISABLE")?, cuda_peer: false });
         };
-        let mut allowed = Self { shm: false, tcp: false, cuda_peer: false };
+        let mut allowed = Self { shm: false, tcp: false, rdma: false, cuda_peer: false };
         for word in variable.value.split(',') {
             let names = ["shm", "tcp", "rdma", "cuda-peer"].map(|name| (name, name));
             let name = variable.keyword_in(word, &names)?;
@@ -148,8 +150,47 @@ impl Transports {
             allowed.shm |= name == "shm" || name == "cuda-peer";
             allowed.cuda_peer |= name == "cuda-peer";
             allowed.tcp |= name == "tcp";
+            allowed.rdma |= name == "rdma";
         }
         Ok(allowed)
+    }
+}
+
+/// NCCL's syntax for lists of interfaces and devices: prefixes with commas; a leading `^` excludes them, and `=` makes
+/// them whole names. `is_named` gets each word, and the way to compare a name with one.
+pub(crate) fn selects(filter: &str, is_named: impl Fn(&str, &dyn Fn(&str, &str) -> bool) -> bool) -> bool {
+    let (excludes, filter) = filter.strip_prefix('^').map_or((false, filter), |rest| (true, rest));
+    let (exact, filter) = filter.strip_prefix('=').map_or((false, filter), |rest| (true, rest));
+    let mut words = filter.split(',').map(str::trim).filter(|word| !word.is_empty());
+    words.any(|word| is_named(word, &|name, word| if exact { name == word } else { name.starts_with(word) }))
+        != excludes
+}
+
+/// The `GXCL_IB_` variables.
+#[derive(Clone)]
+pub(crate) struct RdmaSettings {
+    pub devices: Option<String>,
+    pub gid_index: Option<u8>,
+    pub traffic_class: u8,
+    pub timeout: u8,
+    pub retries: u8,
+}
+
+impl RdmaSettings {
+    fn read(environment: &Environment) -> Result<Self> {
+        // To NCCL, -1 means unset.
+        let number = |suffix| {
+            let read = |variable: Variable| variable.number::<u8>("a number from 0 to 255");
+            environment.either(suffix).filter(|it| it.value != "-1").map(read).transpose()
+        };
+        Ok(Self {
+            devices: environment.either("IB_HCA").map(|variable| variable.value),
+            gid_index: number("IB_GID_INDEX")?,
+            traffic_class: number("IB_TC")?.unwrap_or(0),
+            // To NCCL, 32 and more mean no limit, as 0 does.
+            timeout: number("IB_TIMEOUT")?.map_or(20, |timeout| if timeout < 32 { timeout } else { 0 }),
+            retries: number("IB_RETRY_CNT")?.unwrap_or(7).min(7),
+        })
     }
 }
 
@@ -163,6 +204,7 @@ pub(crate) struct Settings {
     pub init_timeout: Option<Duration>,
     pub limits: Limits,
     pub transports: Transports,
+    pub rdma: RdmaSettings,
     /// `host:port` of the rendezvous, for ranks that exchange no id.
     pub comm_id: Option<Variable>,
     pub secret: String,
@@ -202,6 +244,7 @@ impl Settings {
                 hop_budget: clock("HOP_BUDGET_MS", Some(30))?,
             },
             transports: Transports::read(environment)?,
+            rdma: RdmaSettings::read(environment)?,
             interfaces: environment.either("SOCKET_IFNAME"),
             ports: environment.either("PORT_RANGE").map(|variable| variable.ports()).transpose()?,
             comm_id: environment.either("COMM_ID"),
@@ -229,7 +272,7 @@ pub(crate) mod tests {
     fn keywords_ignore_case_and_spaces_and_secrets_do_not() {
         let read = settings(&[("GXCL_TRANSPORTS", " SHM , rdma"), ("GXCL_SECRET", " a "), ("GXCL_DEBUG", "warn ")]);
         let read = read.unwrap();
-        assert_eq!(read.transports, Transports { shm: true, tcp: false, cuda_peer: false });
+        assert_eq!(read.transports, Transports { shm: true, tcp: false, rdma: true, cuda_peer: false });
         assert_eq!(read.secret, " a ");
     }
 
@@ -258,6 +301,8 @@ pub(crate) mod tests {
             "GXCL_DEBUG",
             "GXCL_PORT_RANGE",
             "GXCL_DEVICE",
+            "GXCL_IB_GID_INDEX",
+            "NCCL_IB_TC",
             "NCCL_COMM_BLOCKING",
         ] {
             let error = settings(&[(name, "-7")]).err().unwrap();

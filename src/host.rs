@@ -20,3 +20,9 @@ pub fn cpu_quota() -> Option<usize> {
 pub fn offered_interfaces() -> Result<Vec<Interface>> {
     crate::bootstrap::usable_interfaces(&Settings::from_process()?)
 }
+
+/// The ports and GIDs that a rank would use for RDMA under the present settings. The inner error says why there is none.
+pub fn rdma_outlets() -> Result<Result<Vec<String>, String>> {
+    let found = crate::transport::rdma::Outlets::find(&Settings::from_process()?.rdma);
+    Ok(found.map(|outlets| outlets.all.iter().map(ToString::to_string).collect()))
+}

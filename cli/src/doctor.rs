@@ -70,11 +70,6 @@ fn gather(comm: &Communicator, text: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&all).replace('\0', ""))
 }
 
-fn entries(folder: &str) -> Vec<String> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
-}
-
 fn examine_host() -> Result<Findings> {
     let Findings { mut facts, mut advice } = Findings::default();
     let cpus = rustix::thread::sched_getaffinity(None)?.count();
@@ -100,19 +95,21 @@ fn examine_host() -> Result<Findings> {
         })?,
         Err(absence) => writeln!(facts, "CUDA:       {absence}")?,
     }
-    let devices = entries("/sys/class/infiniband");
-    let verbs = if devices.is_empty() {
-        "no device".to_owned()
-    } else {
-        format!("{}, which this version does not use", devices.join(", "))
-    };
-    writeln!(facts, "verbs:      {verbs}")?;
+    let outlets = host::rdma_outlets()?;
+    let has_rdma = outlets.is_ok();
+    outlets
+        .unwrap_or_else(|absence| vec![absence])
+        .iter()
+        .try_for_each(|line| writeln!(facts, "RDMA:       {line}"))?;
 
     let limits = [Resource::Nofile, Resource::Memlock, Resource::Fsize].map(|resource| getrlimit(resource).current);
     let [files, locked, size] = limits.map(|limit| limit.map_or("unlimited".to_owned(), |limit| limit.to_string()));
     writeln!(facts, "limits:     open files {files}, locked bytes {locked}, file size {size}")?;
     if limits[0].is_some_and(|files| files < 1024) {
         advice.push("a rank needs up to two descriptors for each peer on another host; raise ulimit -n".to_owned());
+    }
+    if has_rdma && limits[1].is_some_and(|locked| locked < 256 << 20) {
+        advice.push("RDMA locks up to 2 MiB for each peer, and registered buffers; raise ulimit -l".to_owned());
     }
     if limits[2].is_some() {
         advice.push("the limit on file size also covers shared memory; raise ulimit -f".to_owned());
@@ -149,6 +146,7 @@ impl Pair {
     fn row(&self, low: usize, high: usize) -> String {
         let transport = match self.route {
             Route::SharedMemory => "shm".to_owned(),
+            Route::Rdma => "rdma".to_owned(),
             Route::Tcp(Some(address)) => format!("tcp {address}"),
             _ => "tcp".to_owned(),
         };

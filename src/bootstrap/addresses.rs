@@ -1,7 +1,7 @@
 //! Which addresses a rank offers, and in which order it tries a peer's.
 
 use super::id::{Reader, encode_address};
-use crate::config::Settings;
+use crate::config::{Settings, selects};
 use crate::error::Result;
 use crate::sys::interfaces::{Interface, bits_of, interfaces};
 use crate::sys::socket::Address;
@@ -50,12 +50,8 @@ impl Endpoint {
     }
 }
 
-/// NCCL's syntax: prefixes with commas; a leading `^` excludes them, and `=` makes them whole names.
 fn is_selected(name: &str, filter: &str) -> bool {
-    let (excludes, filter) = filter.strip_prefix('^').map_or((false, filter), |rest| (true, rest));
-    let (exact, filter) = filter.strip_prefix('=').map_or((false, filter), |rest| (true, rest));
-    let mut words = filter.split(',').map(str::trim).filter(|word| !word.is_empty());
-    words.any(|word| if exact { name == word } else { name.starts_with(word) }) != excludes
+    selects(filter, |word, matches| matches(name, word))
 }
 
 /// The interfaces to offer, fastest first. Unless the settings say otherwise, that is all but loopback.

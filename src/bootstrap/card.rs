@@ -70,7 +70,7 @@ impl Card {
         ensure!(version == VERSION, InvalidUsage, "rank {rank} runs gxcl {version}, not {VERSION}; use one version");
         let mut fields = || {
             let (id, machine, locality, [shm, tcp]) = (card.take()?, card.take()?, card.take()?, card.take()?);
-            let transports = Transports { shm: shm == 1, tcp: tcp == 1, cuda_peer: false };
+            let transports = Transports { shm: shm == 1, tcp: tcp == 1, rdma: false, cuda_peer: false };
             Some(Self {
                 id,
                 machine,

@@ -18,6 +18,7 @@ mod roster;
 mod service;
 mod session;
 mod status;
+mod upgrade;
 
 pub(crate) use addresses::usable as usable_interfaces;
 pub(crate) use id::Invitation;

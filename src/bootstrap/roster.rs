@@ -17,6 +17,7 @@ pub struct Contact {
     pub local: Option<Address>,
     /// On the network, in the order of trial.
     pub addresses: Vec<Address>,
+    pub has_rdma: bool,
 }
 
 pub struct Roster {
@@ -30,6 +31,11 @@ pub struct Roster {
 pub(super) const ROOT_PREFIX: usize = 8;
 
 impl Roster {
+    /// Whether some pair of ranks is likely to use it.
+    pub fn has_rdma(&self) -> bool {
+        self.contacts.iter().filter(|contact| contact.has_rdma).count() > 1
+    }
+
     pub(super) fn dialer(&self, ours: &Switchboard, peer: usize, purpose: Purpose) -> Dialer {
         let Contact { id, addresses, .. } = &self.contacts[peer];
         // Only a refusal at the right address shows that a process has ended.

@@ -71,6 +71,8 @@ pub enum Route {
     SharedMemory,
     /// With the peer's address, once the two have connected.
     Tcp(Option<std::net::IpAddr>),
+    /// Once the two have connected.
+    Rdma,
 }
 
 /// Keeps sums of times from overflowing.
@@ -135,8 +137,11 @@ impl Communicator {
         );
         let control = self.handle.control()?;
         let network = control.fabric().and_then(|fabric| fabric.route(peer).err());
-        Ok(network
-            .map_or(Route::SharedMemory, |network| Route::Tcp(network.address_of(peer).map(|address| address.ip()))))
+        Ok(match network {
+            None => Route::SharedMemory,
+            Some(network) if network.has_rdma_to(peer) => Route::Rdma,
+            Some(network) => Route::Tcp(network.address_of(peer).map(|address| address.ip())),
+        })
     }
 
     /// Frees a call that another thread is blocked in. Every later call fails.

@@ -23,6 +23,8 @@ pub struct Control {
     pub place: OnceLock<(Arc<Fabric>, Arc<Roster>)>,
     /// The worker has calls to finish.
     pub in_progress: AtomicBool,
+    /// The first run of a non-blocking communicator, its init, is over.
+    pub has_started: AtomicBool,
     /// The peers have been told of the failure.
     pub has_departed: AtomicBool,
     pub is_suspended: AtomicBool,
@@ -52,6 +54,7 @@ impl Control {
             gpu: None,
             place: OnceLock::new(),
             in_progress: AtomicBool::new(false),
+            has_started: AtomicBool::new(false),
             has_departed: AtomicBool::new(false),
             is_suspended: AtomicBool::new(false),
             registrations: Registrations::default(),
@@ -137,7 +140,7 @@ impl Control {
 
     /// Also looks for a mismatch that the calls so far had no occasion to see.
     pub fn status(&self) -> Result<Status> {
-        let is_joining = |child: Arc<Self>| child.place.get().is_none() && child.failure.get().is_none();
+        let is_joining = |child: Arc<Self>| !child.has_started.load(Acquire) && child.failure.get().is_none();
         if self.in_progress.load(Acquire) || lock(&self.successor).upgrade().is_some_and(is_joining) {
             return Ok(Status::InProgress);
         } else if self.is_revoked() {

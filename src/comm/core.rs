@@ -143,7 +143,7 @@ impl Core {
         let (fabric, Control { rank, ranks, .. }) = (&membership.fabric, &*self.control);
         self.crowded |= membership.crowded;
         if *rank == 0 {
-            let (version, transports) = (env!("CARGO_PKG_VERSION"), fabric.transports());
+            let (version, transports) = (env!("CARGO_PKG_VERSION"), fabric.transports(membership.roster.has_rdma()));
             LogLevel::Version
                 .log(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
         }
@@ -331,7 +331,9 @@ impl Core {
         self.transfers.drain(..).try_for_each(|transfer| mailbox.start(transfer))?;
         let mut had_mail = started || !mailbox.is_idle();
         let mut mail = if had_mail { mailbox.advance()? } else { Progress::Done };
-        if let Some(carried) = staging.as_mut().map(|it| it.carry(mailbox)).filter(|&it| it != Progress::Done) {
+        if let Some(carried) =
+            staging.as_mut().map(|it| it.carry(mailbox)).transpose()?.filter(|&it| it != Progress::Done)
+        {
             (had_mail, mail) = (true, mail.and(carried));
         }
         let task = match self.tasks.front_mut() {

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::registry::Handle;
+use super::seated::Seated;
+use crate::error::error;
 use crate::transport::shm::Departure;
 
 /// Destructors run after the program's exit handlers, which may still use communicators.
@@ -13,11 +15,15 @@ extern "C" fn deliver() {
     let _ = std::panic::catch_unwind(|| {
         for mut core in Handle::all().filter_map(|handle| handle.enter().ok()) {
             if core.control.fabric().is_some_and(|fabric| fabric.network.is_some()) {
+                let (control, exiting) = (core.control.clone(), error!(InvalidUsage, "the process is exiting"));
                 core.with_seated(|seated| {
                     seated.depart(&Departure::Died);
                     seated.close();
+                    control.interrupt(exiting.clone());
                 });
-                core.fail(crate::error::error!(InvalidUsage, "the process is exiting"));
+                core.fail(exiting);
+                // For a device communicator whose thread was in a batch.
+                core.with_seated(Seated::close);
             }
         }
     });

@@ -1,9 +1,9 @@
-//! What NCCL's callers do to a communicator and gxcl has no use for: registering buffers, and
-//! suspending. The bookkeeping is real, so that misuse gets NCCL's errors.
+//! Registering buffers, which lets RDMA send from them in place, and suspending, which frees nothing.
 
 use super::registry::Handle;
 use crate::error::{Result, ensure, error};
 use crate::sys::lock;
+use crate::transport::rdma::Kept;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,14 +16,21 @@ pub enum Registered {
 
 /// The address of each, by its token.
 #[derive(Default)]
-pub struct Registrations(Mutex<BTreeMap<(Registered, usize), usize>>);
+pub struct Registrations(Mutex<BTreeMap<(Registered, usize), (usize, Kept)>>);
+
+impl Registrations {
+    /// The program may free its buffers once the communicator has ended.
+    pub fn clear(&self) {
+        lock(&self.0).clear();
+    }
+}
 
 /// Returns a token, which is never 0. Like the next two, it works from any thread, and on a failed communicator.
-pub fn register(handle: Handle, kind: Registered, address: usize) -> Result<usize> {
+pub fn register(handle: Handle, kind: Registered, address: usize, len: usize) -> Result<usize> {
     // One count for the process, so that a token of another communicator is refused.
     static TOKENS: AtomicUsize = AtomicUsize::new(1 << 12);
     let token = TOKENS.fetch_add(1, Relaxed);
-    lock(&handle.control()?.registrations.0).insert((kind, token), address);
+    lock(&handle.control()?.registrations.0).insert((kind, token), (address, Kept::new(address, len)));
     Ok(token)
 }
 
@@ -36,7 +43,7 @@ pub fn deregister(handle: Handle, kind: Registered, token: usize) -> Result<()> 
 
 pub fn address_of_window(handle: Handle, token: usize) -> Result<usize> {
     let control = handle.control()?;
-    let address = lock(&control.registrations.0).get(&(Registered::Window, token)).copied();
+    let address = lock(&control.registrations.0).get(&(Registered::Window, token)).map(|it| it.0);
     address.ok_or_else(|| control.sign(error!(InvalidArgument, "{token:#x} is not a window of this communicator")))
 }
 

@@ -4,7 +4,7 @@ use super::calls::{self, When};
 use super::control::Control;
 use super::core::{Core, Task, Work};
 use super::device::Outfit;
-use super::registry::Handle;
+use super::registry::{Handle, Retired};
 use super::split::{Offspring, Split};
 use super::wait::drive;
 use super::{Status, group, recovery};
@@ -13,9 +13,11 @@ use crate::config::{Environment, Settings};
 use crate::cuda::Wish;
 use crate::error::{Result, ensure, error};
 use crate::sys::ViewMut;
+use crate::sys::thread::Thread;
 use crate::transport::shm::Departure;
 use crate::types::MAX_RANKS;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
 
 /// Whether a new communicator's calls wait.
 #[derive(Clone, Copy)]
@@ -209,16 +211,24 @@ pub fn destroy(handle: Handle) -> Result<()> {
         handle.enter()?.front.iter().for_each(|front| front.finish());
     }
     // Hurries a call that another thread has begun since, against the rules.
-    drop(handle.retire(Control::abort)?);
+    drop(handle.retire(Control::abort)?.finish());
     control.gpu.inspect(|gpu| gpu.0.tidy());
     Ok(())
 }
 
 /// Frees a call that is under way, and returns once that has let go of its buffers.
 pub fn abort(handle: Handle) -> Result<()> {
-    let mut core = handle.retire(Control::abort)?;
-    core.control.fabric().inspect(|fabric| fabric.succession.is_aborted.store(true, Relaxed));
-    core.front.iter().for_each(|front| front.stop());
-    core.with_seated(|seated| seated.depart(&Departure::Aborted));
+    let (has_gpu, retired) = (handle.control()?.gpu.is_some(), handle.retire(Control::abort)?);
+    let wind_up = move |retired: Retired| {
+        let mut core = retired.finish();
+        core.control.fabric().inspect(|fabric| fabric.succession.is_aborted.store(true, Relaxed));
+        core.front.iter().for_each(|front| (front.stop(), front.let_streams_drain()).1);
+        core.with_seated(|seated| seated.depart(&Departure::Aborted));
+    };
+    // A call can be stuck in the driver, behind a kernel that only the program's next abort would free.
+    if has_gpu && !retired.is_left_within(Duration::from_secs(1)) {
+        return Thread::spawn(c"gxcl-abort", move || wind_up(retired)).map(Thread::detach);
+    }
+    wind_up(retired);
     Ok(())
 }

@@ -32,6 +32,7 @@ pub fn revoke(handle: Handle) -> Result<()> {
     if let (Some(mut core), Err(revocation)) = (handle.enter_for_work(), control.check()) {
         core.fail(revocation);
         core.linger();
+        core.front.iter().for_each(|front| front.let_streams_drain());
     }
     Ok(())
 }

@@ -5,10 +5,11 @@ use super::control::Control;
 use super::core::Core;
 use crate::error::{Error, Result, ensure, error};
 use crate::sys::process::PerProcess;
-use crate::sys::{TryLock, TryLockGuard, lock};
+use crate::sys::{TryLock, TryLockGuard, clock, lock};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::*};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 const CHUNK: usize = 64;
 const CAPACITY: usize = 1 << 16;
@@ -156,15 +157,35 @@ impl Handle {
         None
     }
 
-    /// Makes the handle stale, lets `hurry` end any call that is under way, and returns the communicator once that
-    /// call has left. Of several threads that try, one succeeds.
-    pub fn retire(self, hurry: impl FnOnce(&Control)) -> Result<Box<Core>> {
+    /// Makes the handle stale, and lets `hurry` end any call that is under way. Of several threads that try, one succeeds.
+    pub fn retire(self, hurry: impl FnOnce(&Control)) -> Result<Retired> {
         let slot = self.slot()?;
         slot.handle.compare_exchange(self.0, 0, AcqRel, Acquire).map_err(|_| self.unknown())?;
         let control = lock(&slot.control).take();
-        hurry(&control.expect("a live slot has a communicator"));
-        let core = slot.core.lock().take();
-        lock(&TABLE.get().vacancies).1.push(self.0 % CAPACITY);
-        Ok(core.expect("a live slot has a communicator"))
+        let control = control.expect("a live slot has a communicator");
+        hurry(&control);
+        control.registrations.clear();
+        Ok(Retired(slot, self.0 % CAPACITY))
+    }
+}
+
+/// A communicator without a handle, and its place in the table. A call may still be on its way out of it.
+#[must_use]
+pub struct Retired(&'static Slot, usize);
+
+impl Retired {
+    pub fn is_left_within(&self, limit: Duration) -> bool {
+        let (deadline, is_left) = (clock::now() + limit, || self.0.core.try_lock().is_some());
+        while !is_left() && clock::now() < deadline {
+            clock::sleep(Duration::from_micros(50));
+        }
+        is_left()
+    }
+
+    /// Waits for that call.
+    pub fn finish(self) -> Box<Core> {
+        let core = self.0.core.lock().take();
+        lock(&TABLE.get().vacancies).1.push(self.1);
+        core.expect("a live slot has a communicator")
     }
 }

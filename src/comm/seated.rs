@@ -60,7 +60,11 @@ impl Seated {
     #[cold]
     pub fn obstacle(&mut self, tasks: &mut VecDeque<Task>, limits: Limits) -> Option<Error> {
         let Self { collectives, mailbox, wait, staging, membership: Membership { fabric, .. }, .. } = self;
+        let stall = staging.as_mut().and_then(|staging| staging.obstacle(limits, clock::now()));
+        // What a peer that has gone had sent may be waiting for a slot.
+        let is_copying = staging.as_ref().is_some_and(|staging| staging.is_copying());
         wait.needs.clear();
+        wait.any_source = None;
         wait.budget_nanos = limits.hop_budget.map_or(u64::MAX, |budget| budget.as_nanos() as u64);
         wait.horizon = self.board.own_seat().journal.calls() + tasks.iter().map(Task::calls).sum::<u64>();
         if staging.is_some() && !tasks.is_empty() {
@@ -82,11 +86,14 @@ impl Seated {
         };
         wait.task = task;
         let in_task = matches!(task, report::Task::Collective | report::Task::Finalize);
-        let loss = in_task.then(|| collectives.obstacle()).flatten().or_else(|| mailbox.obstacle());
-        mailbox.describe_wait(wait);
+        let loss =
+            in_task.then(|| collectives.obstacle()).flatten().or_else(|| mailbox.obstacle().filter(|_| !is_copying));
+        if !is_copying {
+            mailbox.describe_wait(wait);
+        }
+        staging.iter().for_each(|staging| staging.describe_wait(wait));
         let expiry = self.monitor.look(fabric, wait, limits, clock::now());
         let loss = loss.and_then(|loss| self.monitor.trace_to_cause(fabric, loss, clock::now()));
-        let stall = staging.as_mut().and_then(|staging| staging.obstacle(limits, clock::now()));
         // A peer may have left because of a mismatch, which is then the better explanation.
         health::audit(fabric).err().or(loss).or(stall).or(expiry).or_else(|| self.sibling_held_back(limits))
     }

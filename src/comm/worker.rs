@@ -33,6 +33,7 @@ pub fn hand_off(mut core: Entered) -> Result<Status> {
     for _ in 0..POLLS_IN_PLACE {
         let polled = catch_unwind(AssertUnwindSafe(|| core.poll())).unwrap_or_else(|_| Err(core.fail(panicked())));
         if polled.map_err(|failure| control.sign(failure))? == Progress::Done {
+            control.has_started.store(true, Release);
             return Ok(Status::Done);
         }
     }
@@ -55,6 +56,7 @@ fn work(handle: Handle, control: &super::control::Control, bell: &Letterbox<()>)
             // A failure is sticky, so the caller finds it with the status.
             let _ = drive(&mut [handle.enter_for_work()]);
             control.in_progress.store(false, Release);
+            control.has_started.store(true, Release);
         } else {
             bell.take(Duration::MAX);
         }

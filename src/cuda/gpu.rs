@@ -9,6 +9,7 @@ use crate::error::{Result, ensure};
 use crate::sys::process::PerProcess;
 use crate::sys::{self, lock};
 use cudarc::driver::sys::CUdevice_attribute::*;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, Weak};
 
 const PTX: &str = concat!(include_str!("kernel.ptx"), "\0");
@@ -30,6 +31,8 @@ pub struct Gpu {
     pub(super) spare_scratch: Mutex<Vec<Scratch>>,
     pub(super) leases: Mutex<Vec<Weak<Lease>>>,
     pub(super) meeting: Meeting,
+    /// A test of peer memory has failed here. Another would cost as much time and memory.
+    pub doubts_peer_memory: AtomicBool,
 }
 
 impl Gpu {
@@ -66,6 +69,7 @@ impl Gpu {
             spare_scratch: Mutex::default(),
             leases: Mutex::default(),
             meeting: Meeting::default(),
+            doubts_peer_memory: AtomicBool::new(false),
         }));
         gpus.push(gpu);
         Ok(gpu)

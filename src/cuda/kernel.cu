@@ -89,6 +89,8 @@ template <typename Test> INLINE bool await(const u64 *word, const Post *post, u6
         if (is_ready(value) || is_aborted)
             return is_ready(value);
         is_aborted = spins % 32 == 0 && load_relaxed(&post->abort.value);
+        if (is_aborted)
+            __threadfence_system();
     }
 }
 
@@ -222,7 +224,7 @@ INLINE bool exchange(Post *post, State *state, u64 &epoch, u64 order, u8 *to, co
             __syncthreads();
         }
         if (thread == 0)
-            store_relaxed(&post->done[lane].pulse, epoch);
+            store_relaxed(&post->done[lane].pulse, state->epochs[lane] = epoch);
     }
     return true;
 }
@@ -278,7 +280,6 @@ extern "C" __global__ void __launch_bounds__(512) gxcl_serve(const __grid_consta
         cursor++;
         if (order == END) {
             if (thread == 0) {
-                state->epochs[lane] = epoch;
                 state->cursors[lane] = cursor;
                 store_relaxed(&post->done[lane].value, cursor);
             }
@@ -295,7 +296,7 @@ extern "C" __global__ void __launch_bounds__(512) gxcl_serve(const __grid_consta
     if (thread == 0) {
         store_relaxed(&state->failed, 1);
         store_relaxed(&post->marked.value, 1);
-        __threadfence();
+        __threadfence_system();
     }
     __syncthreads();
     mark(launch);

@@ -55,7 +55,7 @@ impl Lease {
     pub fn new(gpu: &'static Gpu, ranks: usize, settings: &Settings) -> Result<Arc<Self>> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let _entered = gpu.context.enter_relaxed()?;
-        let wants_scratch = settings.transports.cuda_peer && ranks > 1;
+        let wants_scratch = settings.transports.cuda_peer && ranks > 1 && !gpu.doubts_peer_memory.load(Relaxed);
         let rig = gpu.reclaim(true).map_or_else(|| Rig::new(gpu.context), Ok)?;
         let lease = Arc::new(Self {
             gpu,

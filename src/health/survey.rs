@@ -94,7 +94,9 @@ impl Survey {
         let Self { fabric, here, .. } = self;
         let (name, here) =
             (u32::from_le_bytes(std::array::from_fn(|i| fabric.id[i])), name_ranks(here.iter().copied()));
-        let (ranks, transports) = (fabric.ranks(), fabric.transports());
+        let has_rdma =
+            fabric.network.as_ref().is_some_and(|network| fabric.peers().any(|peer| network.has_rdma_to(peer)));
+        let (ranks, transports) = (fabric.ranks(), fabric.transports(has_rdma));
         let mut text = format!("communicator {name:08x}: {ranks} ranks on {transports}; this process has {here}\n");
         for (rank, answer) in self.answers.iter().enumerate() {
             // The board still shows what a stopped process was doing.

@@ -134,6 +134,10 @@ impl PollSet {
         self.add_for(socket, true, writing);
     }
 
+    pub fn add_descriptor(&mut self, _: BorrowedFd) {
+        unreachable!("the simulation has only sockets");
+    }
+
     pub fn add_for(&mut self, socket: impl AsRef<Socket>, reading: bool, writing: bool) {
         self.0.push((socket.as_ref().0, reading, writing));
     }

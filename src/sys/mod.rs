@@ -13,6 +13,7 @@ pub mod process;
 #[cfg_attr(test, path = "../simulation/socket.rs")]
 pub mod socket;
 pub mod thread;
+pub mod verbs;
 mod view;
 
 pub use lifeline::Lifeline;

@@ -224,6 +224,11 @@ impl PollSet {
         self.add_for(fd, true, writing);
     }
 
+    /// For what is not a socket.
+    pub fn add_descriptor(&mut self, fd: BorrowedFd) {
+        self.add(fd, false);
+    }
+
     pub fn add_for(&mut self, fd: impl AsFd, reading: bool, writing: bool) {
         let events = if reading { libc::POLLIN } else { 0 } | if writing { libc::POLLOUT } else { 0 };
         self.0.push(libc::pollfd { fd: fd.as_fd().as_raw_fd(), events, revents: 0 });

@@ -99,12 +99,9 @@ impl Fabric {
     }
 
     /// For people.
-    pub fn transports(&self) -> &'static str {
-        let shares_a_board = (1..self.ranks()).any(|rank| self.hosts[rank] != rank);
-        match (&self.network, shares_a_board) {
-            (None, _) => "shm",
-            (Some(_), true) => "shm, tcp",
-            (Some(_), false) => "tcp",
-        }
+    pub fn transports(&self, has_rdma: bool) -> String {
+        let shares_a_board = self.network.is_none() || (1..self.ranks()).any(|rank| self.hosts[rank] != rank);
+        let network = self.network.as_ref().map(|_| if has_rdma { "rdma" } else { "tcp" });
+        shares_a_board.then_some("shm").into_iter().chain(network).collect::<Vec<_>>().join(", ")
     }
 }

@@ -2,6 +2,7 @@
 
 mod fabric;
 pub mod gpu;
+pub mod rdma;
 pub mod report;
 pub mod shm;
 pub mod tcp;

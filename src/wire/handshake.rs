@@ -85,6 +85,9 @@ pub enum Purpose {
     Regroup,
     /// For `gxcl status`.
     Status,
+    /// To open a link, and set up RDMA beside it.
+    RdmaCollectives,
+    RdmaTransfers,
 }
 
 /// Who is calling, and why.
@@ -106,8 +109,9 @@ impl Hello {
 
     fn from_header(header: &Header) -> Option<Self> {
         use Purpose::*;
-        let purpose = *[Rendezvous, Board, Collectives, Transfers, Inquiry, Regroup, Status]
-            .get(usize::try_from(header.tag).ok()?)?;
+        let purpose =
+            *[Rendezvous, Board, Collectives, Transfers, Inquiry, Regroup, Status, RdmaCollectives, RdmaTransfers]
+                .get(usize::try_from(header.tag).ok()?)?;
         let (rank, ranks, alias) = (
             header.source as usize,
             header.world as usize,

@@ -42,6 +42,19 @@ fn abort() {
 }
 
 #[test]
+fn abort_gives_the_stream_a_moment_to_reach_its_calls() {
+    gpu_processes(1, |comm, gpu| {
+        let (buffer, stream) = (gpu.floats(10, 1.0), gpu.stream());
+        let gate = gpu.gate().hold(stream);
+        ok(comm.sum_on(buffer, buffer, stream));
+        std::thread::spawn(move || (sleep_ms(100), gate.open()));
+        ok(gxclCommAbort(comm.raw));
+        assert!(!is_busy(stream));
+        buffer.assert_marked();
+    });
+}
+
+#[test]
 fn revoke() {
     stranded(drop, |comm| {
         ok(gxclCommRevoke(comm.raw, 0));

@@ -58,11 +58,12 @@ pub fn log_of(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
     log
 }
 
-/// Returns the log. All ranks must have passed the test of peer memory.
+/// Returns the log. All ranks that have peers must have passed the test of peer memory.
 #[track_caller]
 pub fn on_peer_memory(body: impl FnOnce()) -> String {
     let log = log_of(&[("GXCL_TRANSPORTS", "cuda-peer"), ("GXCL_DEBUG", "INFO")], body);
-    assert!(log.contains("with cuda-peer") && !log.contains("with host staging"), "{log}");
+    let (staging, alone) = (log.matches("with host staging").count(), log.matches("for 1 ranks").count());
+    assert!(log.contains("with cuda-peer") && staging == alone, "{log}");
     log
 }
 

@@ -139,6 +139,17 @@ fn non_blocking_communicators() {
             sync(LEGACY);
             buffers.into_iter().for_each(|buffer| buffer.assert_all(3.0));
         }
+        // NCCL's callers wait for a child by asking its parent.
+        let mut children = [null_mut(); 3];
+        comms
+            .iter()
+            .zip(&mut children)
+            .for_each(|(comm, child)| _ = unsafe { gxclCommSplit(comm.raw, 0, 0, child, null_mut()) });
+        settle();
+        let _ = unsafe { gxclCommShrink(comms[0].raw, &mut 1, 1, &mut children[2], null_mut(), 0) };
+        settle();
+        ok(group(|| children.iter().for_each(|&child| ok(Comm::of(child).barrier()))));
+        sync(LEGACY);
     });
 }
 

@@ -86,3 +86,53 @@ fn tags_out_of_order_and_any_source() {
         fails(refused, gxclInvalidArgument, &["`source` is in device memory"]);
     });
 }
+
+/// There are more messages than slots, so the last ones wait in the link of a rank that has gone.
+#[test]
+fn what_a_rank_sent_before_it_went_is_delivered() {
+    on_each_transport(|_| {
+        let has_gone = Counter::new();
+        gpu_processes(2, |comm, gpu| {
+            let buffers: Vec<_> = (0..30).map(|index| filled(gpu.device(4001), index + comm.rank)).collect();
+            if comm.rank == 0 {
+                buffers.iter().for_each(|&buffer| ok(comm.send_on(buffer, 1, LEGACY)));
+                return (comm.destroy(), has_gone.add(1)).1;
+            }
+            has_gone.wait_for(1);
+            ok(group(|| buffers.iter().for_each(|&buffer| ok(comm.recv_on(buffer, 0, LEGACY)))));
+            sync(LEGACY);
+            ok(comm.status());
+            assert!(buffers.iter().enumerate().all(|(index, buffer)| buffer.read() == message(index, 4001)));
+        });
+    });
+}
+
+/// Offers fill the links to eight ranks, which read them only after the ninth has had its message.
+#[test]
+fn small_messages_behind_full_links_hold_up_no_other() {
+    const LARGE: usize = (64 << 10) + 1;
+    let job = unique_name();
+    let start = |rank| {
+        Child::spawn(|| {
+            place_in(&job, rank, 10);
+            let (gpu, comm) = ((rank == 0).then(|| Gpu::open(0)), Comm::from_env());
+            let (lens, mut bytes) = (|| [LARGE; 64].into_iter().chain([8]), vec![0; LARGE]);
+            if let Some(gpu) = gpu {
+                let buffer = filled(gpu.device(LARGE), 0);
+                let sends = (1..9).flat_map(|peer| lens().map(move |len| (peer, len))).chain([(9, 8)]);
+                ok(group(|| sends.for_each(|(peer, len)| ok(comm.send_on(buffer.part(0, len), peer, LEGACY)))));
+                sync(LEGACY);
+            } else if rank == 9 {
+                ok(comm.recv(&mut bytes[..8], 0, 0));
+                (1..9).for_each(|peer| ok(comm.send(&[], peer, 0)));
+            } else {
+                ok(comm.recv(&mut [], 9, 0));
+                lens().for_each(|len| {
+                    (ok(comm.recv(&mut bytes[..len], 0, 0)), assert!(bytes[..len] == message(0, len))).1
+                });
+            }
+            ok(comm.status());
+        })
+    };
+    (0..10).map(start).collect::<Vec<_>>().into_iter().for_each(Child::join);
+}

@@ -10,13 +10,15 @@ use super::dialer::{Dialer, Persistence};
 use super::id::{Reader, Rendezvous, Root, UniqueId};
 use super::roster::{Contact, Roster};
 use super::service::{Registration, Service};
-use crate::config::{Limits, Settings};
+use super::upgrade::Offer;
+use crate::config::{Limits, LogLevel, Settings};
 use crate::error::{OrSystem, Result, error};
 use crate::health::Stopwatch;
 use crate::sys::interfaces::interfaces;
 use crate::sys::socket::PollSet;
 use crate::sys::{self, MemoryFile, heap};
 use crate::transport::Fabric;
+use crate::transport::rdma::Outlets;
 use crate::transport::shm::Board;
 use crate::wire::handshake::{Credentials, Frame, Hello, Purpose, digest};
 use descent::Descent;
@@ -213,22 +215,19 @@ impl Join {
     fn open_network(&mut self, board: Arc<Board>, table: &[Vec<u8>]) -> Result<Arc<Fabric>> {
         let hosts: Vec<_> =
             table.iter().map(|host| Reader(host).take().map_or(0, u32::from_le_bytes) as usize).collect();
-        let (mut network, mut endpoints) = (None, Vec::new());
-        if let Some(apart) = hosts.iter().position(|&host| host != hosts[0]) {
-            if let Some(rank) = self.cards.iter().position(|card| !card.transports.tcp) {
-                let need = format_args!("rank 0 and rank {apart} cannot share memory");
-                return Err(error!(InvalidUsage, "{need}, and GXCL_TRANSPORTS on rank {rank} rules out tcp"));
-            }
+        let (mut network, mut endpoints, mut has_rdma) = (None, Vec::new(), false);
+        if hosts.iter().any(|&host| host != hosts[0]) {
             // Ranks that could have shared a board and do not are on different hosts after all.
             let mistaken =
                 |rank: usize| hosts[rank] != hosts[0] && self.cards[0].may_share_a_board_with(&self.cards[rank]);
             self.spans_hosts =
                 self.cards.iter().any(|card| card.locality != self.cards[0].locality) || (0..self.ranks).any(mistaken);
             endpoints = Service::get()?.listen(&self.settings, self.spans_hosts && !self.rendezvous.is_loopback())?;
-            network =
-                Some(self.registration().open_switchboard(self.cards[0].id, self.rank, self.ranks, board.clone())?);
+            let (offer, id) = (self.offer_rdma(&hosts)?, self.cards[0].id);
+            has_rdma = offer.is_some();
+            network = Some(self.registration().open_switchboard(id, self.rank, self.ranks, board.clone(), offer)?);
         }
-        self.contribute(Endpoint::encode_all(&endpoints));
+        self.contribute([vec![has_rdma.into()], Endpoint::encode_all(&endpoints)].concat());
         Ok(Arc::new(Fabric {
             id: self.cards[0].id,
             rank: self.rank,
@@ -239,11 +238,38 @@ impl Join {
         }))
     }
 
+    /// Fails if this rank cannot use RDMA, and it or a peer on another host rules out TCP.
+    fn offer_rdma(&self, hosts: &[usize]) -> Result<Option<Offer>> {
+        let (rank, Settings { transports, rdma, .. }) = (self.rank, &self.settings);
+        let absence = match transports.rdma.then(|| Outlets::find(rdma)) {
+            Some(Ok(outlets)) => return Ok(Some(Offer { outlets, allows_tcp: transports.tcp })),
+            Some(Err(absence)) => absence,
+            None => "it is not allowed there".to_owned(),
+        };
+        let mut apart = (0..self.ranks).filter(|&peer| hosts[peer] != hosts[rank]);
+        if let Some(peer) = apart.find(|&peer| !transports.tcp || !self.cards[peer].transports.tcp) {
+            let (strict, low, high) = (if transports.tcp { peer } else { rank }, rank.min(peer), rank.max(peer));
+            return Err(error!(
+                InvalidUsage,
+                "rank {low} and rank {high} cannot share memory, GXCL_TRANSPORTS on rank {strict} rules out tcp, and rank \
+                 {rank} cannot use RDMA: {absence}"
+            ));
+        }
+        LogLevel::Info.log(format_args!("rank {rank} does without RDMA: {absence}"));
+        Ok(None)
+    }
+
     fn finish(&mut self, fabric: Arc<Fabric>, table: &[Vec<u8>]) -> Result<Membership> {
         let (own, ours) = (&self.cards[self.rank], if fabric.network.is_some() { interfaces()? } else { Vec::new() });
         let contact = |(card, endpoints): (&Card, &Vec<u8>)| {
+            let (&has_rdma, endpoints) = endpoints.split_first().unwrap_or((&0, &[]));
             let addresses = in_order_of_trial(&Endpoint::decode_all(endpoints), &ours, card.locality == own.locality);
-            Contact { id: card.id, local: (card.locality == own.locality).then_some(card.service), addresses }
+            Contact {
+                id: card.id,
+                local: (card.locality == own.locality).then_some(card.service),
+                addresses,
+                has_rdma: has_rdma == 1,
+            }
         };
         let contacts = self.cards.iter().zip(table).map(contact).collect();
         let (secret, registration) =

@@ -13,6 +13,7 @@ use super::channel::Channel;
 use super::errands::Errands;
 use super::roster::Roster;
 use super::status::Sign;
+use crate::bootstrap::upgrade::Offer;
 use crate::config::Settings;
 use crate::error::{Error, OrSystem, Result};
 use crate::sys;
@@ -130,12 +131,19 @@ impl Registration {
         self.update(move |rank| board.hold_lifeline(doorbell).map(|held| rank.lifeline = Some(held)))
     }
 
-    pub fn open_switchboard(&self, id: Id, rank: usize, ranks: usize, board: Arc<Board>) -> Result<Arc<Switchboard>> {
+    pub fn open_switchboard(
+        &self,
+        id: Id,
+        rank: usize,
+        ranks: usize,
+        board: Arc<Board>,
+        offer: Option<Offer>,
+    ) -> Result<Arc<Switchboard>> {
         let service = self.service;
         let ours = Arc::new(Switchboard::new(id, rank, ranks, board, Box::new(|| service.wake())));
         let theirs = ours.clone();
         self.update(|rank| {
-            rank.errands = Some(Errands::new(theirs));
+            rank.errands = Some(Errands::new(theirs, offer.map(Arc::new)));
             Ok(())
         })?;
         Ok(ours)

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 /// A launch gets a block for this much data, up to its most.
 const BYTES_A_LANE: usize = 32 << 10;
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 const NAP: Duration = Duration::from_micros(50);
 
 pub struct Front {
@@ -94,7 +95,10 @@ impl Front {
         let mut batch = Batch { tasks, transfers, copies, is_captured: capture.is_some(), ..Batch::default() };
         let outputs = batch.survey(context)?;
         let lanes = (batch.on_device.iter().map(Range::len).sum::<usize>() / BYTES_A_LANE).clamp(1, self.most_lanes);
-        let (lease, collectives, siblings) = (self.lease().clone(), batch.collectives(), self.siblings.clone());
+        // A split's kernel ends at once, so it can do without its siblings where the caller must not wait for them.
+        let meets = self.control().blocking || !streams.is_empty();
+        let (lease, collectives) = (self.lease().clone(), batch.collectives());
+        let siblings = if meets { self.siblings.clone() } else { Arc::default() };
         Ok(Prepared { part: Part { lease, plan: 0, lanes, outputs, collectives, siblings }, batch, streams, capture })
     }
 
@@ -153,6 +157,14 @@ impl Front {
         self.runner.wants_stop.store(true, SeqCst);
         self.runner.board.ring(self.runner.board.rank);
         while !self.runner.has_stopped.load(Acquire) {
+            clock::sleep(NAP);
+        }
+    }
+
+    /// After a failure: gives the streams a moment to reach the calls that are on them, which then mark their outputs.
+    pub fn let_streams_drain(&self) {
+        let deadline = clock::now() + DRAIN_LIMIT;
+        while self.lease().is_drained().is_ok_and(|is_drained| !is_drained) && clock::now() < deadline {
             clock::sleep(NAP);
         }
     }

@@ -70,7 +70,9 @@ impl Runner {
             report();
         }
         if let (Some(failure), Some(core)) = (failure, &mut *self.core.lock()) {
-            lease.taint();
+            if core.seated.iter().flat_map(|seated| &seated.staging).any(|staging| staging.is_open_to_peers()) {
+                lease.taint();
+            }
             let _ = catch_unwind(AssertUnwindSafe(|| (core.fail(failure), core.linger())));
         }
         self.plans.drop_eager();

@@ -1,7 +1,7 @@
 //! The test of peer memory at init. Some boards report peer access, and then lose or garble what is written.
 //!
-//! Each rank opens its peers' memory and starts its kernel. The ranks vote, make two small all-reduces within a time
-//! limit, and vote again. Unless all have passed, all stage through the host.
+//! Each rank opens its peers' memory, starts its kernel, and makes two small all-reduces within a time limit. The ranks
+//! vote after each of the three. Unless all have passed, all stage through the host.
 #![allow(unsafe_code)]
 
 use crate::config::alert;
@@ -10,11 +10,13 @@ use crate::engine::Collective;
 use crate::engine::staging::{self, Copier, peer};
 use crate::error::{Result, ensure};
 use crate::health::Stopwatch;
+use crate::sys::thread::{Letterbox, Thread};
 use crate::sys::{View, ViewMut, clock};
-use crate::transport::gpu::Announcement;
+use crate::transport::gpu::{Announcement, StagingArea};
 use crate::types::{Descriptor, ElementType, Kind, Operator, Progress};
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// For each stage. Processes on one GPU take turns of milliseconds.
@@ -27,6 +29,8 @@ const STRIDE: usize = 128 << 10;
 
 enum Stage {
     Opening,
+    /// Opening may wait for the device, so no kernel starts before all have done that.
+    Opened,
     Meeting(Arrival),
     Starting,
     /// The table is on its way to the GPU.
@@ -51,6 +55,26 @@ pub struct Trial {
     /// Of the all-reduces.
     bytes: usize,
     has_passed: bool,
+    watchdog: Option<Watchdog>,
+}
+
+/// Ends the kernel if the trial does not. The thread that serves it also calls CUDA, and can be held up behind it.
+struct Watchdog(Arc<Letterbox<()>>, Option<Thread>);
+
+impl Watchdog {
+    fn start(area: Arc<StagingArea>) -> Result<Self> {
+        let recall = Arc::new(Letterbox::default());
+        let theirs = recall.clone();
+        let thread = Thread::spawn(c"gxcl-watchdog", move || theirs.take(2 * LIMIT).unwrap_or_else(|| area.abort()))?;
+        Ok(Self(recall, Some(thread)))
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.0.put(());
+        self.1.take().into_iter().for_each(Thread::join);
+    }
 }
 
 impl Trial {
@@ -64,7 +88,19 @@ impl Trial {
         let (part, copier) =
             (Part { collectives: 1, siblings, ..Part::bare(lease.clone(), lanes) }, Copier::new(lease.area().clone()));
         let (stage, stopwatch) = (Stage::Opening, Stopwatch::default());
-        Self { lease, rank, cards, part, copier, stage, stopwatch, table: None, bytes: 0, has_passed: false }
+        Self {
+            lease,
+            rank,
+            cards,
+            part,
+            copier,
+            stage,
+            stopwatch,
+            table: None,
+            bytes: 0,
+            has_passed: false,
+            watchdog: None,
+        }
     }
 
     pub fn has_passed(&self) -> bool {
@@ -99,6 +135,11 @@ impl Trial {
         self.stage = match (&mut self.stage, announcement) {
             (Stage::Opening, _) => {
                 self.table = self.lease.open_peers(self.rank, &self.cards).map_err(|cause| self.object(cause)).ok();
+                vote(self.table.is_some().into(), Stage::Opened)
+            }
+            (Stage::Opened, _) if ballot.word(0) == 0 => Stage::Over,
+            (Stage::Opened, _) => {
+                self.watchdog = Some(Watchdog::start(self.lease.area().clone())?);
                 Stage::Meeting(Arrival::new(Launch::alone(self.part.clone()))?)
             }
             (Stage::Meeting(arrival), _) => match arrival.poll()? {
@@ -146,6 +187,8 @@ impl Trial {
                 let is_right =
                     is_idle && [3, 4].iter().all(|&it| self.slot(it).slice(0, self.bytes).crc32(0) == expected);
                 if !is_right {
+                    self.lease.taint();
+                    self.lease.gpu.doubts_peer_memory.store(true, Relaxed);
                     self.object(if is_idle { "a test gave wrong sums" } else { "what peers write does not arrive" });
                 }
                 vote(is_right.into(), Stage::SecondVote)
@@ -153,12 +196,12 @@ impl Trial {
             (Stage::FirstVote | Stage::SecondVote, _) => {
                 self.has_passed = ballot.word(0) > 0 && self.copier.rings.end();
                 if !self.has_passed {
-                    self.lease.taint();
                     self.lease.area().abort();
                 }
                 Stage::Ending
             }
             (Stage::Ending, _) if self.lease.is_drained()? => {
+                self.watchdog = None;
                 self.lease.restart(self.has_passed)?;
                 Stage::Over
             }
@@ -173,15 +216,17 @@ impl Trial {
             }
         };
         self.stopwatch = Stopwatch::default();
-        let votes = matches!(self.stage, Stage::FirstVote | Stage::SecondVote);
+        let votes = matches!(self.stage, Stage::Opened | Stage::FirstVote | Stage::SecondVote);
         Ok((Progress::Moved, votes.then(|| staging::vote(ballot, None))))
     }
 }
 
 impl Drop for Trial {
     fn drop(&mut self) {
-        if !matches!(self.stage, Stage::Over) {
+        if matches!(self.stage, Stage::FirstVote | Stage::Reducing) {
             self.lease.taint();
+        }
+        if !matches!(self.stage, Stage::Over) {
             self.lease.area().abort();
         }
     }

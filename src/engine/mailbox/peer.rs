@@ -179,6 +179,9 @@ impl Peer {
                 break;
             };
             if !self.link.send(envelope, in_reach)? && (!is_answer || self.link.loss().is_none()) {
+                slots
+                    .filter(|_| envelope.packet != Packet::Data)
+                    .map_or(Ok(()), |slots| slots.park(self.rank, payload))?;
                 break;
             }
             slots.into_iter().for_each(|slots| slots.sent(self.rank, payload));

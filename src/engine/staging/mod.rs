@@ -16,11 +16,12 @@ pub use packets::PacketSlots;
 use super::{Collective, Collectives, Mailbox, Scalar};
 use crate::config::Limits;
 use crate::error::{Error, Result, Subject, ensure, error, name_ranks};
-use crate::health::Stopwatch;
+use crate::health::{Need, Reason, Stopwatch, Wait};
+use crate::plan::links::Deadline;
 use crate::reduce::Kernels;
 use crate::sys::{View, ViewMut};
-use crate::transport::Fabric;
 use crate::transport::gpu::{Mark, StagingArea};
+use crate::transport::{Fabric, Standing};
 use crate::types::{Descriptor, ElementType, Kind, Operator, Progress};
 use chunks::Chunks;
 use std::sync::Arc;
@@ -93,6 +94,7 @@ impl Staging {
     /// As [`Collectives::advance`]. When it is done, the last chunk may still be on its way to the GPU.
     pub fn advance(&mut self, call: &Collective, engine: &mut Collectives) -> Result<Progress> {
         let (pumped, ranks) = (self.copier.rings.pump(), self.fabric.ranks());
+        self.check_alone()?;
         let is_ready = match self.stage {
             Stage::Start => self.copier.rings.has_done(self.unloaded),
             Stage::OnPeers(mark) => self.copier.rings.has_done(mark),
@@ -141,6 +143,11 @@ impl Staging {
         Ok(Progress::Done)
     }
 
+    /// After a pump. A second launch marks its outputs, which may be what this one has just loaded.
+    fn check_alone(&self) -> Result<()> {
+        if self.copier.area.has_overlapped() { Err(overlap()) } else { Ok(()) }
+    }
+
     fn begin_chunks(&mut self, call: &Collective, largest_block: usize) -> Stage {
         if let Some(Scalar::At(scalar)) = call.scalar {
             let area = self.copier.area.clone();
@@ -169,8 +176,9 @@ impl Staging {
     }
 
     /// Moves the packets of sends and receives to and from the GPU. Done if all their copies have been queued.
-    pub fn carry(&mut self, mailbox: &mut Mailbox) -> Progress {
-        mailbox.slots().map_or(Progress::Done, |slots| slots.pump(&mut self.copier))
+    pub fn carry(&mut self, mailbox: &mut Mailbox) -> Result<Progress> {
+        let progress = mailbox.slots().map_or(Progress::Done, |slots| slots.pump(&mut self.copier));
+        self.check_alone().map(|()| progress)
     }
 
     /// After the calls of a launch: lets the stream go on, and is done when the kernel is.
@@ -178,22 +186,43 @@ impl Staging {
         if self.copier.rings.end() && self.copier.rings.is_idle() { Progress::Done } else { Progress::Idle }
     }
 
+    /// Whether peers may be writing to this rank's scratch memory.
+    pub fn is_open_to_peers(&self) -> bool {
+        matches!(self.stage, Stage::Vote | Stage::OnPeers(_))
+    }
+
+    /// In a call over peer memory, the peers whose kernels have yet to do their part.
+    fn awaited_peers(&self) -> impl Iterator<Item = usize> {
+        let board = &self.fabric.board;
+        let is_behind = |&peer: &usize| board.seat(peer).journal.calls() <= board.own_seat().journal.calls();
+        board.peers().filter(|_| matches!(self.stage, Stage::OnPeers(_))).filter(is_behind)
+    }
+
+    /// Whether the rank's own copies are under way, which may be all that holds up its calls.
+    pub fn is_copying(&self) -> bool {
+        !self.copier.rings.is_idle() && !matches!(self.stage, Stage::OnPeers(_))
+    }
+
+    /// Has those peers watched for signs of life. Their data is always on its way, and timed by [`Self::obstacle`].
+    pub fn describe_wait(&self, wait: &mut Wait) {
+        let (standing, deadline) = (Standing { is_opening: true, ..Standing::default() }, Deadline::new(1, u64::MAX));
+        wait.needs.extend(self.awaited_peers().map(|peer| Need { peer, reason: Reason::Task, standing, deadline }));
+    }
+
     /// Why the kernel's commands can never finish, unless the next poll makes progress.
     #[cold]
     pub fn obstacle(&mut self, limits: Limits, now: Instant) -> Option<Error> {
         let (rings, now, board) = (&self.copier.rings, self.stopwatch.read(now), &self.fabric.board);
-        if self.copier.area.has_overlapped() {
-            return Some(overlap());
-        } else if rings.is_idle() || rings.activity() != self.still.0 {
+        if rings.is_idle() || rings.activity() != self.still.0 {
             self.still = (rings.activity(), now);
         }
-        let is_behind = |&peer: &usize| board.seat(peer).journal.calls() <= board.own_seat().journal.calls();
-        let peers = || board.peers().filter(|_| matches!(self.stage, Stage::OnPeers(_)));
-        if let Some(loss) = peers().find_map(|peer| board.loss_of(peer).filter(|_| is_behind(&peer))) {
+        // A peer that has finished may go, so its going is read before its progress.
+        let is_awaited = |peer| self.awaited_peers().any(|awaited| awaited == peer);
+        if let Some(loss) = self.awaited_peers().find_map(|peer| board.loss_of(peer).filter(|_| is_awaited(peer))) {
             return Some(loss);
         }
-        let limit = limits.hop_budget.or(limits.liveness).filter(|&limit| now >= self.still.1 + limit)?.as_millis();
-        let awaited = name_ranks(peers().filter(is_behind));
+        let limit = limits.hop_budget.filter(|&limit| now >= self.still.1 + limit)?.as_millis();
+        let awaited = name_ranks(self.awaited_peers());
         let cause =
             if awaited.is_empty() { String::new() } else { format!(", in a call over peer memory with {awaited}") };
         Some(error!(

@@ -1,14 +1,15 @@
 //! Slots for the packets of sends and receives.
 //!
-//! A packet gets a slot only when it can move, so a send that nobody receives holds none. Each direction has its own,
+//! A packet keeps a slot only while it can move, so a send that nobody receives holds none. Each direction has its own,
 //! and an incoming slot waits only for a packet that is already leaving its sender: a shortage cannot deadlock.
 
 use super::{Copier, chunks};
 use crate::engine::mailbox::DATA_PACKET;
-use crate::sys::{View, ViewMut};
+use crate::error::Result;
+use crate::sys::{View, ViewMut, heap};
 use crate::transport::gpu::{Mark, StagingArea};
 use crate::types::Progress;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -49,6 +50,8 @@ enum Slot {
 pub struct PacketSlots {
     area: Arc<StagingArea>,
     slots: [Slot; INCOMING.end],
+    /// By peer, small messages that a full link has held up.
+    parked: BTreeMap<usize, Vec<u8>>,
     /// Messages that came before their receives.
     early: VecDeque<(ViewMut<'static>, Vec<u8>)>,
     /// What remains of this rank's sends to itself.
@@ -62,7 +65,7 @@ fn memory<'a>(area: &'a StagingArea, index: usize, packet: View) -> ViewMut<'a> 
 
 impl PacketSlots {
     pub fn new(area: Arc<StagingArea>) -> Self {
-        Self { area, slots: [Slot::Free; _], early: VecDeque::new(), to_self: VecDeque::new() }
+        Self { area, slots: [Slot::Free; _], parked: BTreeMap::new(), early: VecDeque::new(), to_self: VecDeque::new() }
     }
 
     fn free(&self, mut among: Range<usize>) -> Option<usize> {
@@ -80,6 +83,9 @@ impl PacketSlots {
 
     /// The first packet of `rest`, once it is in host memory. It stays the same until [`Self::sent`].
     pub fn outgoing(&mut self, peer: usize, rest: View<'static>) -> Option<View<'_>> {
+        if self.parked.contains_key(&peer) {
+            return self.parked.get(&peer).map(|message| View::of(message));
+        }
         let packets = (0..AHEAD).map(|ahead| rest.clip(ahead * DATA_PACKET, DATA_PACKET));
         for from in packets.filter(|packet| !packet.is_empty()) {
             if let (None, Some(index)) = (self.holding(peer, from), self.free(OUTGOING)) {
@@ -92,7 +98,19 @@ impl PacketSlots {
     }
 
     pub fn sent(&mut self, peer: usize, packet: View) {
+        self.parked.remove(&peer);
         self.holding(peer, packet).into_iter().for_each(|index| self.slots[index] = Slot::Free);
+    }
+
+    /// Frees the slot of a loaded packet whose peer may not be reading.
+    pub fn park(&mut self, peer: usize, packet: View) -> Result<()> {
+        if let Some(index) = self.holding(peer, packet) {
+            let mut message = heap::zeroed(packet.len())?;
+            ViewMut::of(&mut message).copy_from(*memory(&self.area, index, packet));
+            self.slots[index] = Slot::Free;
+            self.parked.insert(peer, message);
+        }
+        Ok(())
     }
 
     fn filling(&self, from: usize) -> Option<usize> {

@@ -5,6 +5,7 @@
 use crate::error::{Result, ensure, error};
 use crate::sys::process::PerProcess;
 use crate::sys::{self, Access, Mapping, MemoryFile, PAGE, View};
+use crate::transport::rdma::Kept;
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
@@ -15,7 +16,7 @@ struct Arena {
     location: [u64; 3],
     end: u64,
     /// By address: the offset in the file, and the mapping.
-    regions: BTreeMap<usize, (u64, Mapping)>,
+    regions: BTreeMap<usize, (u64, Kept, Mapping)>,
 }
 
 /// Where a buffer lies in its process's arena.
@@ -44,14 +45,15 @@ pub fn allocate(bytes: usize) -> Result<*mut u8> {
     let mapping = arena.file.map(offset, len, Access::ReadWrite)?;
     arena.file.commit(offset, len).inspect_err(|_| arena.file.discard(offset, len))?;
     let start = mapping.view_mut().as_mut_ptr();
-    arena.regions.insert(start as usize, (offset, mapping));
+    arena.regions.insert(start as usize, (offset, Kept::new(start as usize, len), mapping));
     Ok(start)
 }
 
 pub fn free(address: usize) -> Result<()> {
     let mut arena = ARENA.get().write().unwrap_or_else(PoisonError::into_inner);
     let freed = arena.as_mut().and_then(|arena| {
-        let (offset, mapping) = arena.regions.remove(&address)?;
+        let (offset, kept, mapping) = arena.regions.remove(&address)?;
+        drop(kept);
         arena.file.discard(offset, mapping.view().len());
         Some(())
     });
@@ -64,7 +66,7 @@ pub fn free(address: usize) -> Result<()> {
 pub fn locate(buffer: View) -> Option<Place> {
     let arena = ARENA.get().try_read().ok()?;
     let arena = arena.as_ref()?;
-    let (start, (region_offset, mapping)) = arena.regions.range(..=buffer.address()).next_back()?;
+    let (start, (region_offset, _, mapping)) = arena.regions.range(..=buffer.address()).next_back()?;
     let (offset_in_region, region_len) = (buffer.address() - start, mapping.view().len());
     let place = Place { arena: arena.location, region_offset: *region_offset, region_len, offset_in_region };
     (!buffer.is_empty() && offset_in_region + buffer.len() <= region_len).then_some(place)

@@ -1,10 +1,10 @@
-//! A packet is one GXCL frame. Its payload goes from the caller's buffer to the kernel, and all but its first bytes
+//! A packet is one GXCL frame. Over TCP its payload goes from the caller's buffer to the kernel, and all but its first bytes
 //! from the kernel to the caller's buffer, without a copy of ours.
 
-use super::Switchboard;
 use super::gauge::Gauge;
+use super::{Conduit, Switchboard};
 use crate::error::{Error, Result, ensure, error};
-use crate::sys::socket::{PollSet, Socket};
+use crate::sys::socket::PollSet;
 use crate::sys::{View, ViewMut, heap};
 use crate::transport::shm::Departure;
 use crate::transport::{Answer, Envelope, Link, Packet, Standing, Ticket, Traffic};
@@ -31,7 +31,7 @@ pub struct TcpLink {
     switchboard: Arc<Switchboard>,
     peer: usize,
     traffic: Traffic,
-    socket: Option<Socket>,
+    conduit: Option<Conduit>,
     /// The header of the frame that is leaving, and how much of the frame has left.
     leaving: Option<([u8; HEADER_BYTES], usize)>,
     /// The header of the frame that is arriving, how much of its payload has been delivered, and the CRC of that.
@@ -59,7 +59,7 @@ impl TcpLink {
             switchboard,
             peer,
             traffic,
-            socket: None,
+            conduit: None,
             leaving: None,
             arriving: None,
             unread: 0..0,
@@ -74,14 +74,14 @@ impl TcpLink {
     }
 
     fn is_connected(&mut self) -> bool {
-        if self.socket.is_none() && !self.ended {
+        if self.conduit.is_none() && !self.ended {
             match self.switchboard.take(self.peer, self.traffic) {
-                Some(Ok(socket)) => (self.socket, self.activity) = (Some(socket), self.activity + 1),
+                Some(Ok(conduit)) => (self.conduit, self.activity) = (Some(conduit), self.activity + 1),
                 Some(Err(failure)) => (self.loss, self.ended) = (Some(failure), true),
                 None => {}
             }
         }
-        self.socket.is_some()
+        self.conduit.is_some()
     }
 
     fn broke(&mut self, cause: impl std::fmt::Display) {
@@ -94,11 +94,9 @@ impl TcpLink {
 
     /// Reads into `target`, or else the inbox, and returns how much.
     fn read(&mut self, target: Option<ViewMut>) -> usize {
-        let Some(socket) = self.socket.as_ref().filter(|socket| !self.ended && (!self.starved || socket.is_readable()))
-        else {
-            return 0;
-        };
-        let read = socket.read(target.unwrap_or_else(|| ViewMut::of(&mut self.inbox[self.unread.end..])));
+        let Some(conduit) = self.conduit.as_mut().filter(|_| !self.ended) else { return 0 };
+        let read =
+            conduit.read(target.unwrap_or_else(|| ViewMut::of(&mut self.inbox[self.unread.end..])), self.starved);
         self.starved = matches!(read, Ok(None));
         match read {
             Ok(Some(0)) => (self.broke("the connection was closed"), self.ended = true).1,
@@ -159,7 +157,9 @@ impl TcpLink {
 
 impl Link for TcpLink {
     fn send(&mut self, envelope: &Envelope, payload: View) -> Result<bool> {
-        let (true, None, Some(socket)) = (self.is_connected(), &self.loss, &self.socket) else { return Ok(false) };
+        let (true, None, Some(conduit)) = (self.is_connected(), &self.loss, &mut self.conduit) else {
+            return Ok(false);
+        };
         let (header, sent) = self.leaving.get_or_insert_with(|| {
             let ours = &self.switchboard;
             let header = Header {
@@ -176,14 +176,16 @@ impl Link for TcpLink {
         });
         let rest =
             [View::of(header).clip(*sent, HEADER_BYTES), payload.clip(sent.saturating_sub(HEADER_BYTES), usize::MAX)];
-        match socket.write(rest).inspect(|bytes| self.gauge.count_sent(bytes.unwrap_or(0))) {
-            Ok(None) => {}
-            Ok(Some(bytes)) if *sent + bytes < HEADER_BYTES + payload.len() => {
-                (*sent, self.activity) = (*sent + bytes, self.activity + 1)
-            }
-            Ok(Some(_)) => {
-                (self.leaving, self.frames_sent, self.activity) = (None, self.frames_sent + 1, self.activity + 1);
-                return Ok(true);
+        match conduit.write(rest) {
+            Ok(written) => {
+                let bytes = written.unwrap_or(0);
+                self.gauge.count_sent(bytes);
+                let is_complete = *sent + bytes == HEADER_BYTES + payload.len() && !conduit.is_lending();
+                (*sent, self.activity) = (*sent + bytes, self.activity + u64::from(bytes > 0 || is_complete));
+                if is_complete {
+                    (self.leaving, self.frames_sent) = (None, self.frames_sent + 1);
+                    return Ok(true);
+                }
             }
             Err(cause) => {
                 // The peer may have said why.
@@ -251,21 +253,24 @@ impl Link for TcpLink {
     fn standing(&self, is_reading: bool) -> Standing {
         let epoch = self.switchboard.board.own_seat().activity.epoch();
         self.gauge.set_reading(epoch, is_reading);
-        let backlog = self.leaving.and(self.socket.as_ref()).map(Socket::unacknowledged);
-        Standing { flow: self.gauge.flow(epoch), is_opening: self.socket.is_none(), backlog }
+        let backlog = self.leaving.and(self.conduit.as_ref()).map(Conduit::unacknowledged);
+        Standing { flow: self.gauge.flow(epoch), is_opening: self.conduit.is_none(), backlog }
     }
 
     fn watch(&self, set: &mut PollSet, wants_input: bool) {
         let (reading, writing) =
             (wants_input && self.starved && !self.ended, self.leaving.is_some() && self.loss.is_none());
-        if let Some(socket) = self.socket.as_ref().filter(|_| reading || writing) {
-            set.add_for(socket, reading, writing);
+        if let Some(conduit) = self.conduit.as_ref().filter(|_| reading || writing) {
+            conduit.watch(set, reading, writing);
         }
     }
 
     fn close(&mut self, departure: &Departure) {
-        if let (Some(socket), None) = (&self.socket, &self.leaving) {
-            let _ = socket.send(&Frame::abort(&departure.clone().into_error(self.switchboard.rank)).encode(), None);
+        // The word must not land in the middle of a frame, as it would if writes over RDMA were still to be lost.
+        let is_in_order = |conduit: &&Conduit| !conduit.is_rdma() || conduit.unacknowledged() == 0;
+        if let (Some(conduit), None) = (self.conduit.as_ref().filter(is_in_order), &self.leaving) {
+            let _ =
+                conduit.socket.send(&Frame::abort(&departure.clone().into_error(self.switchboard.rank)).encode(), None);
         }
     }
 
@@ -278,14 +283,14 @@ impl Link for TcpLink {
             }
         }
         let is_unwanted = || self.switchboard.with_news(self.peer, |news| news.departure(self.peer).is_some());
-        self.ended || self.socket.as_ref().is_none_or(|it| it.unacknowledged() == 0) || is_unwanted() == Some(true)
+        self.ended || self.conduit.as_ref().is_none_or(|it| it.unacknowledged() == 0) || is_unwanted() == Some(true)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::socket::Address;
+    use crate::sys::socket::{Address, Socket};
     use crate::transport::shm::Board;
 
     /// Rank `rank` of two, with the test at the other end of its link.
@@ -295,7 +300,11 @@ mod tests {
             (Socket::listen(Address::Local(token)).unwrap(), Socket::connect(Address::Local(token)).unwrap());
         let board = Arc::new(Board::attach(Board::create(1).unwrap(), 0, [rank].into(), !token).unwrap());
         let switchboard = Arc::new(Switchboard::new([7; 16], rank, 2, board, Box::new(|| ())));
-        switchboard.connected(1 - rank, Traffic::Transfers, Ok(listener.accept().unwrap().unwrap()));
+        switchboard.connected(
+            1 - rank,
+            Traffic::Transfers,
+            Ok(Conduit::new(listener.accept().unwrap().unwrap(), None)),
+        );
         (TcpLink::open(switchboard, 1 - rank, Traffic::Transfers).unwrap(), far)
     }
 

@@ -1,10 +1,12 @@
 //! Links over TCP. The service thread makes the connections, on demand; the rank's own thread uses them.
 
+mod conduit;
 mod gauge;
 mod link;
 mod news;
 mod switchboard;
 
+pub use conduit::Conduit;
 pub use link::TcpLink;
 pub use news::News;
 pub use switchboard::Switchboard;

@@ -1,15 +1,14 @@
 //! Where a rank asks for connections, and the service thread leaves them.
 
-use super::News;
 use super::gauge::Gauge;
+use super::{Conduit, News};
 use crate::error::{Error, Result};
 use crate::sys::lock;
-use crate::sys::socket::Socket;
 use crate::transport::report::Flow;
 use crate::transport::shm::{Board, Departure};
 use crate::transport::{Ticket, Traffic};
 use crate::wire::handshake::Frame;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -19,8 +18,10 @@ const UNREAD_BYTES: i32 = 256 << 10;
 
 enum Line {
     Dialing,
+    /// Connected, while RDMA is being set up.
+    Upgrading,
     /// Until the rank takes it.
-    Connected(Option<Socket>),
+    Connected(Option<Conduit>),
     Failed(Error),
 }
 
@@ -34,6 +35,7 @@ pub(super) struct State {
     pub news: BTreeMap<usize, News>,
     /// The peer's end of the connection that was made last.
     addresses: BTreeMap<usize, SocketAddr>,
+    on_rdma: BTreeSet<usize>,
     /// What a caller is told once the rank has gone.
     farewell: Option<Error>,
 }
@@ -63,12 +65,12 @@ impl Switchboard {
     }
 
     /// Asks for a connection, and returns it once it is there. The doorbell rings when it is.
-    pub(super) fn take(&self, peer: usize, traffic: Traffic) -> Option<Result<Socket>> {
+    pub(super) fn take(&self, peer: usize, traffic: Traffic) -> Option<Result<Conduit>> {
         let state = &mut *lock(&self.state);
         match state.lines.get_mut(&(peer, traffic)) {
-            Some(Line::Connected(socket)) => return socket.take().map(Ok),
+            Some(Line::Connected(conduit)) => return conduit.take().map(Ok),
             Some(Line::Failed(failure)) => return Some(Err(failure.clone())),
-            Some(Line::Dialing) => {}
+            Some(Line::Dialing | Line::Upgrading) => {}
             None => {
                 state.lines.insert((peer, traffic), Line::Dialing);
                 state.orders.push((peer, traffic));
@@ -97,12 +99,16 @@ impl Switchboard {
         lock(&self.state).addresses.get(&peer).copied()
     }
 
+    pub fn has_rdma_to(&self, peer: usize) -> bool {
+        lock(&self.state).on_rdma.contains(&peer)
+    }
+
     /// Turns away later callers, and those whose connections the rank never took.
     pub fn close(&self, departure: &Departure) {
         let state = &mut *lock(&self.state);
         let farewell = state.farewell.get_or_insert_with(|| departure.clone().into_error(self.rank));
         for line in std::mem::take(&mut state.lines).into_values() {
-            if let Line::Connected(Some(socket)) = line {
+            if let Line::Connected(Some(Conduit { socket, .. })) = line {
                 let _ = socket.send(&Frame::abort(farewell).encode(), None);
             }
         }
@@ -133,22 +139,28 @@ impl Switchboard {
     pub fn wants_call_from(&self, peer: usize, traffic: Traffic) -> bool {
         match lock(&self.state).lines.get(&(peer, traffic)) {
             Some(Line::Dialing) => peer < self.rank,
-            Some(Line::Connected(_) | Line::Failed(_)) => false,
+            Some(_) => false,
             None => true,
         }
     }
 
-    pub fn connected(&self, peer: usize, traffic: Traffic, outcome: Result<Socket>) {
+    pub fn upgrading(&self, peer: usize, traffic: Traffic) {
+        lock(&self.state).lines.insert((peer, traffic), Line::Upgrading);
+    }
+
+    pub fn connected(&self, peer: usize, traffic: Traffic, outcome: Result<Conduit>) {
         let mut state = lock(&self.state);
-        if let Ok(socket) = &outcome {
+        let was_upgrading = matches!(state.lines.get(&(peer, traffic)), Some(Line::Upgrading));
+        if let Ok(conduit @ Conduit { socket, .. }) = &outcome {
+            state.on_rdma.extend(conduit.is_rdma().then_some(peer));
             socket.make_room_for(UNREAD_BYTES);
             state.addresses.extend(socket.peer_address().map(|address| (peer, address)));
-            self.callers[peer].fetch_or(traffic == Traffic::Transfers, Relaxed);
         }
+        self.callers[peer].fetch_or(traffic == Traffic::Transfers && (outcome.is_ok() || was_upgrading), Relaxed);
         if state.farewell.is_none() {
             state
                 .lines
-                .insert((peer, traffic), outcome.map_or_else(Line::Failed, |socket| Line::Connected(Some(socket))));
+                .insert((peer, traffic), outcome.map_or_else(Line::Failed, |conduit| Line::Connected(Some(conduit))));
         }
         drop(state);
         self.board.ring(self.board.rank);

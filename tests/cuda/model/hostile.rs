@@ -107,6 +107,71 @@ fn a_kernel_that_faults_is_an_error_on_all_ranks() {
 }
 
 #[test]
+fn a_peer_that_is_stopped_in_a_call_over_peer_memory_is_found_silent() {
+    log_of(&[("GXCL_LIVENESS_MS", "500"), ("GXCL_HOP_BUDGET_MS", "0")], || {
+        on_peer_memory(|| {
+            let has_begun = Counter::new();
+            let mut ranks = start_on_gpus(2, |comm, gpu| {
+                let buffer = gpu.device(1 << 30);
+                ok(comm.sum_on(buffer, buffer, LEGACY));
+                has_begun.add(1);
+                fails(comm.status_after(gxclSuccess), gxclTimeout, &["rank 1 has been silent"]);
+            });
+            has_begun.wait_for(2);
+            sleep_ms(100);
+            ranks[1].signal(libc::SIGSTOP);
+            ranks.remove(0).join();
+        });
+    });
+}
+
+/// The thread that serves the test's kernel can itself be held up in the driver, by that kernel.
+#[test]
+fn the_test_of_peer_memory_ends_while_another_thread_frees() {
+    log_of(&[WORST, ("GXCL_TRANSPORTS", "cuda-peer"), ("TEST_CUDA_DEVICES", "2")], || {
+        let gpu = Gpu::open(0);
+        std::thread::spawn(move || {
+            loop {
+                cuda(unsafe { cuMemFree_v2(gpu.enter().device(64).start as u64) });
+            }
+        });
+        (0..2).for_each(|_| siblings::init_all(&[0, 1]).into_iter().for_each(|rank| rank.0.destroy()));
+    });
+}
+
+#[test]
+fn abort_does_not_wait_for_a_call_that_is_stuck_in_the_driver() {
+    log_of(&[WORST], || {
+        let is_over = Counter::new();
+        gpu_processes(2, |stuck, gpu| {
+            let other = stuck.split(stuck.rank as i32, 0).unwrap();
+            if stuck.rank == 0 {
+                ok(stuck.barrier());
+                let filling =
+                    std::thread::spawn(move || (gpu.enter(), (0..).find(|_| other.barrier() != gxclSuccess)).1);
+                sleep_ms(100);
+                [other, stuck].into_iter().for_each(|comm| ok(gxclCommAbort(comm.raw)));
+                filling.join().unwrap();
+                is_over.add(1);
+            }
+            is_over.wait_for(1);
+        });
+    });
+}
+
+#[test]
+fn communicators_that_are_aborted_at_rest_leave_their_memory_to_the_next() {
+    log_of(&[("TEST_CUDA_RESULT", "cuMemAlloc_v2,2,8")], || {
+        on_peer_memory(|| {
+            for _ in 0..6 {
+                siblings::init_all(&[0; 2]).into_iter().for_each(|rank| ok(gxclCommAbort(rank.0.raw)));
+                sleep_ms(20);
+            }
+        });
+    });
+}
+
+#[test]
 fn after_the_programs_own_fault_nothing_hangs() {
     log_of(&[], || {
         gpu_processes(1, |comm, gpu| {

@@ -25,8 +25,12 @@ fn a_stub_or_no_gpu_gives_a_host_communicator() {
 fn no_driver_gives_a_host_communicator() {
     if std::env::var_os("LD_LIBRARY_PATH").is_some() {
         let mut copy = std::process::Command::new(std::env::current_exe().unwrap());
-        let output = copy.arg("no_driver_gives").env_remove("LD_LIBRARY_PATH").env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
-        return assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+        let output =
+            copy.arg("no_driver_gives").env_remove("LD_LIBRARY_PATH").env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+        return assert!(
+            output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"),
+            "{output:?}"
+        );
     }
     isolated(|| {
         assert_eq!(Comm::all(1)[0].cuda_device(), -1);

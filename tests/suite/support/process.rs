@@ -30,6 +30,7 @@ impl Child {
         if std::env::var_os("GXCL_TEST_CHILD").is_none() {
             set_env("GXCL_TEST_CHILD", 1);
             set_env("GXCL_SOCKET_IFNAME", "=lo");
+            set_env("GXCL_IB_DISABLE", 1);
             // On a machine with a GPU, InitAll would take that.
             if env!("CARGO_CRATE_NAME") != "cuda" {
                 set_env("GXCL_DEVICE", "host");
