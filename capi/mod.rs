@@ -16,6 +16,7 @@ mod memory;
 mod operators;
 mod properties;
 mod recovery;
+mod relay;
 /// cbindgen:ignore
 mod shim;
 mod transfers;
@@ -34,5 +35,6 @@ pub use memory::*;
 pub use operators::*;
 pub use properties::*;
 pub use recovery::*;
+pub use relay::*;
 pub use transfers::*;
 pub use types::*;

@@ -79,8 +79,8 @@ pub unsafe extern "C" fn gxclCommQueryProperties(comm: gxclComm_t, props: *mut g
             // Unlike a config that was not initialized, this is invalid usage in NCCL.
             let props = props.map_err(|unset| Error::new(ErrorKind::InvalidUsage, format_args!("{unset}")))?;
             let props = props.ok_or_else(|| error!(InvalidArgument, "the argument `props` is NULL"))?;
-            let fabric =
-                control.fabric().ok_or_else(|| error!(InvalidArgument, "init is not complete; wait for it"))?;
+            let id = control.fabric().map(|fabric| fabric.id).or(control.session.map(|id| id.0));
+            let id = id.ok_or_else(|| error!(InvalidArgument, "init is not complete; wait for it"))?;
             type Properties = gxclCommProperties_t;
             props.clear();
             props.set(offset_of!(Properties, rank), control.rank as c_int);
@@ -88,7 +88,7 @@ pub unsafe extern "C" fn gxclCommQueryProperties(comm: gxclComm_t, props: *mut g
             props.set::<c_int>(offset_of!(Properties, cudaDev), control.ordinal());
             props.set::<c_int>(offset_of!(Properties, nvmlDev), -1);
             props.set(offset_of!(Properties, nLsaTeams), control.ranks as c_int);
-            props.set(offset_of!(Properties, commHash), u128::from_le_bytes(fabric.id) as u64);
+            props.set(offset_of!(Properties, commHash), u128::from_le_bytes(id) as u64);
             Ok(())
         })
     })

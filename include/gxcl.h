@@ -673,6 +673,15 @@ enum gxclResult_t gxclCommGrow(gxclComm_t comm,
                                gxclComm_t *newcomm,
                                struct gxclConfig_t *config);
 
+// gxclCommInitRank for a relay session, in which all traffic goes through a coordinator: `gxcl coordinator`, or
+// ruCCL's. address is its host:port, and id the session's, as 32 hexadecimal digits; neither is kept. It blocks until
+// all ranks have joined, and makes a host communicator. Calls that a session lacks return gxclInvalidUsage.
+enum gxclResult_t gxclCommInitRelay(gxclComm_t *comm, int nranks, const char *address, const char *id, int rank);
+
+// Sets how long the coordinator lets each later collective wait for a rank. It is itself a collective: all ranks of the
+// session call it, with the same value, and it blocks until they have. ruCCL's ranks call set_timeout.
+enum gxclResult_t gxclCommSetRelayTimeout(gxclComm_t comm, int64_t milliseconds);
+
 // Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive;
 // but one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other
 // belong in a group, as does a send to oneself.

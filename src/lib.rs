@@ -25,6 +25,8 @@ mod health;
 
 mod bootstrap;
 mod cuda;
+#[doc(hidden)]
+pub mod relay;
 
 mod comm;
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! The `gxcl` tool.
 
+mod coordinator;
 mod doctor;
 mod perf;
 mod run;
@@ -9,7 +10,7 @@ mod status;
 use clap::Parser;
 use std::process::ExitCode;
 
-/// Starts ranks, measures collectives, checks hosts and looks into running jobs.
+/// Starts ranks, measures collectives, checks hosts, looks into running jobs and relays.
 #[derive(Parser)]
 #[command(name = "gxcl", version)]
 enum Command {
@@ -17,6 +18,7 @@ enum Command {
     Perf(perf::Options),
     Doctor(doctor::Options),
     Status(status::Options),
+    Coordinator(coordinator::Options),
 }
 
 fn main() -> ExitCode {
@@ -25,6 +27,7 @@ fn main() -> ExitCode {
         Command::Perf(options) => perf::main(&options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Status(options) => status::main(&options),
+        Command::Coordinator(options) => coordinator::main(&options),
     };
     ExitCode::from(outcome.unwrap_or_else(|failure| {
         eprintln!("gxcl: {failure:#}");

@@ -7,7 +7,7 @@ use super::registry::{Entered, Handle};
 use super::request::{Counts, Request, TransferRequest};
 use super::seated::Seated;
 use super::wait::drive;
-use super::{Status, device, group, worker};
+use super::{Status, device, group, relayed, worker};
 use crate::cuda::Stream;
 use crate::engine::{Collectives, Scalar};
 use crate::error::{Result, error, panicked};
@@ -94,8 +94,8 @@ impl Drop for PanicFuse<'_> {
 /// # Safety
 /// As for [`TransferRequest::check`].
 pub unsafe fn transfer(handle: Handle, request: &TransferRequest, stream: Stream, when: When) -> Result<Status> {
-    // SAFETY: the conditions are ours.
     submit(handle, Some(stream), when, |core| {
+        // SAFETY: the conditions are ours.
         core.check_open().and_then(|()| unsafe { request.check(core) }).map(Work::Transfer)
     })
 }
@@ -114,6 +114,9 @@ pub(super) fn submit(
 #[inline(never)]
 fn issue(mut core: Entered, work: Work, stream: Option<Stream>, when: When) -> Result<Status> {
     device::check_call(&core, &work, stream).map_err(|refusal| core.control.sign(refusal))?;
+    if core.relay.is_some() {
+        relayed::check(&work, core.control.ranks).map_err(|refusal| core.control.sign(refusal))?;
+    }
     if when.defers() {
         return group::defer(&core, work, stream).map(|()| Status::Done);
     }

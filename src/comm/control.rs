@@ -5,8 +5,9 @@ use super::hints::Registrations;
 use crate::bootstrap::{Invitation, Roster};
 use crate::config::{Limits, Settings};
 use crate::cuda::Gpu;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::health;
+use crate::relay::SessionId;
 use crate::sys::lock;
 use crate::transport::Fabric;
 use crate::transport::shm::Departure;
@@ -19,6 +20,8 @@ pub struct Control {
     pub blocking: bool,
     /// For a device communicator, with the bytes that it takes there.
     pub gpu: Option<(&'static Gpu, usize)>,
+    /// For a communicator in a relay session, which never has a place.
+    pub session: Option<SessionId>,
     /// Set when the rendezvous is over.
     pub place: OnceLock<(Arc<Fabric>, Arc<Roster>)>,
     /// The worker has calls to finish.
@@ -52,6 +55,7 @@ impl Control {
             ranks,
             blocking,
             gpu: None,
+            session: None,
             place: OnceLock::new(),
             in_progress: AtomicBool::new(false),
             has_started: AtomicBool::new(false),
@@ -86,8 +90,18 @@ impl Control {
         change(&mut lock(&self.limits));
     }
 
+    pub fn check_is_direct(&self) -> Result<()> {
+        ensure!(
+            self.session.is_none(),
+            InvalidUsage,
+            "a relay session cannot be split, revoked, shrunk or grown; start another"
+        );
+        Ok(())
+    }
+
     /// For a communicator that is made from this one.
     pub fn child_settings(&self) -> Result<Settings> {
+        self.check_is_direct()?;
         Ok(Settings { limits: self.limits(), ..Settings::from_process()? })
     }
 
@@ -147,7 +161,13 @@ impl Control {
             return Ok(if self.has_departed.load(Acquire) { Status::Done } else { Status::InProgress });
         }
         self.check()?;
-        let Some(fabric) = self.fabric() else { return Ok(Status::InProgress) };
+        let Some(fabric) = self.fabric() else {
+            return Ok(if self.session.is_some() && self.has_started.load(Acquire) {
+                Status::Done
+            } else {
+                Status::InProgress
+            });
+        };
         if fabric.network.is_some() {
             health::canvass(fabric).for_each(drop);
         }

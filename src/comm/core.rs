@@ -4,6 +4,7 @@ use super::control::Control;
 use super::device::{self, Front, Outfit};
 use super::operators::CreatedOperators;
 use super::registry::Handle;
+use super::relayed;
 use super::seated::Seated;
 use super::split::Split;
 use super::worker::Worker;
@@ -11,13 +12,14 @@ use crate::bootstrap::{Join, Membership};
 use crate::config::LogLevel;
 use crate::cuda::{Driver, Stream};
 use crate::engine::{Collective, Transfer, serve_self};
-use crate::error::{Error, Result, Subject, ensure};
+use crate::error::{Error, Result, Subject, ensure, error};
 use crate::health;
 use crate::plan::Layout;
 use crate::reduce::Kernels;
+use crate::relay::Relay;
 use crate::sys::socket::PollSet;
 use crate::sys::{clock, lock};
-use crate::transport::shm::Awaited;
+use crate::transport::shm::{Awaited, Departure};
 use crate::types::Progress;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -64,6 +66,8 @@ pub struct Core {
     pub seated: Option<Seated>,
     /// On a device communicator it takes the place of `seated`.
     pub front: Option<Box<Front>>,
+    /// In a relay session it does so too.
+    pub relay: Option<Box<Relay>>,
     /// Until init is complete. It is dropped after the queue, which may refer to its memory.
     pub outfit: Option<Box<Outfit>>,
     /// For a host communicator in a process that uses CUDA.
@@ -101,6 +105,7 @@ impl Core {
             worker: None,
             seated: None,
             front: None,
+            relay: None,
             outfit: None,
             driver: None,
             runs_in_place: false,
@@ -236,6 +241,7 @@ impl Core {
         self.drop_queue();
         (self.join, self.outfit) = (None, self.outfit.take().map(|_| Box::default()));
         self.front.iter().for_each(|front| front.stop());
+        self.leave_session();
         lock(&self.control.invitation).take();
         if let Some(seated) = &mut self.seated {
             seated.depart(&self.control.departure());
@@ -245,6 +251,15 @@ impl Core {
         }
         self.control.has_departed.store(true, Release);
         error
+    }
+
+    /// After a failure, which ends a relay session for all its ranks.
+    pub fn leave_session(&mut self) {
+        let reason = || match self.control.departure() {
+            Departure::Failed(failure) => failure,
+            _ => error!(Remote, "it has aborted its communicator; see its log"),
+        };
+        self.relay.iter_mut().for_each(|relay| relay.part(Some(&reason())));
     }
 
     pub fn poll(&mut self) -> Result<Progress> {
@@ -306,6 +321,15 @@ impl Core {
 
     fn advance(&mut self) -> Result<Progress> {
         self.control.check()?;
+        if let Some(relay) = &mut self.relay {
+            self.transfers.drain(..).try_for_each(|transfer| relay.start(transfer))?;
+            self.finalized |= matches!(self.tasks.front(), Some(Task::Finalize));
+            let progress = relayed::advance(relay, &mut self.tasks, &self.control)?;
+            if self.outfit.take_if(|_| progress == Progress::Done).is_some() {
+                self.control.has_started.store(true, Release);
+            }
+            return Ok(progress);
+        }
         if let Some(join) = &mut self.join {
             match join.poll(clock::now())? {
                 Some(membership) => self.seat(membership),
@@ -370,9 +394,9 @@ impl Core {
         }
     }
 
-    /// Whether it waits for a service thread, where spinning gains nothing.
+    /// Whether it waits for a service thread or a coordinator, where spinning gains nothing.
     pub fn awaits_service(&self) -> bool {
-        self.joining().is_some() || self.parting.is_some()
+        self.joining().is_some() || self.relay.is_some() || self.parting.is_some()
     }
 
     /// Whether it waits for a kernel, or for a thread that does. Neither can wake it.
@@ -407,6 +431,7 @@ impl Core {
     /// Adds what to sleep on. False if the last poll changed whom it waits for, so that it might not be woken.
     pub fn watch(&self, set: &mut PollSet) -> bool {
         self.joining().inspect(|join| join.watch(set));
+        self.relay.iter().for_each(|relay| relay.watch(set));
         if let Some(Seated { board, collectives, mailbox, .. }) = &self.seated {
             set.add(&board.doorbell, false);
             collectives.watch(set);

@@ -14,7 +14,8 @@ static AT_EXIT: extern "C" fn() = deliver;
 extern "C" fn deliver() {
     let _ = std::panic::catch_unwind(|| {
         for mut core in Handle::all().filter_map(|handle| handle.enter().ok()) {
-            if core.control.fabric().is_some_and(|fabric| fabric.network.is_some()) {
+            core.relay.iter_mut().for_each(|relay| relay.part(None));
+            if core.relay.is_some() || core.control.fabric().is_some_and(|fabric| fabric.network.is_some()) {
                 let (control, exiting) = (core.control.clone(), error!(InvalidUsage, "the process is exiting"));
                 core.with_seated(|seated| {
                     seated.depart(&Departure::Died);

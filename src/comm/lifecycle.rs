@@ -28,7 +28,7 @@ pub enum Blocking {
 }
 
 impl Blocking {
-    fn resolve(self, settings: &Settings) -> bool {
+    pub(super) fn resolve(self, settings: &Settings) -> bool {
         match self {
             Self::Configured(blocking) => settings.blocking.unwrap_or(blocking),
             Self::Always => true,
@@ -64,11 +64,10 @@ pub(super) fn check_size(ranks: i64) -> Result<usize> {
     Ok(ranks as usize)
 }
 
-/// Registers a communicator that has yet to join.
-fn create(join: Join, blocking: bool, outfit: Outfit, output: ViewMut) -> Result<Handle> {
-    let handle = Handle::register(Core::joining_by(join, blocking, outfit))?;
-    output.set_word(0, handle.0 as u64);
-    Ok(handle)
+pub(super) fn check_place(rank: i64, ranks: i64) -> Result<[usize; 2]> {
+    let last = check_size(ranks)? as i64 - 1;
+    ensure!((0..=last).contains(&rank), InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}");
+    Ok([rank as usize, ranks as usize])
 }
 
 /// Takes back a communicator whose init failed.
@@ -96,7 +95,13 @@ pub(super) fn start(
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
-    let create = || create(join, blocking, outfit, output);
+    start_core(Core::joining_by(join, blocking, outfit), output, when)
+}
+
+/// Registers a communicator that has yet to join, and runs its init.
+pub(super) fn start_core(core: Core, output: ViewMut<'static>, when: When) -> Result<Status> {
+    let blocking = core.control.blocking;
+    let create = || Handle::register(core).inspect(|handle| output.set_word(0, handle.0 as u64));
     if when.defers() {
         return group::defer_init(blocking, Some(output), create).map(|()| Status::Done);
     }
@@ -117,16 +122,8 @@ pub fn init_rank(
     output: ViewMut<'static>,
     when: When,
 ) -> Result<Status> {
-    let last = check_size(ranks)? as i64 - 1;
-    ensure!((0..=last).contains(&rank), InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}");
-    init(
-        &Launch { id, rank: rank as usize, ranks: ranks as usize },
-        blocking,
-        wish,
-        &Settings::from_process()?,
-        output,
-        when,
-    )
+    let [rank, ranks] = check_place(rank, ranks)?;
+    init(&Launch { id, rank, ranks }, blocking, wish, &Settings::from_process()?, output, when)
 }
 
 pub fn init_from_environment(blocking: Blocking, wish: Wish, output: ViewMut<'static>, when: When) -> Result<Status> {
@@ -139,12 +136,9 @@ pub fn init_all(ranks: i64, blocking: Blocking, wish_of: impl Fn(usize) -> Wish)
     let (ranks, settings, id) = (check_size(ranks)?, Settings::from_process()?, UniqueId::fresh(None)?);
     let mut handles = Vec::new();
     let created = (0..ranks).map(|rank| {
-        let handle = create(
-            Join::new(&id, rank, ranks, settings.clone())?,
-            blocking.resolve(&settings),
-            Outfit::choose(wish_of(rank), ranks, &settings)?,
-            ViewMut::of(&mut [0; 8]),
-        )?;
+        let (join, outfit) =
+            (Join::new(&id, rank, ranks, settings.clone())?, Outfit::choose(wish_of(rank), ranks, &settings)?);
+        let handle = Handle::register(Core::joining_by(join, blocking.resolve(&settings), outfit))?;
         handles.push(handle);
         handle.enter().map(Some)
     });
@@ -224,6 +218,7 @@ pub fn abort(handle: Handle) -> Result<()> {
         core.control.fabric().inspect(|fabric| fabric.succession.is_aborted.store(true, Relaxed));
         core.front.iter().for_each(|front| (front.stop(), front.let_streams_drain()).1);
         core.with_seated(|seated| seated.depart(&Departure::Aborted));
+        core.leave_session();
     };
     // A call can be stuck in the driver, behind a kernel that only the program's next abort would free.
     if has_gpu && !retired.is_left_within(Duration::from_secs(1)) {

@@ -13,6 +13,7 @@ pub(crate) mod lifecycle;
 mod operators;
 pub(crate) mod recovery;
 mod registry;
+pub(crate) mod relayed;
 pub(crate) mod request;
 mod seated;
 mod split;

@@ -23,7 +23,7 @@ fn unfinished() -> Error {
 /// Frees a call that is under way, and returns once that has let go of its buffers.
 pub fn revoke(handle: Handle) -> Result<()> {
     let control = handle.control()?;
-    control.fabric().ok_or_else(|| control.sign(unfinished()))?;
+    control.check_is_direct().and_then(|()| control.fabric().ok_or_else(unfinished)).map_err(|it| control.sign(it))?;
     control.revoke();
     // Or this thread's next call could still find the worker in the communicator.
     while control.in_progress.load(Acquire) && handle.control().is_ok() {

@@ -179,16 +179,20 @@ impl TransferRequest {
     /// # Safety
     /// The pointers must be NULL, or valid until the call is complete.
     pub(super) unsafe fn check(&self, core: &Core) -> Result<Transfer> {
-        let (bytes, tag) = (byte_count(self.count, self.element, 1)?, self.tag);
+        let (bytes, Self { tag, element, .. }) = (byte_count(self.count, self.element, 1)?, *self);
         // SAFETY: the caller vouches for the pointers.
         Ok(unsafe {
             match self.direction {
-                Direction::To(to) => {
-                    Transfer::Send { to: rank_in(core, "peer", to)?, tag, buffer: *buffer("send", self.buffer, bytes)? }
-                }
+                Direction::To(to) => Transfer::Send {
+                    to: rank_in(core, "peer", to)?,
+                    tag,
+                    element,
+                    buffer: *buffer("send", self.buffer, bytes)?,
+                },
                 Direction::From(from, source) => Transfer::Receive(Receive {
                     from: from.map(|from| rank_in(core, "peer", from)).transpose()?,
                     tag,
+                    element,
                     buffer: buffer("receive", self.buffer, bytes)?,
                     source: buffer("source", source.cast(), if source.is_null() { 0 } else { size_of::<i32>() })?,
                 }),

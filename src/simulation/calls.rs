@@ -101,9 +101,16 @@ impl Call {
         };
         let mut call = Self { input, output: vec![UNTOUCHED; expected.len() + 2 * GUARD], expected };
         let (send, recv) = (*view(&mut call.input), view(&mut call.output[GUARD..][..call.expected.len()]));
-        let send_to = |to| Work::Transfer(Transfer::Send { to, tag: 0, buffer: send });
-        let receive =
-            |from| Work::Transfer(Transfer::Receive(Receive { from, tag: 0, buffer: recv, source: ViewMut::EMPTY }));
+        let send_to = |to| Work::Transfer(Transfer::Send { to, tag: 0, element: ElementType::U8, buffer: send });
+        let receive = |from| {
+            Work::Transfer(Transfer::Receive(Receive {
+                from,
+                tag: 0,
+                element: ElementType::U8,
+                buffer: recv,
+                source: ViewMut::EMPTY,
+            }))
+        };
         match step {
             Step::Collective(kind, count, root) => {
                 let operator =

@@ -95,7 +95,8 @@ fn a_mismatch_names_both_whole_calls() {
     on_each_path(|| {
         gpu_threads(2, |comm, gpu| {
             let (buffer, stream) = (gpu.floats((2 + comm.rank) << 20, 1.0), gpu.stream());
-            ok(comm.sum_on(buffer, buffer, stream));
+            // The failure can be known before a thread has returned from the launch that the two share.
+            assert!([gxclSuccess, gxclInvalidUsage].contains(&comm.sum_on(buffer, buffer, stream)));
             sync(stream);
             fails(comm.status(), gxclInvalidUsage, &["count 2097152", "count 3145728"]);
             buffer.assert_marked();

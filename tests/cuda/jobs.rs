@@ -2,8 +2,6 @@
 
 use crate::gpu::Gpu;
 use crate::support::*;
-use std::io::{Read, Seek};
-use std::os::fd::FromRawFd;
 
 pub fn start_on_gpus(ranks: usize, body: impl Fn(Comm, Gpu)) -> Vec<Child> {
     let job = unique_name();
@@ -36,26 +34,6 @@ pub fn gpu_threads(ranks: usize, body: impl Fn(Comm, Gpu) + Sync) {
             }
         })
     });
-}
-
-/// Runs `body` in a child with these variables. Returns whether it passed, and what it wrote to stderr.
-pub fn attempt(variables: &[(&str, &str)], body: impl FnOnce()) -> (bool, String) {
-    let fd = unsafe { libc::memfd_create(c"stderr".as_ptr(), 0) };
-    let mut child = Child::spawn(|| {
-        unsafe { (libc::fcntl(fd, libc::F_SETFL, libc::O_APPEND), libc::dup2(fd, 2)) };
-        variables.iter().for_each(|(name, value)| set_env(name, value));
-        body();
-    });
-    let (status, mut file, mut log) = (child.status(), unsafe { std::fs::File::from_raw_fd(fd) }, String::new());
-    file.rewind().and_then(|()| file.read_to_string(&mut log)).unwrap();
-    (status == 0, log)
-}
-
-#[track_caller]
-pub fn log_of(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
-    let (has_passed, log) = attempt(variables, body);
-    assert!(has_passed, "with {variables:?}:\n{log}");
-    log
 }
 
 /// Returns the log. All ranks that have peers must have passed the test of peer memory.

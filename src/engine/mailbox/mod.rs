@@ -46,7 +46,7 @@ impl Mailbox {
         let seat = self.fabric.board.own_seat();
         seat.activity.note_message(transfer.message(), seat.journal.calls());
         match transfer {
-            Transfer::Send { to, tag, buffer } => {
+            Transfer::Send { to, tag, buffer, .. } => {
                 if let Ok(seat) = self.fabric.route(to)
                     && !self.fabric.board.seat(seat).fate.is_present()
                 {

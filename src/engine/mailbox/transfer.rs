@@ -2,11 +2,11 @@
 
 use crate::error::{Result, Subject, error};
 use crate::sys::{View, ViewMut};
-use crate::types::Message;
+use crate::types::{ElementType, Message};
 
 #[derive(Clone, Copy)]
 pub enum Transfer {
-    Send { to: usize, tag: u64, buffer: View<'static> },
+    Send { to: usize, tag: u64, buffer: View<'static>, element: ElementType },
     Receive(Receive),
 }
 
@@ -15,14 +15,16 @@ pub struct Receive {
     pub from: Option<usize>,
     pub tag: u64,
     pub buffer: ViewMut<'static>,
+    /// Only a relay session agrees on this.
+    pub element: ElementType,
     /// Gets the sender's rank as an `i32`, unless it is empty.
     pub source: ViewMut<'static>,
 }
 
 impl Transfer {
-    pub(super) fn message(&self) -> Message {
+    pub fn message(&self) -> Message {
         match *self {
-            Self::Send { to, tag, buffer } => Message { is_send: true, peer: Some(to), bytes: buffer.len(), tag },
+            Self::Send { to, tag, buffer, .. } => Message { is_send: true, peer: Some(to), bytes: buffer.len(), tag },
             Self::Receive(Receive { from, tag, buffer, .. }) => {
                 Message { is_send: false, peer: from, bytes: buffer.len(), tag }
             }
@@ -36,7 +38,7 @@ impl Receive {
     }
 
     /// Checks the matched message's length, and reports its sender.
-    pub(super) fn take(self, sender: usize, receiver: usize, bytes: usize) -> Result<ViewMut<'static>> {
+    pub fn take(self, sender: usize, receiver: usize, bytes: usize) -> Result<ViewMut<'static>> {
         let (expected, tag) = (self.buffer.len(), self.tag);
         if bytes != expected {
             let misfit = error!(

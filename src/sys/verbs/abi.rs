@@ -54,7 +54,7 @@ structs! {
         req_notify_cq = "ops.req_notify_cq": RequestNotice, _between: [Opaque; 12],
         post_send = "ops.post_send": Post<ibv_send_wr>, post_recv = "ops.post_recv": Post<ibv_recv_wr>
     }
-    start ibv_device_attr { _before: [u64; 28], _more: [u8; 2], phys_port_cnt: u8 }
+    start ibv_device_attr { _before: [u64; 28], _more: [u8; 3], phys_port_cnt: u8 }
     start ibv_port_attr {
         state: u32, max_mtu: u32, active_mtu: u32, gid_tbl_len: c_int, port_cap_flags: u32, max_msg_sz: u32,
         _counters: [u16; 5], lid: u16, _subnet: [u8; 7], active_width: u8, active_speed: u8, phys_state: u8, link_layer: u8

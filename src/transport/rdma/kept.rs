@@ -15,10 +15,12 @@ use std::sync::{Arc, Mutex};
 /// Of buffers that overlap, this many are looked at.
 const NEIGHBOURS: usize = 8;
 
+/// `None` if the device has refused.
+type Registration = Option<Arc<Region>>;
+
 struct Buffer {
     len: usize,
-    /// `None` where the device has refused.
-    regions: Mutex<Vec<(&'static Device, Option<Arc<Region>>)>>,
+    regions: Mutex<Vec<(&'static Device, Registration)>>,
 }
 
 /// By address, and a number that tells equal ones apart.

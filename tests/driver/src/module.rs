@@ -12,7 +12,9 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Arc, Mutex};
 
 /// With the module and the ordinal of its device.
-static FUNCTIONS: Mutex<BTreeMap<Handle, (Handle, usize, Arc<Kernel>)>> = Mutex::new(BTreeMap::new());
+type Function = (Handle, usize, Arc<Kernel>);
+
+static FUNCTIONS: Mutex<BTreeMap<Handle, Function>> = Mutex::new(BTreeMap::new());
 
 fn mutate(text: &str) -> String {
     let Some((old, new, first, last)) = SETTINGS.mutation.as_ref().filter(|_| text.contains("gxcl_serve")) else {

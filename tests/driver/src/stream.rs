@@ -105,13 +105,17 @@ impl State {
                 capture.ok_or(ILLEGAL_STATE).and_then(|_| self.add_node(key, Node::Wait(event)))
             }
             (Record::Never, _) => Ok(()),
-            (Record::Work(done), None) => Ok(self.stream(key).tail.push(done)),
+            (Record::Work(done), None) => {
+                self.stream(key).tail.push(done);
+                Ok(())
+            }
             (Record::Work(_), Some(own)) => self.spoil(own, STREAM_CAPTURE_ISOLATION),
             (Record::Captured(theirs, _), _) if !self.captures.contains_key(&theirs) => Err(INVALID_VALUE),
             (Record::Captured(theirs, _), Some(own)) if own != theirs => self.spoil(own, STREAM_CAPTURE_MERGE),
             (Record::Captured(theirs, _), _) if self.is_legacy(key) => self.spoil(theirs, STREAM_CAPTURE_IMPLICIT),
             (Record::Captured(theirs, nodes), _) => {
-                Ok(self.stream(key).capture.get_or_insert((theirs, Vec::new())).1.extend(nodes))
+                self.stream(key).capture.get_or_insert((theirs, Vec::new())).1.extend(nodes);
+                Ok(())
             }
         }
     }

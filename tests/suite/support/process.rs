@@ -1,9 +1,11 @@
 //! Child processes with a time limit.
 
 use super::{Comm, Duration, sleep_ms};
-use std::io::Write;
+use std::io::{Read, Seek, Write};
+use std::os::fd::FromRawFd;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
+/// Under emulation, `GXCL_TEST_SLOWNESS` multiplies it.
 const TIME_LIMIT_SECONDS: u32 = 120;
 
 pub struct Child(Option<libc::pid_t>);
@@ -17,7 +19,7 @@ impl Child {
         }
         unsafe {
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
-            libc::alarm(TIME_LIMIT_SECONDS);
+            libc::alarm(TIME_LIMIT_SECONDS * std::env::var("GXCL_TEST_SLOWNESS").map_or(1, |it| it.parse().unwrap()));
             // Rust ignores it; a C program would die of it.
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         }
@@ -79,6 +81,26 @@ pub fn set_env(name: &str, value: impl ToString) {
 #[track_caller]
 pub fn isolated(body: impl FnOnce()) {
     Child::spawn(body).join();
+}
+
+/// Runs `body` in a child with these variables. Returns whether it passed, and what it wrote to stderr.
+pub fn attempt(variables: &[(&str, &str)], body: impl FnOnce()) -> (bool, String) {
+    let fd = unsafe { libc::memfd_create(c"stderr".as_ptr(), 0) };
+    let mut child = Child::spawn(|| {
+        unsafe { (libc::fcntl(fd, libc::F_SETFL, libc::O_APPEND), libc::dup2(fd, 2)) };
+        variables.iter().for_each(|(name, value)| set_env(name, value));
+        body();
+    });
+    let (status, mut file, mut log) = (child.status(), unsafe { std::fs::File::from_raw_fd(fd) }, String::new());
+    file.rewind().and_then(|()| file.read_to_string(&mut log)).unwrap();
+    (status == 0, log)
+}
+
+#[track_caller]
+pub fn log_of(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
+    let (has_passed, log) = attempt(variables, body);
+    assert!(has_passed, "with {variables:?}:\n{log}");
+    log
 }
 
 /// Runs a test with shared memory, and again with TCP alone.

@@ -1,0 +1,56 @@
+use super::boundary::groupable;
+use super::comm::handle_output;
+use super::types::*;
+use crate::comm::calls::When;
+use crate::comm::lifecycle::Blocking;
+use crate::comm::relayed;
+use crate::error::{Result, ensure};
+use std::borrow::Cow;
+use std::ffi::{CStr, c_char, c_int};
+
+/// The pointer must be NULL, or to a string.
+unsafe fn text<'a>(name: &str, start: *const c_char) -> Result<Cow<'a, str>> {
+    ensure!(!start.is_null(), InvalidArgument, "the argument `{name}` is NULL");
+    // SAFETY: the conditions are ours.
+    Ok(unsafe { CStr::from_ptr(start) }.to_string_lossy())
+}
+
+/// gxclCommInitRank for a relay session, in which all traffic goes through a coordinator: `gxcl coordinator`, or
+/// ruCCL's. address is its host:port, and id the session's, as 32 hexadecimal digits; neither is kept. It blocks until
+/// all ranks have joined, and makes a host communicator. Calls that a session lacks return gxclInvalidUsage.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommInitRelay(
+    comm: *mut gxclComm_t,
+    nranks: c_int,
+    address: *const c_char,
+    id: *const c_char,
+    rank: c_int,
+) -> gxclResult_t {
+    groupable("CommInitRelay", || {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (output, address, id) =
+            unsafe { (handle_output("comm", comm)?, text("address", address)?, text("id", id)?) };
+        relayed::init(
+            &address,
+            id.parse()?,
+            rank.into(),
+            nranks.into(),
+            Blocking::Configured(true),
+            output,
+            When::GroupEnd,
+        )
+    })
+}
+
+/// Sets how long the coordinator lets each later collective wait for a rank. It is itself a collective: all ranks of the
+/// session call it, with the same value, and it blocks until they have. ruCCL's ranks call set_timeout.
+#[unsafe(no_mangle)]
+pub extern "C" fn gxclCommSetRelayTimeout(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
+    groupable("CommSetRelayTimeout", || {
+        convert(comm, || {
+            ensure!(milliseconds > 0, InvalidArgument, "{milliseconds} ms are out of range: give 1 or more");
+            Ok(())
+        })?;
+        relayed::set_timeout(handle(comm), milliseconds as u64, When::GroupEnd)
+    })
+}
