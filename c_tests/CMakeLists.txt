@@ -1,7 +1,7 @@
 enable_language(CXX)
 
 # Each test is built as C99 against the shared library, and as C++ against the static one.
-foreach(name collectives lifecycle)
+foreach(name collectives engine_kit exchange lifecycle)
   add_executable(${name}_c99 ${name}.c)
   target_link_libraries(${name}_c99 PRIVATE gxcl::gxcl)
 
@@ -22,12 +22,23 @@ add_test(NAME all_reduce_example COMMAND "${GXCL_TOOL}" run -n 4 -- $<TARGET_FIL
 set_tests_properties(all_reduce_example PROPERTIES TIMEOUT 60 PASS_REGULAR_EXPRESSION "^sum over 4 ranks: 10 20 30 40\n$")
 
 foreach(transports shm tcp)
+  foreach(ranks 1 3 9)
+    set(test experts_example_${transports}_${ranks})
+    add_test(NAME ${test} COMMAND "${GXCL_TOOL}" run -n ${ranks} -- $<TARGET_FILE:experts>)
+    set_tests_properties(${test} PROPERTIES
+      TIMEOUT 60 ENVIRONMENT "GXCL_SOCKET_IFNAME==lo;GXCL_TRANSPORTS=${transports}"
+      PASS_REGULAR_EXPRESSION "^6 layers on ${ranks} ranks give a single rank's bits\n$")
+  endforeach()
   add_test(NAME recover_example_${transports} COMMAND "${GXCL_TOOL}" run -n 4 --keep-going -- $<TARGET_FILE:recover>)
   set_tests_properties(recover_example_${transports} PROPERTIES
     TIMEOUT 60 ENVIRONMENT "GXCL_SOCKET_IFNAME==lo;GXCL_TRANSPORTS=${transports}"
     PASS_REGULAR_EXPRESSION "process of rank 0 has ended.*shrunk to 3 ranks.*step 2: 4 ranks.*step 4: 4 ranks"
     FAIL_REGULAR_EXPRESSION "replacement failed|exited")
 endforeach()
+
+add_executable(exchange_timing exchange_timing.c)
+target_link_libraries(exchange_timing PRIVATE gxcl::gxcl)
+target_compile_options(exchange_timing PRIVATE ${GXCL_C_WARNINGS})
 
 add_executable(nccl_client nccl/main.c nccl/ranks.c nccl/alone.c)
 target_link_libraries(nccl_client PRIVATE gxcl::nccl)

@@ -3,9 +3,10 @@
 use super::types::gxclResult_t;
 use crate::comm::{Status, group};
 use crate::config::LogLevel;
-use crate::error::{Error, ErrorKind, Result, error, panicked};
+use crate::error::{Error, ErrorKind, Result, ensure, error, panicked};
 use crate::sys::lock;
 use crate::sys::process::PerProcess;
+use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
@@ -67,4 +68,26 @@ impl<T> Output<T> {
         // SAFETY: see `new`.
         unsafe { self.0.write_unaligned(value) }
     }
+}
+
+/// # Safety
+/// The pointer must be NULL, or to a string that outlives the result.
+pub unsafe fn text<'a>(name: &str, start: *const c_char) -> Result<&'a str> {
+    ensure!(!start.is_null(), InvalidArgument, "the argument `{name}` is NULL");
+    // SAFETY: the conditions are ours.
+    unsafe { CStr::from_ptr(start) }.to_str().map_err(|_| error!(InvalidArgument, "the argument `{name}` is not UTF-8"))
+}
+
+/// An empty one may be NULL.
+///
+/// # Safety
+/// The pointer must be NULL, or to `count` values that outlive the result.
+pub unsafe fn array<'a, T>(name: &str, start: *const T, count: usize) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    }
+    ensure!(!start.is_null() && start.is_aligned(), InvalidArgument, "the argument `{name}` is NULL or misaligned");
+    ensure!(count <= (1 << 56) / size_of::<T>(), InvalidArgument, "{count} values of `{name}` are over 2^56 bytes");
+    // SAFETY: the conditions are ours.
+    Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }

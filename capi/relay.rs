@@ -1,19 +1,11 @@
-use super::boundary::groupable;
+use super::boundary::{groupable, text};
 use super::comm::handle_output;
 use super::types::*;
 use crate::comm::calls::When;
 use crate::comm::lifecycle::Blocking;
 use crate::comm::relayed;
-use crate::error::{Result, ensure};
-use std::borrow::Cow;
-use std::ffi::{CStr, c_char, c_int};
-
-/// The pointer must be NULL, or to a string.
-unsafe fn text<'a>(name: &str, start: *const c_char) -> Result<Cow<'a, str>> {
-    ensure!(!start.is_null(), InvalidArgument, "the argument `{name}` is NULL");
-    // SAFETY: the conditions are ours.
-    Ok(unsafe { CStr::from_ptr(start) }.to_string_lossy())
-}
+use crate::error::ensure;
+use std::ffi::{c_char, c_int};
 
 /// gxclCommInitRank for a relay session, in which all traffic goes through a coordinator: `gxcl coordinator`, or
 /// ruCCL's. address is its host:port, and id the session's, as 32 hexadecimal digits; neither is kept. It blocks until
@@ -31,7 +23,7 @@ pub unsafe extern "C" fn gxclCommInitRelay(
         let (output, address, id) =
             unsafe { (handle_output("comm", comm)?, text("address", address)?, text("id", id)?) };
         relayed::init(
-            &address,
+            address,
             id.parse()?,
             rank.into(),
             nranks.into(),

@@ -13,7 +13,7 @@ if("${FROM}/libgxcl.a" IS_NEWER_THAN "${TO}/lib/libgxcl.a")
   execute_process(COMMAND_ERROR_IS_FATAL ANY
     COMMAND "${LD}" -r --force-group-allocation --whole-archive "${FROM}/libgxcl.a" -o "${object}")
   execute_process(COMMAND_ERROR_IS_FATAL ANY
-    COMMAND "${OBJCOPY}" --wildcard "--keep-global-symbol=gxcl*" --strip-debug
+    COMMAND "${OBJCOPY}" --wildcard "--keep-global-symbol=gxcl*" "--keep-global-symbol=ds4_*" --strip-debug
             --remove-section=.llvmbc --remove-section=.llvmcmd "${object}")
   file(REMOVE "${TO}/lib/libgxcl.a")
   execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND "${AR}" rcs "${TO}/lib/libgxcl.a" "${object}")

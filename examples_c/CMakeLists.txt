@@ -6,5 +6,6 @@ function(gxcl_example name)
 endfunction()
 
 gxcl_example(all_reduce all_reduce.c)
+gxcl_example(experts experts.c)
 gxcl_example(recover recover.c)
 gxcl_example(gpt2 gpt2/main.c gpt2/forward.c gpt2/load.c gpt2/tokenizer.c gpt2/safetensors.c gpt2/json.c gpt2/util.c)

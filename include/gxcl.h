@@ -69,6 +69,9 @@
 // The version of this header, as gxclGetVersion gives the library's.
 #define GXCL_VERSION_CODE (((GXCL_MAJOR * 10000) + (GXCL_MINOR * 100)) + GXCL_PATCH)
 
+// The device of an entry that stays on the CPU.
+#define GXCL_PLACEMENT_CPU -1
+
 // The only flag of gxclCommRevoke.
 #define GXCL_REVOKE_DEFAULT 0
 
@@ -175,6 +178,12 @@ typedef enum gxclCommMemStat_t {
 
 typedef struct gxclComm gxclComm;
 
+typedef struct gxclSparePool gxclSparePool;
+
+typedef struct gxclTrace gxclTrace;
+
+typedef struct gxclTraceWriter gxclTraceWriter;
+
 typedef struct gxclWindow gxclWindow;
 
 // One rank of a communicator. It is a number that gxcl checks, not a pointer to follow.
@@ -248,6 +257,26 @@ typedef struct gxclEncryptionConfig_t {
   const char *psk;
 } gxclEncryptionConfig_t;
 
+// Owns the memory of received payloads. Any threads and communicators may share one.
+typedef struct gxclSparePool *gxclSparePool_t;
+
+// Some bytes of a payload, in host memory.
+typedef struct gxclPart_t {
+  // In a received part it is aligned to 64 bytes, and the caller may write to it once the exchange has ended.
+  const void *data;
+  size_t bytes;
+  // For a bulk part, the offset at which each chunk ends. They never fall, and the last is `bytes`.
+  const size_t *chunkEnds;
+  // That of the map for a bulk part, and 0 for an early one.
+  size_t nChunks;
+} gxclPart_t;
+
+// What one rank gives another: up to 2^20 parts, or nothing if `parts` is NULL.
+typedef struct gxclPayload_t {
+  const struct gxclPart_t *parts;
+  size_t nParts;
+} gxclPayload_t;
+
 // A registered window. It is a number that gxcl checks, not a pointer to follow.
 typedef struct gxclWindow *gxclWindow_t;
 
@@ -281,6 +310,46 @@ typedef struct gxclCommProperties_t {
   uint8_t cftMulticastSupport;
   uint8_t cftCountedSupport;
 } gxclCommProperties_t;
+
+// A tensor in host memory, to be recorded.
+typedef struct gxclTensor_t {
+  // What made it, in UTF-8.
+  const char *operation;
+  // In UTF-8; it may be NULL.
+  const char *name;
+  const void *data;
+  gxclDataType_t datatype;
+  // Outermost first.
+  const size_t *shape;
+  size_t nDims;
+  // The ids of the records that it was made from.
+  const uint64_t *inputs;
+  size_t nInputs;
+} gxclTensor_t;
+
+// An MTRC file that is being written. Any threads may use it at once.
+typedef struct gxclTraceWriter *gxclTraceWriter_t;
+
+// An MTRC file that is open for reading. Any threads may use it at once.
+typedef struct gxclTrace *gxclTrace_t;
+
+// A record of an open trace. The pointers are valid until that is closed. The texts do not end with a NUL.
+typedef struct gxclTraceRecord_t {
+  uint64_t id;
+  const char *operation;
+  size_t operationBytes;
+  const char *name;
+  size_t nameBytes;
+  // The format's code.
+  uint64_t valueType;
+  // The type that the name gives, or else the code's.
+  gxclDataType_t datatype;
+  size_t nDims;
+  size_t nInputs;
+  // Little-endian, and not aligned.
+  const void *data;
+  size_t bytes;
+} gxclTraceRecord_t;
 
 #ifdef __cplusplus
 extern "C" {
@@ -553,6 +622,57 @@ enum gxclResult_t gxclScatterConfig(const void *sendbuff,
 // set to none. A NULL config changes nothing. It does not block.
 enum gxclResult_t gxclSetEncryption(const struct gxclEncryptionConfig_t *config);
 
+// Makes a pool, which the caller owns, with nSpares buffers for payloads of `bytes`. Both may be 0: a pool allocates what
+// it lacks. It does not block.
+enum gxclResult_t gxclSparePoolCreate(gxclSparePool_t *pool,
+                                      size_t nSpares,
+                                      size_t bytes);
+
+// Returns count received payloads to their pool, after the end of their exchange, and sets each to nothing. Those that
+// are nothing are skipped. It does not block.
+enum gxclResult_t gxclSparePoolRecycle(gxclSparePool_t pool, struct gxclPayload_t *payloads, size_t count);
+
+// Frees a pool, which may be NULL, and with it every payload that it has lent. It does not block.
+enum gxclResult_t gxclSparePoolDestroy(gxclSparePool_t pool);
+
+// Begins a collective in which rank r gets sends[r], which is nothing for the rank itself, and stores what it gives in
+// received[r]. chunkMap has the position at which each of up to 4096 chunks ends, and is the same on all ranks.
+// It blocks, on any communicator, until all early parts have arrived; the bulk parts then move in the background.
+// The arrays may be reused at once, but the data that is sent stays untouched until gxclExchangeEnd. Until then other
+// communication is invalid usage. The received payloads are the pool's, lent until they are recycled. If it fails,
+// there are none, and no exchange to end. It cannot be in a group.
+enum gxclResult_t gxclExchangeBegin(const struct gxclPayload_t *sends,
+                                    struct gxclPayload_t *received,
+                                    const size_t *chunkMap,
+                                    size_t nChunks,
+                                    gxclSparePool_t pool,
+                                    gxclComm_t comm);
+
+// Blocks until a chunk of the open exchange has arrived from all partners; only then may it be read. Any thread may
+// wait, in any order, twice or never. After an error the library has let go of all buffers.
+enum gxclResult_t gxclExchangeWait(size_t chunk, gxclComm_t comm);
+
+// Blocks until everything has been sent and received, and closes the exchange, also if that has failed. The data that was
+// sent is the caller's again.
+enum gxclResult_t gxclExchangeEnd(gxclComm_t comm);
+
+// The exchange with no map and only early parts. It blocks as any collective does, and fills `received` when it is
+// complete. The received payloads are the pool's, lent until they are recycled.
+enum gxclResult_t gxclExchange(const struct gxclPayload_t *sends,
+                               struct gxclPayload_t *received,
+                               gxclSparePool_t pool,
+                               gxclComm_t comm);
+
+// Collects every rank's early parts, of any number and lengths, on root: received[r] gets those of rank r, the root's
+// own too. They are the pool's, lent until they are recycled. Off the root, `received` and `pool` are ignored. It blocks
+// as any collective does.
+enum gxclResult_t gxclGatherParts(const struct gxclPart_t *parts,
+                                  size_t nParts,
+                                  struct gxclPayload_t *received,
+                                  int root,
+                                  gxclSparePool_t pool,
+                                  gxclComm_t comm);
+
 // Opens a group on this thread; groups nest. Until the outermost one ends, calls are checked and collected, and their
 // buffers must stay valid. A group holds either inits or other calls, on any number of communicators.
 enum gxclResult_t gxclGroupStart(void);
@@ -622,6 +742,19 @@ enum gxclResult_t gxclRedOpCreatePreMulSum(gxclRedOp_t *op,
 // Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 enum gxclResult_t gxclRedOpDestroy(gxclRedOp_t op, gxclComm_t comm);
 
+// Gives each device one run of entries, in device order and within its budget of bytes, and the rest to the CPU. Of all
+// such placements it finds one with the fewest bytes on the CPU, then the least cost there, then the shortest slowest
+// stage, where a stage takes its entries' costs divided by its device's speed. Costs are in any unit; NULL means the
+// bytes. NULL speeds are equal. (nEntries + 1) x (nDevices + 1) may be 2^22. It fills the caller's deviceForEntry, keeps
+// nothing and waits for no rank.
+enum gxclResult_t gxclPlanPlacement(const size_t *entryBytes,
+                                    const uint64_t *entryCosts,
+                                    int nEntries,
+                                    const size_t *deviceBudgets,
+                                    const double *deviceSpeeds,
+                                    int nDevices,
+                                    int *deviceForEntry);
+
 // Stores a statistic. A suspension frees nothing. It is safe from any thread and does not block.
 enum gxclResult_t gxclCommMemStats(gxclComm_t comm, gxclCommMemStat_t stat, uint64_t *value);
 
@@ -681,6 +814,43 @@ enum gxclResult_t gxclCommInitRelay(gxclComm_t *comm, int nranks, const char *ad
 // Sets how long the coordinator lets each later collective wait for a rank. It is itself a collective: all ranks of the
 // session call it, with the same value, and it blocks until they have. ruCCL's ranks call set_timeout.
 enum gxclResult_t gxclCommSetRelayTimeout(gxclComm_t comm, int64_t milliseconds);
+
+// Adds a tensor to this rank's file under GXCL_TRACE, and stores the record's id unless id is NULL. Without GXCL_TRACE
+// it does not look at the tensor, and the id is 0. It keeps nothing, blocks for the write alone, and is safe from any
+// thread at any time.
+enum gxclResult_t gxclTraceTensor(const struct gxclTensor_t *tensor, uint64_t *id, gxclComm_t comm);
+
+// Starts a trace in a file that does not exist yet. The caller owns the writer. It blocks for the file system alone.
+enum gxclResult_t gxclTraceWriterCreate(gxclTraceWriter_t *writer, const char *path);
+
+// Appends a tensor, and stores the record's id unless id is NULL. It keeps nothing, and blocks until the kernel has the
+// record.
+enum gxclResult_t gxclTraceWrite(gxclTraceWriter_t writer, const struct gxclTensor_t *tensor, uint64_t *id);
+
+// Closes the file and frees the writer, which may be NULL. It does not block.
+enum gxclResult_t gxclTraceWriterDestroy(gxclTraceWriter_t writer);
+
+// Maps a trace, and blocks while it checks and indexes the records. The caller owns the handle. The file may grow while
+// it is open, but must not otherwise change. One that ends within a record is read up to there, and sets isCut to 1; if
+// isCut is NULL, that is an error.
+enum gxclResult_t gxclTraceOpen(gxclTrace_t *trace, const char *path, size_t *nRecords, int *isCut);
+
+// Describes the record at index in the caller's struct, and stores its first maxDims extents in shape. It does not block.
+enum gxclResult_t gxclTraceGetRecord(gxclTrace_t trace,
+                                     size_t index,
+                                     struct gxclTraceRecord_t *record,
+                                     size_t *shape,
+                                     size_t maxDims);
+
+// Stores the index of a record's input number `argument`: the nearest earlier record with that id. It does not block.
+enum gxclResult_t gxclTraceGetInput(gxclTrace_t trace, size_t index, size_t argument, size_t *inputIndex);
+
+// Copies a record's elements to the caller's buffer, which has room for count. It refuses another type than the
+// record's; quantised integers count as plain ones. It blocks for the file system alone.
+enum gxclResult_t gxclTraceRead(gxclTrace_t trace, size_t index, void *buff, size_t count, gxclDataType_t datatype);
+
+// Unmaps the file and frees the handle, which may be NULL. It does not block.
+enum gxclResult_t gxclTraceClose(gxclTrace_t trace);
 
 // Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive;
 // but one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other

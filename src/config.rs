@@ -4,6 +4,7 @@ use crate::error::{Error, Result, ensure, error};
 use std::fmt::Display;
 use std::io::Write;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -199,6 +200,14 @@ pub(crate) fn wants_cuda(environment: &Environment) -> Result<Option<bool>> {
     environment.trimmed("GXCL_DEVICE").map(|device| device.keyword(&[("host", false), ("cuda", true)])).transpose()
 }
 
+/// Where `GXCL_TRACE` puts a rank's file.
+#[derive(Clone)]
+pub(crate) struct TracePlace {
+    pub folder: PathBuf,
+    /// For a communicator that is made from another.
+    pub stem: Option<String>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub init_timeout: Option<Duration>,
@@ -217,6 +226,7 @@ pub(crate) struct Settings {
     pub wants_cuda: Option<bool>,
     /// Captured calls wait for the communicator's other launches, through nodes in their graphs.
     pub orders_graphs: bool,
+    pub trace: Option<TracePlace>,
 }
 
 impl Settings {
@@ -252,6 +262,7 @@ impl Settings {
             blocking: flag("COMM_BLOCKING")?,
             wants_cuda: wants_cuda(environment)?,
             orders_graphs: flag("GRAPH_MIXING_SUPPORT")? != Some(false),
+            trace: environment.exact("GXCL_TRACE").map(|folder| TracePlace { folder: folder.value.into(), stem: None }),
         })
     }
 }

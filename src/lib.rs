@@ -12,6 +12,8 @@ mod types;
 
 mod sys;
 
+pub mod placement;
+pub mod trace;
 pub mod wire;
 
 mod reduce;
@@ -40,7 +42,7 @@ mod simulation;
 pub mod capi;
 
 pub use bootstrap::{UniqueId, is_launched};
-pub use comm::{Communicator, Element, Route};
+pub use comm::{Arrivals, Chunk, Communicator, Element, Part, Payload, Received, Route, SparePool};
 pub use error::{Error, ErrorKind, Result};
 pub use reduce::oracle;
 pub use types::{ElementType, MAX_RANKS, Operator};

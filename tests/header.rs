@@ -1,23 +1,20 @@
-//! The committed header is what cbindgen makes of `capi/`, and the lists of calls are complete.
+//! The committed headers are what cbindgen makes of `capi/`, and the lists of calls are complete.
 
 use std::path::Path;
 
 #[test]
-fn the_header_is_current() {
+fn the_headers_are_current() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let config = cbindgen::Config::from_file(root.join("capi/cbindgen.toml")).unwrap();
-    let mut generated = Vec::new();
-    cbindgen::Builder::new()
-        .with_config(config)
-        .with_src(root.join("capi/mod.rs"))
-        .generate()
-        .unwrap()
-        .write(&mut generated);
-    let header = root.join("include/gxcl.h");
-    if std::env::var_os("GXCL_UPDATE_HEADER").is_some() {
-        std::fs::write(&header, &generated).unwrap();
+    for (config, source, header) in [("cbindgen.toml", "mod.rs", "gxcl.h"), ("ds4.toml", "ds4.rs", "ds4_layer_pack.h")]
+    {
+        let (capi, header, mut generated) = (root.join("capi"), root.join("include").join(header), Vec::new());
+        let builder = cbindgen::Builder::new().with_config(cbindgen::Config::from_file(capi.join(config)).unwrap());
+        builder.with_src(capi.join(source)).generate().unwrap().write(&mut generated);
+        if std::env::var_os("GXCL_UPDATE_HEADER").is_some() {
+            std::fs::write(&header, &generated).unwrap();
+        }
+        assert!(std::fs::read(header).unwrap() == generated, "run GXCL_UPDATE_HEADER=1 cargo test --test header");
     }
-    assert!(std::fs::read(header).unwrap() == generated, "run GXCL_UPDATE_HEADER=1 cargo test --test header");
 }
 
 #[test]

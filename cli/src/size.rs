@@ -16,6 +16,15 @@ pub fn parse(text: &str) -> Result<usize, String> {
     if bytes <= (1u64 << 53) as f64 { Ok(bytes as usize) } else { Err("that is more than any machine has".to_owned()) }
 }
 
+pub fn format(bytes: usize) -> String {
+    match bytes.max(1).ilog2().min(40) / 10 {
+        0 => format!("{bytes} B"),
+        power => {
+            format!("{:.1} {}iB", bytes as f64 / (1u64 << (10 * power)) as f64, &"KMGT"[power as usize - 1..][..1])
+        }
+    }
+}
+
 #[test]
 fn sizes_are_read_as_typed() {
     let read = ["0", "64b", " 8K ", "8 kb", "1.5MiB", "2G"].map(|text| parse(text).unwrap());

@@ -234,3 +234,28 @@ fn status_says_when_there_is_no_job() {
     idle.wait().unwrap();
     assert!(gxcl(&["status", "4000000000"], "").2.contains("no process"));
 }
+
+#[test]
+fn a_coordinator_prints_where_it_is_and_ends_with_its_session() {
+    use gxcl::wire::{Header, Opcode};
+    use std::io::Read;
+    let id = "000102030405060708090a0b0c0d0e0f";
+    let arguments = ["-s", "KILL", "60", GXCL, "coordinator", "-n", "1", "--id", id];
+    let mut child =
+        Command::new("timeout").args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (address, printed) = line.split_once(' ').unwrap();
+    assert!(address.starts_with("127.0.0.1:") && printed == id, "{line}");
+    assert!(gxcl(&["coordinator", "-n", "1", "--listen", address], "").2.contains("in use"));
+    let (mut rank, mut ready) = (std::net::TcpStream::connect(address).unwrap(), [0; 80]);
+    rank.write_all(&Header::new(Opcode::Join, std::array::from_fn(|at| at as u8), 0, 1).encode()).unwrap();
+    rank.read_exact(&mut ready).unwrap();
+    assert_eq!(Header::decode(&ready).unwrap().opcode, Opcode::Ready);
+    drop(rank);
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("rank 0"));
+    for (option, value) in [("--id", "12"), ("--memory", "5"), ("--listen", "no port")] {
+        let (status, _, complaint) = gxcl(&["coordinator", "-n", "2", option, value], "");
+        assert!(status > 0 && complaint.contains(option), "{complaint}");
+    }
+}

@@ -31,11 +31,12 @@ static void apply(const Linear *map, const float *input, float *output) {
     add_scaled(output, 1, map->bias, map->outputs);
 }
 
-/* Each rank has a share of the map's inputs, so their products are summed over the ranks. */
+/* Where each rank has a share of the map's inputs, their products are summed over the ranks. */
 static void add_to_stream(Model *model, const Linear *map, const float *input) {
     int width = model->config.width;
     multiply(map, input, model->update);
-    check(gxclAllReduce(model->update, model->update, (size_t)width, gxclFloat32, gxclSum, model->comm, NULL));
+    if (!model->holders)
+        check(gxclAllReduce(model->update, model->update, (size_t)width, gxclFloat32, gxclSum, model->comm, NULL));
     add_scaled(model->update, 1, map->bias, width);
     add_scaled(model->stream, 1, model->update, width);
 }
@@ -80,15 +81,45 @@ static void perceive(Model *model, const Layer *layer) {
     add_to_stream(model, &layer->mlp_out, model->hidden);
 }
 
-void model_feed(Model *model, int token, int position) {
-    Range width = {0, model->config.width};
-    tensor_read_row(model->token_embedding, token, width, model->stream);
-    tensor_read_row(model->position_embedding, position, width, model->update);
-    add_scaled(model->stream, 1, model->update, width.count);
-    for (int index = 0; index < model->config.layers; index++) {
-        attend(model, &model->layers[index], position);
-        perceive(model, &model->layers[index]);
+/* Under GXCL_TRACE, adds the stream to this rank's trace, with its previous record as the input. */
+static void record(Model *model, const char *operation, int entry, int position) {
+    char name[64];
+    size_t width = (size_t)model->config.width, inputs = strcmp(operation, "embed") && strcmp(operation, "receive");
+    if (entry == 0) snprintf(name, sizeof name, "embedding, position %d", position);
+    else snprintf(name, sizeof name, "layer %d, position %d", entry - 1, position);
+    gxclTensor_t tensor = {operation, name, model->stream, gxclFloat32, &width, 1, &model->record, inputs};
+    check(gxclTraceTensor(&tensor, &model->record, model->comm));
+}
+
+/* In a pipeline, takes the stream from the holder of an entry to that of the next. */
+static void pass_on(Model *model, int entry, int position) {
+    if (!model->holders) return;
+    int from = model->holders[entry], to = model->holders[entry + 1];
+    size_t width = (size_t)model->config.width;
+    if (from != to && from == model->rank) check(gxclSend(model->stream, width, gxclFloat32, to, model->comm, NULL));
+    if (from != to && to == model->rank) {
+        check(gxclRecv(model->stream, width, gxclFloat32, from, model->comm, NULL));
+        record(model, "receive", entry, position);
     }
+}
+
+void model_feed(Model *model, int token, int position) {
+    if (model_holds(model, 0)) {
+        Range width = {0, model->config.width};
+        tensor_read_row(model->token_embedding, token, width, model->stream);
+        tensor_read_row(model->position_embedding, position, width, model->update);
+        add_scaled(model->stream, 1, model->update, width.count);
+        record(model, "embed", 0, position);
+    }
+    for (int entry = 1; entry <= model->config.layers; entry++) {
+        pass_on(model, entry - 1, position);
+        if (!model_holds(model, entry)) continue;
+        attend(model, &model->layers[entry - 1], position);
+        record(model, "attention", entry, position);
+        perceive(model, &model->layers[entry - 1]);
+        record(model, "mlp", entry, position);
+    }
+    pass_on(model, model->config.layers, position);
 }
 
 int model_best_token(Model *model) {
@@ -98,6 +129,10 @@ int model_best_token(Model *model) {
     for (int i = 0; i < model->tokens.count; i++) {
         float logit = dot(model->normed, model->head + (size_t)i * width, width);
         if (logit > best.logit) best = (Candidate){logit, model->tokens.first + i};
+    }
+    if (model->holders) {
+        check(gxclBcast(&best.token, 1, gxclInt32, model->holders[model->config.layers + 1], model->comm, NULL));
+        return best.token;
     }
     check(gxclAllGather(&best, model->candidates, sizeof best, gxclUint8, model->comm, NULL));
     best = model->candidates[0];

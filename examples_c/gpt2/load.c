@@ -32,6 +32,7 @@ static Range all(int count) { return (Range){0, count}; }
 
 /* This rank's part of `units` things that are `size` wide. Parts differ by at most one unit. */
 static Range share(const Model *model, int units, int size) {
+    if (model->holders) return all(units * size);
     long first = (long)units * model->rank / model->ranks, end = (long)units * (model->rank + 1) / model->ranks;
     return (Range){(int)first * size, (int)(end - first) * size};
 }
@@ -76,17 +77,39 @@ static Layer load_layer(const Model *model, const Safetensors *file, int index) 
     return layer;
 }
 
-Model model_load(const char *folder, Config config, gxclComm_t comm) {
+/* Every rank computes the same placement. With no limit on memory, the planner only evens out the stages. */
+static int *place_entries(Config config, int ranks) {
+    int entries = config.layers + 2, *holders = allocate((size_t)entries, sizeof(int));
+    size_t *bytes = allocate((size_t)entries, sizeof(size_t)), *budgets = allocate((size_t)ranks, sizeof(size_t));
+    uint64_t *costs = allocate((size_t)entries, sizeof(uint64_t));
+    size_t row = (size_t)config.width * sizeof(float);
+    for (int entry = 0; entry < entries; entry++) {
+        int is_layer = entry > 0 && entry <= config.layers;
+        bytes[entry] = row * (size_t)(is_layer ? 12 * config.width : config.vocabulary);
+        /* A token reads every weight once, but only two rows of the embeddings. */
+        costs[entry] = entry == 0 ? 2 * row : bytes[entry];
+    }
+    for (int rank = 0; rank < ranks; rank++) budgets[rank] = SIZE_MAX;
+    check(gxclPlanPlacement(bytes, costs, entries, budgets, NULL, ranks, holders));
+    free(bytes), free(budgets), free(costs);
+    return holders;
+}
+
+int model_holds(const Model *model, int entry) { return !model->holders || model->holders[entry] == model->rank; }
+
+Model model_load(const char *folder, Config config, int is_pipeline, gxclComm_t comm) {
     Model model = {.config = config, .comm = comm};
     check(gxclCommUserRank(comm, &model.rank));
     check(gxclCommCount(comm, &model.ranks));
+    if (is_pipeline) model.holders = place_entries(config, model.ranks);
     Safetensors file = safetensors_open(folder);
     model.token_embedding = find(&file, -1, "wte", "weight", config.vocabulary, config.width);
     model.position_embedding = find(&file, -1, "wpe", "weight", config.positions, config.width);
     model.layers = allocate((size_t)config.layers, sizeof(Layer));
-    for (int index = 0; index < config.layers; index++) model.layers[index] = load_layer(&model, &file, index);
+    for (int index = 0; index < config.layers; index++)
+        if (model_holds(&model, 1 + index)) model.layers[index] = load_layer(&model, &file, index);
     model.final_norm = load_norm(&file, -1, "ln_f", config.width);
-    model.tokens = share(&model, config.vocabulary, 1);
+    model.tokens = model_holds(&model, config.layers + 1) ? share(&model, config.vocabulary, 1) : all(0);
     model.head = tensor_read(model.token_embedding, model.tokens, all(config.width));
 
     size_t width = (size_t)config.width;

@@ -10,17 +10,19 @@
 #include "util.h"
 
 static const char USAGE[] =
-    "usage: gxcl run -n RANKS -- gpt2 --model DIR [--tokens 24] PROMPT\n"
+    "usage: gxcl run -n RANKS -- gpt2 --model DIR [--tokens 24] [--pipeline] PROMPT\n"
     "DIR holds model.safetensors, vocab.json, merges.txt and config.json of openai-community/gpt2.";
 
 typedef struct {
     const char *folder, *prompt;
     long tokens;
+    int is_pipeline;
 } Options;
 
 static Options parse_options(int argc, char **argv) {
     static const struct option known[] = {
-        {"model", required_argument, NULL, 'm'}, {"tokens", required_argument, NULL, 't'}, {"help", no_argument, NULL, 'h'}, {0}};
+        {"model", required_argument, NULL, 'm'}, {"tokens", required_argument, NULL, 't'},
+        {"pipeline", no_argument, NULL, 'p'},    {"help", no_argument, NULL, 'h'}, {0}};
     Options options = {.tokens = 24};
     for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
         char *end;
@@ -30,6 +32,7 @@ static Options parse_options(int argc, char **argv) {
             options.tokens = strtol(optarg, &end, 10);
             if (*end || end == optarg || options.tokens < 0) die("--tokens takes a whole number, not \"%s\"", optarg);
             break;
+        case 'p': options.is_pipeline = 1; break;
         case 'h': puts(USAGE); exit(0);
         default: die("%s", USAGE);
         }
@@ -59,7 +62,12 @@ int main(int argc, char **argv) {
     if (options.tokens > config.positions - length)
         die("%d tokens of prompt and %ld new ones exceed the model's %d", length, options.tokens, config.positions);
 
-    Model model = model_load(options.folder, config, comm);
+    Model model = model_load(options.folder, config, options.is_pipeline, comm);
+    if (model.holders && model.rank == 0) {
+        fputs("ranks of the embedding, each layer and the head:", stderr);
+        for (int entry = 0; entry < config.layers + 2; entry++) fprintf(stderr, " %d", model.holders[entry]);
+        fputs("\n", stderr);
+    }
     for (int position = 0; position < length - 1; position++) model_feed(&model, prompt[position], position);
     check(gxclBarrier(comm, NULL));
 

@@ -1,5 +1,10 @@
-/* GPT-2, tensor-parallel. Each rank holds a share of every layer's attention heads and hidden units, and of the
- * vocabulary. A layer costs two all-reduces, and the choice of a token one all-gather. */
+/* GPT-2, split in one of two ways.
+ *
+ * Tensor-parallel: each rank holds a share of every layer's attention heads and hidden units, and of the vocabulary. A
+ * layer costs two all-reduces, and the choice of a token one all-gather.
+ *
+ * As a pipeline: each rank holds a run of whole entries, which are the embedding, the layers and the output head. The
+ * stream is sent from each to the next, and the token is broadcast. */
 #ifndef GPT2_MODEL_H
 #define GPT2_MODEL_H
 
@@ -33,6 +38,8 @@ typedef struct {
     Config config;
     gxclComm_t comm;
     int rank, ranks;
+    /* In a pipeline, the rank that holds each entry; else NULL. */
+    int *holders;
     Layer *layers;
     Norm final_norm;
     Tensor token_embedding, position_embedding;
@@ -42,10 +49,13 @@ typedef struct {
     /* The residual stream, which all ranks share bit for bit, and scratch space. */
     float *stream, *normed, *update, *hidden, *scores;
     Candidate *candidates;
+    /* The stream's latest record in the trace. */
+    uint64_t record;
 } Model;
 
 Config config_load(const char *folder);
-Model model_load(const char *folder, Config config, gxclComm_t comm);
+Model model_load(const char *folder, Config config, int is_pipeline, gxclComm_t comm);
+int model_holds(const Model *model, int entry);
 /* Both are collective. */
 void model_feed(Model *model, int token, int position);
 int model_best_token(Model *model);

@@ -5,12 +5,13 @@ use super::dialer::Dialer;
 use super::heartbeats::Heartbeats;
 use super::roster::{Roster, has_ended};
 use super::upgrade::{Offer, Outcome, Upgrade};
+use crate::sys::clock;
 use crate::sys::socket::{PollSet, Ready};
 use crate::transport::Traffic;
 use crate::transport::tcp::{Conduit, Switchboard};
 use crate::wire::handshake::{Frame, Hello, Purpose, Transcript};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A link that is being opened. How long that may take is for the rank's clocks to say.
 struct Trip {
@@ -60,7 +61,9 @@ impl Errands {
         self.heartbeats.answer(ours, ready);
         for upgrade in std::mem::take(&mut self.upgrades) {
             let (peer, traffic) = (upgrade.peer, upgrade.traffic);
-            match upgrade.poll(now) {
+            // Connecting a queue pair can block for seconds, and heartbeats wait for this pass to end.
+            let is_late = clock::now() > now + Duration::from_millis(100);
+            match if is_late { Outcome::Pending(upgrade) } else { upgrade.poll(now) } {
                 Outcome::Pending(upgrade) => self.upgrades.push(upgrade),
                 Outcome::Over(outcome) => ours.connected(peer, traffic, outcome),
             }

@@ -16,8 +16,8 @@ use crate::wire::handshake::{Frame, PAYLOAD_LIMIT};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// For the first write. The card's own retries can take over half a minute.
-const PROBE_LIMIT: Duration = Duration::from_secs(5);
+/// For the first write. It allows three of the card's tries, at their default of 4.3 s.
+const PROBE_LIMIT: Duration = Duration::from_secs(15);
 
 /// What a rank brings to each upgrade.
 pub struct Offer {

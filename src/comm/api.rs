@@ -60,7 +60,7 @@ elements!(half::f16 => F16, half::bf16 => Bf16, f32 => F32, f64 => F64);
 /// ```
 #[derive(Debug)]
 pub struct Communicator {
-    handle: Handle,
+    pub(super) handle: Handle,
     rank: usize,
     ranks: usize,
 }

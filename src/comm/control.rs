@@ -1,9 +1,11 @@
 //! The part of a communicator that any thread may use at any time.
 
 use super::Status;
+use super::exchange::Gate;
 use super::hints::Registrations;
+use super::recorder::Recorder;
 use crate::bootstrap::{Invitation, Roster};
-use crate::config::{Limits, Settings};
+use crate::config::{Limits, Settings, TracePlace};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result, ensure, error};
 use crate::health;
@@ -38,6 +40,9 @@ pub struct Control {
     pub successor: Mutex<Weak<Control>>,
     /// In the parent, for messages until a shrink is complete.
     pub alias: Option<usize>,
+    pub gate: Gate,
+    /// Set at the end of the rendezvous, under `GXCL_TRACE`.
+    pub recorder: OnceLock<Recorder>,
     limits: Mutex<Limits>,
     aborted: AtomicBool,
     revoked: AtomicBool,
@@ -65,6 +70,8 @@ impl Control {
             invitation: Mutex::default(),
             successor: Mutex::default(),
             alias: None,
+            gate: Gate::default(),
+            recorder: OnceLock::new(),
             limits: Mutex::new(limits),
             aborted: AtomicBool::new(false),
             revoked: AtomicBool::new(false),
@@ -102,7 +109,14 @@ impl Control {
     /// For a communicator that is made from this one.
     pub fn child_settings(&self) -> Result<Settings> {
         self.check_is_direct()?;
-        Ok(Settings { limits: self.limits(), ..Settings::from_process()? })
+        let trace = self.recorder.get().map(Recorder::place_of_child);
+        Ok(Settings { limits: self.limits(), trace, ..Settings::from_process()? })
+    }
+
+    pub fn start_trace(&self, place: Option<TracePlace>, id: [u8; 16]) -> Result<()> {
+        let recorder = place.map(|place| Recorder::open(place, id, self.rank, self.ranks)).transpose()?;
+        recorder.map(|recorder| self.recorder.get_or_init(|| recorder));
+        Ok(())
     }
 
     /// The first failure, which every later call returns too, until a revoke.
@@ -155,7 +169,9 @@ impl Control {
     /// Also looks for a mismatch that the calls so far had no occasion to see.
     pub fn status(&self) -> Result<Status> {
         let is_joining = |child: Arc<Self>| !child.has_started.load(Acquire) && child.failure.get().is_none();
-        if self.in_progress.load(Acquire) || lock(&self.successor).upgrade().is_some_and(is_joining) {
+        if (self.in_progress.load(Acquire) && !self.gate.is_open())
+            || lock(&self.successor).upgrade().is_some_and(is_joining)
+        {
             return Ok(Status::InProgress);
         } else if self.is_revoked() {
             return Ok(if self.has_departed.load(Acquire) { Status::Done } else { Status::InProgress });

@@ -2,7 +2,9 @@
 
 use super::control::Control;
 use super::device::{self, Front, Outfit};
+use super::exchange::{self, Overlap};
 use super::operators::CreatedOperators;
+use super::recorder::Begun;
 use super::registry::Handle;
 use super::relayed;
 use super::seated::Seated;
@@ -11,7 +13,7 @@ use super::worker::Worker;
 use crate::bootstrap::{Join, Membership};
 use crate::config::LogLevel;
 use crate::cuda::{Driver, Stream};
-use crate::engine::{Collective, Transfer, serve_self};
+use crate::engine::{Collective, Exchange, Transfer, serve_self};
 use crate::error::{Error, Result, Subject, ensure, error};
 use crate::health;
 use crate::plan::Layout;
@@ -36,6 +38,7 @@ pub enum Work {
 pub enum Task {
     Collective(Collective<'static>, Option<Box<Layout>>),
     Split(Box<Split>),
+    Exchange(Box<Exchange>),
     Finalize,
 }
 
@@ -43,7 +46,7 @@ impl Task {
     /// The most collective calls that it makes.
     pub fn calls(&self) -> u64 {
         match self {
-            Self::Collective(..) => 1,
+            Self::Collective(..) | Self::Exchange(_) => 1,
             Self::Split(_) => 2,
             Self::Finalize => 0,
         }
@@ -61,6 +64,11 @@ pub struct Core {
     /// Kept for reuse, so that steady state allocates nothing.
     #[expect(clippy::vec_box, reason = "a box moves into each call")]
     pub spare_layouts: Vec<Box<Layout>>,
+    #[expect(clippy::vec_box, reason = "a box moves into each call")]
+    pub spare_exchanges: Vec<Box<Exchange>>,
+    pub overlap: Overlap,
+    /// The first task, once its inputs are in the trace.
+    pub recorded: Option<Begun>,
     pub poll_set: PollSet,
     pub worker: Option<Worker>,
     pub seated: Option<Seated>,
@@ -77,7 +85,7 @@ pub struct Core {
     /// The last error that left the communicator sound.
     pub setback: Option<Error>,
     join: Option<Box<Join>>,
-    tasks: VecDeque<Task>,
+    pub(super) tasks: VecDeque<Task>,
     transfers: Vec<Transfer>,
     /// What the next poll fails with, unless it makes progress.
     obstacle: Option<Error>,
@@ -101,6 +109,9 @@ impl Core {
             crowded: false,
             finalized: false,
             spare_layouts: Vec::new(),
+            spare_exchanges: Vec::new(),
+            overlap: Overlap::None,
+            recorded: None,
             poll_set: PollSet::with_capacity(16),
             worker: None,
             seated: None,
@@ -144,7 +155,7 @@ impl Core {
         self.outfit.is_some()
     }
 
-    pub fn seat(&mut self, membership: Membership) {
+    pub fn seat(&mut self, membership: Membership) -> Result<()> {
         let (fabric, Control { rank, ranks, .. }) = (&membership.fabric, &*self.control);
         self.crowded |= membership.crowded;
         if *rank == 0 {
@@ -155,13 +166,16 @@ impl Core {
         let waiting = if self.crowded { "yields at once: ranks outnumber CPUs" } else { "spins first" };
         LogLevel::Info.log(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", self.kernels.name));
         self.control.place.get_or_init(|| (fabric.clone(), membership.roster.clone()));
+        let (place, id) = (membership.trace.clone(), fabric.id);
         (self.seated, self.join) = (Some(Seated::new(membership, self.control.limits())), None);
+        self.control.start_trace(place, id)
     }
 
     /// Whether a new call may be made.
     #[inline(always)]
     pub fn check_open(&mut self) -> Result<()> {
-        let takes_calls = !self.finalized && !self.control.is_suspended.load(Relaxed);
+        let takes_calls =
+            !self.finalized && matches!(self.overlap, Overlap::None) && !self.control.is_suspended.load(Relaxed);
         match &self.seated {
             Some(seated)
                 if takes_calls
@@ -192,6 +206,9 @@ impl Core {
     fn check_open_slowly(&mut self) -> Result<()> {
         self.audit().inspect_err(|_| self.linger())?;
         ensure!(!self.is_in_init(), InvalidUsage, "init is not complete; end its group before using the communicator");
+        if !matches!(self.overlap, Overlap::None) {
+            return Err(exchange::in_the_way());
+        }
         ensure!(!self.finalized, InvalidUsage, "the communicator has been finalized; only destroy it now");
         ensure!(
             !self.control.is_suspended.load(Relaxed),
@@ -264,7 +281,8 @@ impl Core {
 
     pub fn poll(&mut self) -> Result<Progress> {
         let obstacle = self.obstacle.take();
-        match (self.advance(), obstacle) {
+        let advanced = if self.control.recorder.get().is_some() { self.advance_on_record() } else { self.advance() };
+        match (advanced, obstacle) {
             (Err(failure), _) if self.is_harmless(&failure) => {
                 self.drop_queue();
                 self.note(Progress::Done);
@@ -319,7 +337,7 @@ impl Core {
         Ok(Progress::Idle)
     }
 
-    fn advance(&mut self) -> Result<Progress> {
+    pub(super) fn advance(&mut self) -> Result<Progress> {
         self.control.check()?;
         if let Some(relay) = &mut self.relay {
             self.transfers.drain(..).try_for_each(|transfer| relay.start(transfer))?;
@@ -332,7 +350,7 @@ impl Core {
         }
         if let Some(join) = &mut self.join {
             match join.poll(clock::now())? {
-                Some(membership) => self.seat(membership),
+                Some(membership) => self.seat(membership)?,
                 None => return Ok(Progress::Idle),
             }
         }
@@ -369,6 +387,14 @@ impl Core {
                     None => collectives.advance(&call),
                 }?
             }
+            Some(Task::Exchange(exchange)) => {
+                let flowed = exchange.advance(collectives, &membership.fabric)?;
+                return Ok(match self.follow_exchange(flowed) {
+                    Progress::Done if mail != Progress::Done => Progress::Moved,
+                    Progress::Idle if had_mail && mail != Progress::Idle => Progress::Moved,
+                    progress => progress,
+                });
+            }
             Some(Task::Split(split)) => split.advance(collectives, membership, self.crowded)?,
             Some(Task::Finalize) => {
                 self.finalized = true;
@@ -394,9 +420,14 @@ impl Core {
         }
     }
 
-    /// Whether it waits for a service thread or a coordinator, where spinning gains nothing.
-    pub fn awaits_service(&self) -> bool {
-        self.joining().is_some() || self.relay.is_some() || self.parting.is_some()
+    /// Whether spinning gains nothing, since it waits for a service thread or a coordinator; or would take a CPU from an
+    /// exchange's body, while the kernel moves the data.
+    pub fn sleeps_at_once(&self) -> bool {
+        let is_networked = || self.control.fabric().is_some_and(|fabric| fabric.network.is_some());
+        (matches!(self.overlap, Overlap::InBackground) && is_networked())
+            || self.joining().is_some()
+            || self.relay.is_some()
+            || self.parting.is_some()
     }
 
     /// Whether it waits for a kernel, or for a thread that does. Neither can wake it.
@@ -409,12 +440,17 @@ impl Core {
 
     fn awaited(&self) -> Option<Awaited> {
         let Seated { collectives, mailbox, .. } = self.seated.as_ref()?;
-        Some(if mailbox.is_idle() { collectives.awaited() } else { Awaited::Anyone })
+        let exchanges = matches!(self.tasks.front(), Some(Task::Exchange(_)));
+        Some(if mailbox.is_idle() && !exchanges { collectives.awaited() } else { Awaited::Anyone })
     }
 
     /// Looks for a reason to stop waiting, which the next poll acts on.
     pub fn look(&mut self) {
         if let (Some(seated), None) = (&mut self.seated, &self.parting) {
+            // The time of an exchange's body does not count.
+            if matches!(self.overlap, Overlap::InBackground) && !self.control.gate.is_awaited() {
+                seated.monitor.rest();
+            }
             self.obstacle = seated.obstacle(&mut self.tasks, self.control.limits());
         } else if let Some(front) = &self.front {
             self.obstacle = front.obstacle();
@@ -436,6 +472,9 @@ impl Core {
             set.add(&board.doorbell, false);
             collectives.watch(set);
             mailbox.watch(set);
+            if let Some(Task::Exchange(exchange)) = self.tasks.front() {
+                exchange.watch(collectives, set);
+            }
         }
         self.lying_down == self.awaited()
     }

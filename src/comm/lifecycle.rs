@@ -7,7 +7,7 @@ use super::device::Outfit;
 use super::registry::{Handle, Retired};
 use super::split::{Offspring, Split};
 use super::wait::drive;
-use super::{Status, group, recovery};
+use super::{Status, exchange, group, recovery};
 use crate::bootstrap::{Join, Launch, UniqueId};
 use crate::config::{Environment, Settings};
 use crate::cuda::Wish;
@@ -203,6 +203,9 @@ pub fn destroy(handle: Handle) -> Result<()> {
     // On a communicator that has failed, any call is on its way out.
     if control.check().is_ok() {
         handle.enter()?.front.iter().for_each(|front| front.finish());
+        if control.gate.is_open() {
+            return Err(control.sign(exchange::in_the_way()));
+        }
     }
     // Hurries a call that another thread has begun since, against the rules.
     drop(handle.retire(Control::abort)?.finish());

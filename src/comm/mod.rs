@@ -5,12 +5,15 @@ pub(crate) mod calls;
 mod control;
 mod core;
 mod device;
+pub(crate) mod exchange;
 mod exit;
 pub(crate) mod group;
 pub(crate) mod hints;
 mod layout;
 pub(crate) mod lifecycle;
 mod operators;
+mod payloads;
+mod recorder;
 pub(crate) mod recovery;
 mod registry;
 pub(crate) mod relayed;
@@ -21,6 +24,7 @@ mod wait;
 mod worker;
 
 pub use api::{Communicator, Element, Route};
+pub use payloads::{Arrivals, Chunk, Part, Payload, Received, SparePool};
 pub(crate) use registry::Handle;
 #[cfg(test)]
 pub(crate) use {self::core::Core, self::core::Task, self::core::Work, wait::tick};

@@ -9,6 +9,7 @@ use super::registry::Handle;
 use super::split::{Offspring, Split};
 use super::{Status, group};
 use crate::bootstrap::{Invitation, Join, UniqueId};
+use crate::config::Settings;
 use crate::error::{Error, Result, ensure, error};
 use crate::health;
 use crate::sys::{ViewMut, clock, lock};
@@ -61,9 +62,9 @@ fn survivors(parent: &Control, excluded: &[i32]) -> Result<Vec<usize>> {
     Ok((0..parent.ranks).filter(|&rank| survives[rank]).collect())
 }
 
-fn regroup(parent: &Control, members: &[usize], child: &Offspring) -> Result<Join> {
+fn regroup(parent: &Control, members: &[usize], settings: Settings) -> Result<Join> {
     let (fabric, roster) = parent.place.get().ok_or_else(unfinished)?;
-    Ok(Join::regroup(fabric.clone(), roster, members, child.settings.clone()))
+    Ok(Join::regroup(fabric.clone(), roster, members, settings))
 }
 
 /// It makes no call on the parent, which may therefore have failed, or be in a call on another thread.
@@ -79,7 +80,7 @@ pub fn shrink(
     let members = survivors(&control, excluded).map_err(|refusal| control.sign(refusal))?;
     let prepare = || {
         let child = Offspring::of(&control, members.len(), blocking, output)?;
-        Ok((regroup(&control, &members, &child)?, child))
+        Ok((regroup(&control, &members, child.settings.clone())?, child))
     };
     // Before the child's memory is allocated, which may wait for the parent's kernels.
     if revokes {
@@ -105,8 +106,9 @@ pub(super) fn split_revoked(
 ) -> Result<Status> {
     let create = || {
         let child = Offspring::of(parent, if colour < 0 { 0 } else { parent.ranks }, blocking, output)?;
+        let untraced = Settings { trace: None, ..child.settings.clone() };
         let mut interim =
-            Core::joining_by(regroup(parent, &Vec::from_iter(0..parent.ranks), &child)?, true, Outfit::default());
+            Core::joining_by(regroup(parent, &Vec::from_iter(0..parent.ranks), untraced)?, true, Outfit::default());
         interim.queue(Work::Task(Task::Split(Box::new(Split::new(parent, colour, key, child)?))));
         Handle::register(interim)
     };

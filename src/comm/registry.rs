@@ -3,6 +3,7 @@
 
 use super::control::Control;
 use super::core::Core;
+use super::exchange;
 use crate::error::{Error, Result, ensure, error};
 use crate::sys::process::PerProcess;
 use crate::sys::{TryLock, TryLockGuard, clock, lock};
@@ -133,6 +134,7 @@ impl Handle {
     #[cold]
     fn busy(self, was_in_progress: bool) -> Error {
         match self.control() {
+            Ok(control) if control.gate.is_open() => control.sign(exchange::in_the_way()),
             Ok(control) if was_in_progress || control.in_progress.load(Acquire) => control.sign(error!(
                 InvalidArgument,
                 "a non-blocking call is still in progress; poll gxclCommGetAsyncError until it reports success"
@@ -144,7 +146,7 @@ impl Handle {
         }
     }
 
-    /// For the worker, whose turn it is. `None` once the communicator is being ended.
+    /// For the worker or the end of an exchange, whose turn it is. `None` once the communicator is being ended.
     pub fn enter_for_work(self) -> Option<Entered> {
         let slot = self.slot().ok()?;
         // The slot may pass to another communicator, whose calls must not be waited for.

@@ -29,6 +29,7 @@ pub fn init(
     let (place, settings) = (lifecycle::check_place(rank, ranks)?, Settings::from_process()?);
     let mut control = Control::new(place[0], place[1], blocking.resolve(&settings), settings.limits);
     control.session = Some(id);
+    control.start_trace(settings.trace.clone(), id.0)?;
     let mut core = Core::new(control, Outfit::default());
     let control = Arc::downgrade(&core.control);
     let on_end = move |ending| drop(control.upgrade().map(|control| control.fail(ending)));

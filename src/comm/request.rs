@@ -48,7 +48,7 @@ pub(super) fn byte_count(count: usize, element: ElementType, blocks: usize) -> R
 }
 
 #[inline(always)]
-fn rank_in(core: &Core, what: &'static str, rank: i32) -> Result<usize> {
+pub(super) fn rank_in(core: &Core, what: &'static str, rank: i32) -> Result<usize> {
     let ranks = core.control.ranks;
     let checked = usize::try_from(rank).ok().filter(|&rank| rank < ranks);
     checked

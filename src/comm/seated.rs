@@ -71,13 +71,18 @@ impl Seated {
             // A call makes one for each chunk.
             wait.horizon += u64::from(u32::MAX);
         }
-        let has_begun = collectives.is_in_call();
+        let is_flowing = matches!(tasks.front(), Some(Task::Exchange(exchange)) if exchange.opening().is_none());
+        let has_begun = collectives.is_in_call() || is_flowing;
         wait.horizon -= u64::from(has_begun);
         let mut describe = |task, call: Option<&Collective>| (collectives.describe_wait(fabric, call, wait), task).1;
         let task = match tasks.front_mut() {
             Some(Task::Collective(call, layout)) if has_begun => {
                 let call = Collective { layout: layout.as_deref(), ..*call };
                 describe(report::Task::Collective, Some(&staging.as_ref().map_or(call, |staging| staging.step(&call))))
+            }
+            Some(Task::Exchange(_)) if is_flowing => report::Task::Collective,
+            Some(Task::Exchange(exchange)) if has_begun => {
+                describe(report::Task::Collective, exchange.opening().as_ref())
             }
             Some(Task::Split(split)) if has_begun => describe(report::Task::Collective, split.exchange().as_ref()),
             Some(Task::Split(_)) => report::Task::Join,
@@ -86,8 +91,11 @@ impl Seated {
         };
         wait.task = task;
         let in_task = matches!(task, report::Task::Collective | report::Task::Finalize);
-        let loss =
-            in_task.then(|| collectives.obstacle()).flatten().or_else(|| mailbox.obstacle().filter(|_| !is_copying));
+        let loss = match tasks.front() {
+            Some(Task::Exchange(exchange)) if is_flowing => exchange.describe_wait(collectives, wait),
+            _ => in_task.then(|| collectives.obstacle()).flatten(),
+        };
+        let loss = loss.or_else(|| mailbox.obstacle().filter(|_| !is_copying));
         if !is_copying {
             mailbox.describe_wait(wait);
         }
@@ -132,6 +140,7 @@ impl Seated {
         }
         fabric.depart(departure);
         self.closing.extend(self.collectives.take_links().into_iter().chain(self.mailbox.take_links()));
+        self.closing.iter_mut().for_each(|link| link.let_go());
         if !departure.is_final() {
             self.farewell = Some(Farewell::begin(fabric, departure));
             self.delivery_limit = self.delivery_limit.min(DELIVERY_LIMITS[1]);

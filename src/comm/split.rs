@@ -124,7 +124,7 @@ impl Split {
                 let mut child = Core::new(control, std::mem::take(&mut self.child.outfit));
                 // The child's ranks share their CPUs with the rest of the parent's.
                 child.crowded = crowded;
-                child.seat(membership);
+                child.seat(membership)?;
                 Stage::Finishing(Some(Box::new(child)))
             }
             (Stage::Finishing(child), _) => {

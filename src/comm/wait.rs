@@ -78,7 +78,7 @@ impl<Held: DerefMut<Target = Core>> Driver<'_, Held> {
     /// Waits a little, in the way that suits how long nothing has happened.
     fn pause(&mut self, waited: Duration) -> Progress {
         let cores = || self.cores.iter().flatten();
-        if waited >= YIELD || cores().all(|core| core.awaits_service()) {
+        if waited >= YIELD || cores().all(|core| core.sleeps_at_once()) {
             let has_no_bell = cores().any(|core| core.awaits_gpu());
             return self.sleep(if has_no_bell { (waited / 16).min(YIELD) } else { tick(waited) });
         }

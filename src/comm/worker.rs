@@ -1,6 +1,8 @@
-//! The thread that finishes a non-blocking communicator's calls. It starts with the first call that has to wait.
+//! The thread that finishes a non-blocking communicator's calls, and exchanges. It starts with the first call that has to wait.
 
 use super::Status;
+use super::control::Control;
+use super::core::Core;
 use super::registry::{Entered, Handle};
 use super::wait::drive;
 use crate::error::{Result, panicked};
@@ -18,13 +20,25 @@ const POLLS_IN_PLACE: usize = 8;
 pub struct Worker {
     thread: Option<Thread>,
     bell: Arc<Letterbox<()>>,
+    control: Arc<Control>,
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         self.bell.put(());
         self.thread.take().into_iter().for_each(Thread::join);
+        self.control.gate.come_to_rest(|| ());
     }
+}
+
+pub fn hire(core: &mut Core) -> Result<()> {
+    if core.worker.is_none() {
+        let (handle, control, bell) = (core.handle, core.control.clone(), Arc::new(Letterbox::default()));
+        let (their_control, their_bell) = (control.clone(), bell.clone());
+        let thread = Some(Thread::spawn(c"gxcl-worker", move || work(handle, &their_control, &their_bell))?);
+        core.worker = Some(Worker { thread, bell, control });
+    }
+    Ok(())
 }
 
 /// Starts the queued calls, and leaves what remains to the worker.
@@ -37,12 +51,7 @@ pub fn hand_off(mut core: Entered) -> Result<Status> {
             return Ok(Status::Done);
         }
     }
-    if core.worker.is_none() {
-        let (handle, theirs, bell) = (core.handle, Arc::clone(&control), Arc::new(Letterbox::default()));
-        let their_bell = bell.clone();
-        let spawned = Thread::spawn(c"gxcl-worker", move || work(handle, &theirs, &their_bell));
-        core.worker = Some(Worker { thread: Some(spawned.map_err(|failure| control.sign(core.fail(failure)))?), bell });
-    }
+    hire(&mut core).map_err(|failure| control.sign(core.fail(failure)))?;
     let bell = core.worker.as_ref().map(|worker| worker.bell.clone());
     control.in_progress.store(true, Release);
     drop(core);
@@ -50,12 +59,12 @@ pub fn hand_off(mut core: Entered) -> Result<Status> {
     Ok(Status::InProgress)
 }
 
-fn work(handle: Handle, control: &super::control::Control, bell: &Letterbox<()>) {
+fn work(handle: Handle, control: &Control, bell: &Letterbox<()>) {
     while handle.control().is_ok() {
         if control.in_progress.load(Acquire) {
             // A failure is sticky, so the caller finds it with the status.
             let _ = drive(&mut [handle.enter_for_work()]);
-            control.in_progress.store(false, Release);
+            control.gate.come_to_rest(|| control.in_progress.store(false, Release));
             control.has_started.store(true, Release);
         } else {
             bell.take(Duration::MAX);

@@ -2,11 +2,13 @@
 
 pub mod board;
 mod collective;
+mod exchange;
 mod links;
 mod mailbox;
 pub mod staging;
 
 pub use collective::{Collective, Scalar};
+pub use exchange::{Exchange, Pool, RawPart, RawPayload};
 pub use mailbox::{Mailbox, Receive, Transfer, serve_self};
 
 use crate::error::{Error, Result};
@@ -14,7 +16,7 @@ use crate::health::{self, Need, Reason, Wait};
 use crate::plan::links::Deadline;
 use crate::sys::socket::PollSet;
 use crate::transport::shm::Awaited;
-use crate::transport::{Fabric, Link, Standing};
+use crate::transport::{Fabric, Link, Standing, Traffic};
 use crate::types::Progress;
 use board::{BoardEngine, Run};
 use links::LinkEngine;
@@ -99,6 +101,33 @@ impl Collectives {
         match self {
             Self::Board(engine, run) => engine.obstacle(run.as_ref()),
             Self::Links(engine) => engine.obstacle(),
+        }
+    }
+
+    /// The hash of this rank's calls so far.
+    fn history(&self) -> u64 {
+        match self {
+            Self::Board(engine, _) => engine.history,
+            Self::Links(engine) => engine.history,
+        }
+    }
+
+    /// The link for collectives to a peer. On a board only exchanges use it.
+    fn link(&mut self, fabric: &Fabric, peer: usize) -> Result<&mut dyn Link> {
+        let links = match self {
+            Self::Board(engine, _) => &mut engine.lanes,
+            Self::Links(engine) => &mut engine.links,
+        };
+        Ok(match &mut links[peer] {
+            Some(link) => &mut **link,
+            none => &mut **none.insert(fabric.open(peer, Traffic::Collectives)?),
+        })
+    }
+
+    fn open_link(&self, peer: usize) -> Option<&dyn Link> {
+        match self {
+            Self::Board(engine, _) => engine.lanes[peer].as_deref(),
+            Self::Links(engine) => engine.links[peer].as_deref(),
         }
     }
 

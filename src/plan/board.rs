@@ -126,8 +126,10 @@ impl Schedule {
             Kind::AllReduce | Kind::Reduce if two_shot_pays(call.kind, bytes, ranks) => (TwoShot, All, All),
             Kind::AllReduce | Kind::AllGather | Kind::AllGatherv | Kind::Barrier | Kind::Split => (Spread, All, All),
             Kind::Broadcast => (Spread, Only(root), AllBut(root)),
-            Kind::Reduce | Kind::Gather => (Spread, AllBut(root), Only(root)),
-            Kind::ReduceScatter | Kind::ReduceScatterv | Kind::AlltoAll | Kind::AlltoAllv => (Deal, All, All),
+            Kind::Reduce | Kind::Gather | Kind::GatherParts => (Spread, AllBut(root), Only(root)),
+            Kind::ReduceScatter | Kind::ReduceScatterv | Kind::AlltoAll | Kind::AlltoAllv | Kind::Exchange => {
+                (Deal, All, All)
+            }
             Kind::Scatter => (Deal, Only(root), AllBut(root)),
         };
         let written = if algorithm == Deal { bytes * (ranks - 1) } else { bytes };

@@ -47,6 +47,24 @@ pub fn nearest(element: ElementType, value: f64) -> u64 {
     }
 }
 
+/// The number in the bytes of one element; for a complex type, of one part. Types that are only moved count as
+/// integers. An integer above 2^53 is rounded.
+pub fn value(element: ElementType, bytes: &[u8]) -> f64 {
+    use ElementType::*;
+    let element = match element {
+        Complex64 => F32,
+        Complex128 => F64,
+        F8E8M0Fnu | F4E2M1FnX2 => U8,
+        other => other,
+    };
+    match Value::decode(element, bytes.iter().rfold(0, |all, &byte| all << 8 | u64::from(byte))) {
+        Value::Truth(truth) => truth.into(),
+        Value::Integer(integer) => integer as f64,
+        Value::Single(single) => single.into(),
+        Value::Double(double) => double,
+    }
+}
+
 fn tree(operator: Operator, first: usize, end: usize, leaf: &impl Fn(usize) -> Value) -> Value {
     if end - first == 1 {
         return leaf(first);

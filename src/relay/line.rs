@@ -104,6 +104,8 @@ pub struct Line {
 
 impl Line {
     pub fn new(socket: Socket, meter: Meter) -> Self {
+        // Only one line has heartbeats, and a NAT forgets a connection that is silent.
+        socket.keep_alive();
         let (head, outbox) = ([0; _], VecDeque::new());
         Self { socket, meter, head, arriving: None, filled: 0, outbox, signs_of_life: 0, payload_bytes: 0 }
     }

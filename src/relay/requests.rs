@@ -22,7 +22,7 @@ fn opcode(call: &Descriptor) -> Option<Opcode> {
         Kind::AlltoAllv => Opcode::AllToAllV,
         Kind::Barrier if call.layout != 0 => Opcode::SetTimeout,
         Kind::Barrier => Opcode::Barrier,
-        Kind::AllGatherv | Kind::ReduceScatterv | Kind::Split => return None,
+        Kind::AllGatherv | Kind::ReduceScatterv | Kind::Split | Kind::Exchange | Kind::GatherParts => return None,
     })
 }
 

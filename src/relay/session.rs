@@ -115,9 +115,19 @@ impl Session {
                 let (flags, tag) = self.joined.checked_sub(1).map_or((0, 0), |rail| (Flags::P2P_CHANNEL, rail as u64));
                 self.lines.push((Line::new(socket, Meter::new(usize::MAX)), None));
                 self.send(self.joined, (Header { flags, tag, ..self.blank }, Vec::new()));
+                // So that the coordinator has the lease before any rank's init is complete.
+                if self.joined == 1 {
+                    self.beat(now);
+                }
             }
         }
         Ok(())
+    }
+
+    fn beat(&mut self, now: Instant) {
+        let tag = self.lease.map_or(0, |lease| lease.max(4 * HEARTBEAT).as_millis() as u64);
+        self.send(1, (Header { opcode: Opcode::Heartbeat, sequence: self.beats, tag, ..self.blank }, Vec::new()));
+        (self.beats, self.next_beat) = (self.beats + 1, now + HEARTBEAT);
     }
 
     pub fn send(&mut self, line: usize, frame: (Header, Vec<u8>)) {
@@ -129,9 +139,7 @@ impl Session {
         if !self.is_joined() && !self.has_parted {
             self.dial(now)?;
         } else if now >= self.next_beat && self.echoes + 16 > self.beats && !self.has_parted {
-            let tag = self.lease.map_or(0, |lease| lease.max(4 * HEARTBEAT).as_millis() as u64);
-            self.send(1, (Header { opcode: Opcode::Heartbeat, sequence: self.beats, tag, ..self.blank }, Vec::new()));
-            (self.beats, self.next_beat) = (self.beats + 1, now + HEARTBEAT);
+            self.beat(now);
         }
         for index in 0..self.lines.len() {
             self.lines[index].0.flush();
@@ -198,7 +206,10 @@ impl Session {
         }
         let (blank, deadline) = (self.blank, clock::now() + PARTING);
         let frame = failure.map_or((Header { opcode: Opcode::Leave, ..blank }, Vec::new()), |it| abort(blank, it));
-        (usize::from(self.is_joined())..self.lines.len()).for_each(|line| self.send(line, frame.clone()));
+        // An abort belongs on the rails, unless it would wait there behind a long message.
+        let is_held_up = failure.is_some() && self.lines.iter().skip(1).all(|(line, _)| !line.is_flushed());
+        (usize::from(self.is_joined() && !is_held_up)..self.lines.len())
+            .for_each(|line| self.send(line, frame.clone()));
         // Closing a connection with an echo still to come would reset it.
         let is_over = |it: &Self| {
             let is_quiet =

@@ -53,6 +53,8 @@ impl Socket {
         self.peer_address().is_none()
     }
 
+    pub fn keep_alive(&self) {}
+
     pub fn make_room_for(&self, bytes: i32) {
         with(|world| world.network.objects[self.0].window = bytes as usize);
     }

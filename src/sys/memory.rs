@@ -113,6 +113,21 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// All of a file that is not empty, for reading.
+    pub fn of_file(file: &std::fs::File) -> std::io::Result<Self> {
+        let len = file.metadata()?.len() as usize;
+        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, ProtFlags::READ, MapFlags::SHARED, file, 0) }?;
+        Ok(Self { start: start.cast(), len, access: Access::Read })
+    }
+
+    /// For a file that its user has promised not to change.
+    pub fn unchanging_bytes(&self) -> &[u8] {
+        assert!(self.access == Access::Read);
+        // SAFETY: the range stays mapped while `self` is borrowed, and nothing writes the file.
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
+    }
+
     #[inline]
     pub fn view(&self) -> View<'_> {
         // SAFETY: the range stays mapped while `self` is borrowed.

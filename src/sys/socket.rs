@@ -122,6 +122,15 @@ impl Socket {
         }
     }
 
+    /// Has the kernel probe an idle connection every 10 s, and end it after three probes without an answer.
+    pub fn keep_alive(&self) {
+        let pause = Duration::from_secs(10);
+        let _ = sockopt::set_tcp_keepidle(self, pause)
+            .and(sockopt::set_tcp_keepintvl(self, pause))
+            .and(sockopt::set_tcp_keepcnt(self, 3))
+            .and(sockopt::set_socket_keepalive(self, true));
+    }
+
     /// Whether a read would find anything. Unlike a read, this takes no lock that arriving data needs.
     pub fn is_readable(&self) -> bool {
         let mut entry = libc::pollfd { fd: self.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };

@@ -88,6 +88,9 @@ pub trait Link: Send {
     /// Adds what would let the blocked operations go on, if the board's doorbell is not enough.
     fn watch(&self, _: &mut PollSet, _wants_input: bool) {}
 
+    /// Stops reading the payload of a packet that will never be completed.
+    fn let_go(&mut self) {}
+
     /// Tells the peer that this rank has gone, if the board does not. The link is dropped next.
     fn close(&mut self, _: &Departure) {}
 

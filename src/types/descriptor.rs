@@ -18,19 +18,22 @@ pub enum Kind {
     ReduceScatterv,
     /// The all-gathers inside a split or a grow, kept apart so that they never match a user's.
     Split,
+    /// These two are only recorded. What runs under their name is an AlltoAll or a Gather.
+    Exchange,
+    GatherParts,
 }
 
 use Kind::*;
 
 impl Kind {
     #[rustfmt::skip]
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 15] = [
         Broadcast, Reduce, AllReduce, AllGather, ReduceScatter, Gather, Scatter, AlltoAll, Barrier,
-        AlltoAllv, AllGatherv, ReduceScatterv, Split,
+        AlltoAllv, AllGatherv, ReduceScatterv, Split, Exchange, GatherParts,
     ];
 
     pub const fn has_root(self) -> bool {
-        matches!(self, Broadcast | Reduce | Gather | Scatter)
+        matches!(self, Broadcast | Reduce | Gather | Scatter | GatherParts)
     }
 }
 
@@ -44,7 +47,7 @@ pub(crate) struct Descriptor {
     pub root: u32,
     /// The caller's count; the largest one for AllGatherv and ReduceScatterv; 0 for AlltoAllv.
     pub count: usize,
-    /// A hash of the byte counts of AllGatherv and ReduceScatterv, else 0.
+    /// A hash of the byte counts of AllGatherv and ReduceScatterv, or of an exchange's chunk map; else 0.
     pub layout: u64,
 }
 
@@ -60,6 +63,11 @@ pub(crate) const fn unmix(hash: u64, mixed: u64) -> u64 {
 }
 
 impl Descriptor {
+    /// The layout of an exchange.
+    pub fn chunk_layout(map: &[usize]) -> u64 {
+        map.iter().fold(0, |hash, &end| mix(hash, end as u64)) << 16 | map.len() as u64
+    }
+
     #[inline(always)]
     pub fn bytes(&self) -> usize {
         // A checked call cannot overflow; one read from a peer may.
@@ -74,7 +82,8 @@ impl Descriptor {
 
     /// Whether no rank can finish the call before every rank has made the same one.
     pub fn meets_everyone(&self) -> bool {
-        !self.is_empty() && matches!(self.kind, AllReduce | AllGather | ReduceScatter | AlltoAll | Barrier | Split)
+        !self.is_empty()
+            && matches!(self.kind, AllReduce | AllGather | ReduceScatter | AlltoAll | Barrier | Split | Exchange)
     }
 
     /// Everything but the count and the layout, in one word.
@@ -110,6 +119,8 @@ impl fmt::Display for Descriptor {
         match kind {
             Barrier => return f.write_str("Barrier"),
             Split => return f.write_str("CommSplit or CommGrow"),
+            GatherParts => return write!(f, "GatherParts(root {})", self.root),
+            Exchange => write!(f, "Exchange({} chunks, map with hash {:08x}", self.layout as u16, self.layout >> 32)?,
             AlltoAllv => write!(f, "{kind:?}({element}")?,
             AllGatherv | ReduceScatterv => {
                 write!(f, "{kind:?}(counts up to {count} with hash {:08x}, {element}", self.layout as u32)?

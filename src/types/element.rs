@@ -57,6 +57,16 @@ impl ElementType {
         }
     }
 
+    /// Two for a complex number, else one.
+    pub const fn parts(self) -> usize {
+        if matches!(self, Complex64 | Complex128) { 2 } else { 1 }
+    }
+
+    /// The inverse of [`Self::name`].
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|element| element.name() == name)
+    }
+
     /// The type that a reduction accumulates in.
     pub(crate) const fn widened(self) -> Self {
         if matches!(self, F16 | Bf16 | F8E4M3Fn | F8E5M2 | F8E4M3Fnuz | F8E5M2Fnuz) { F32 } else { self }

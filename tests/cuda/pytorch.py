@@ -1,4 +1,7 @@
-"""PyTorch's NCCL back end on gxcl. Run it with `gxcl run --nccl -n 2 -- python3 pytorch.py FILE`; FILE must not exist."""
+"""PyTorch's NCCL back end on gxcl.
+
+Usage: gxcl run --nccl -n 2 -- python3 pytorch.py FILE, where FILE does not exist.
+"""
 
 import os
 import sys
@@ -43,7 +46,9 @@ def collectives():
 
 def transfers():
     own, theirs = values(RANK, 300_000), torch.empty(300_000, device=DEVICE)
-    for work in dist.batch_isend_irecv([dist.P2POp(dist.isend, own, 1 - RANK), dist.P2POp(dist.irecv, theirs, 1 - RANK)]):
+    for work in dist.batch_isend_irecv(
+        [dist.P2POp(dist.isend, own, 1 - RANK), dist.P2POp(dist.irecv, theirs, 1 - RANK)]
+    ):
         work.wait()
     assert torch.equal(theirs, values(1 - RANK, 300_000))
     (dist.send if RANK == 0 else dist.recv)(own, 1 - RANK)

@@ -1,4 +1,7 @@
-"""Has a compiler compare the test driver's entry points and error codes with cuda.h. Usage: check-signatures.py INCLUDE"""
+"""Has a compiler compare the test driver's entry points and error codes with cuda.h.
+
+Usage: check-signatures.py INCLUDE
+"""
 
 import re
 import subprocess

@@ -6,6 +6,7 @@
 
 mod arguments;
 mod conformance;
+mod exchange;
 mod failures;
 mod groups;
 mod host_alloc;
@@ -22,4 +23,5 @@ mod status;
 mod support;
 mod tcp;
 mod timed;
+mod traces;
 mod transfers;

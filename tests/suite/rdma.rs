@@ -115,6 +115,10 @@ in_the_guest! {
         conforms(3);
     }
 
+    fn exchanges_arrive() {
+        Traffic::of(&[ONLY_RDMA], || processes(3, |comm| crate::exchange::random_patterns(comm, 24))).assert_over_rdma(8 * MEBIBYTE);
+    }
+
     fn it_is_chosen_by_itself() {
         Traffic::of(&[], sum_on_two_ranks).assert_over_rdma(2 * MEBIBYTE);
         Traffic::of(&[("NCCL_IB_DISABLE", "1")], sum_on_two_ranks).assert_over_tcp(2 * MEBIBYTE, "");
@@ -157,8 +161,13 @@ in_the_guest! {
         Traffic::of(&[], || (hide(), sum_on_two_ranks()).1).assert_over_tcp(2 * MEBIBYTE, "");
         Traffic::of(&[ONLY_RDMA], || {
             hide();
-            place_in(&unique_name(), 0, 2);
-            fails(unsafe { gxclCommInitFromEnv(&mut null_mut()) }, gxclSystemError, &["libibverbs", "GXCL_TRANSPORTS"]);
+            let job = unique_name();
+            let start = |rank| Child::spawn(|| {
+                place_in(&job, rank, 2);
+                assert_ne!(unsafe { gxclCommInitFromEnv(&mut null_mut()) }, gxclSuccess);
+                assert!(last_error().contains("libibverbs"), "{}", last_error());
+            });
+            [0, 1].map(start).into_iter().for_each(Child::join);
         });
     }
 

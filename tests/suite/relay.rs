@@ -143,6 +143,15 @@ fn what_a_session_cannot_express_is_refused_without_effect() {
 }
 
 #[test]
+fn a_lone_rank_has_nobody_to_receive_from() {
+    assert!(!Session::new(1).run(|comm| fails(
+        comm.recv_any(&mut [0], 0, &mut 0),
+        gxclInvalidUsage,
+        &["only one rank"]
+    )));
+}
+
+#[test]
 fn disagreements_name_both_calls() {
     assert!(!Session::new(3).run(|comm| {
         let result = comm.sum(&mut vec![0.0; if comm.rank == 2 { 5 } else { 4 }]);
@@ -259,9 +268,10 @@ fn a_rank_may_finish_first() {
 
 #[test]
 fn a_rank_that_dies_freezes_aborts_or_dawdles_is_named() {
-    let endings: [(fn(Comm), _, _); 4] = [
+    type Ending = fn(Comm);
+    let endings: [(Ending, _, _); 4] = [
         (|_| _ = unsafe { libc::raise(libc::SIGKILL) }, gxclRemoteError, "ended"),
-        (|_| _ = unsafe { (sleep_ms(300), libc::raise(libc::SIGSTOP)) }, gxclTimeout, "silent"),
+        (|_| _ = unsafe { libc::raise(libc::SIGSTOP) }, gxclTimeout, "silent"),
         (|comm| ok(gxclCommAbort(comm.raw)), gxclRemoteError, "abort"),
         (|_| sleep_ms(100_000), gxclTimeout, "4000 ms"),
     ];

@@ -11,7 +11,7 @@ use super::id::{Reader, Rendezvous, Root, UniqueId};
 use super::roster::{Contact, Roster};
 use super::service::{Registration, Service};
 use super::upgrade::Offer;
-use crate::config::{Limits, LogLevel, Settings};
+use crate::config::{Limits, LogLevel, Settings, TracePlace};
 use crate::error::{OrSystem, Result, error};
 use crate::health::Stopwatch;
 use crate::sys::interfaces::interfaces;
@@ -38,6 +38,7 @@ pub struct Membership {
     pub spans_hosts: bool,
     /// What each rank has said of its GPU.
     pub gpus: Vec<Vec<u8>>,
+    pub trace: Option<TracePlace>,
     _registration: Arc<Registration>,
 }
 
@@ -279,6 +280,14 @@ impl Join {
         registration.finish_init(fabric.clone(), roster.clone())?;
         let (crowded, spans_hosts) = (own.is_crowded_by(&self.cards), self.spans_hosts);
         let gpus = self.cards.iter().map(|card| card.gpu.clone()).collect();
-        Ok(Membership { fabric, roster, crowded, spans_hosts, gpus, _registration: registration })
+        Ok(Membership {
+            fabric,
+            roster,
+            crowded,
+            spans_hosts,
+            gpus,
+            trace: self.settings.trace.clone(),
+            _registration: registration,
+        })
     }
 }

@@ -58,7 +58,10 @@ pub fn fit_out(core: &mut Core) -> Result<Progress> {
             seated.staging = Some(Box::new(Staging::new(fabric, Arc::new(StagingArea::new(staging::HOST_BYTES)?))));
         }
         core.driver = outfit.driver;
-        core.runs_in_place = core.control.blocking && core.driver.is_none() && seated.staging.is_none();
+        core.runs_in_place = core.control.blocking
+            && core.control.recorder.get().is_none()
+            && core.driver.is_none()
+            && seated.staging.is_none();
         core.outfit = None;
         return Ok(Progress::Done);
     };

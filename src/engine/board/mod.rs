@@ -17,6 +17,7 @@ use crate::health;
 use crate::plan::board::{Algorithm, POSTS, Ranks, SLOTS, Schedule, WINDOW};
 use crate::reduce::{DefaultFloatMode, Folder, widen_scalar};
 use crate::sys::{Scratch, View};
+use crate::transport::Link;
 use crate::transport::shm::{Board, Borrower, Floor, Role};
 use crate::types::{Kind, Progress};
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub struct BoardEngine {
     /// The first step of the current or next call.
     base: u64,
     floor: Floor,
-    history: u64,
+    pub(super) history: u64,
     /// Whether all peers have been seen to share `history`.
     agreed: bool,
     /// Who held up the last poll.
@@ -37,6 +38,7 @@ pub struct BoardEngine {
     borrower: Borrower,
     /// Results that a rank without a receive buffer has yet to publish.
     scratch: Scratch,
+    pub(super) lanes: Vec<Option<Box<dyn Link>>>,
 }
 
 /// How far one call has come. Steps count from the call's first.
@@ -69,6 +71,7 @@ impl BoardEngine {
     pub fn new(board: Arc<Board>) -> Self {
         let (folder, borrower) = (Folder::new(board.ranks()), Borrower::new(board.ranks()));
         Self {
+            lanes: (0..board.ranks()).map(|_| None).collect(),
             board,
             base: 0,
             floor: Floor::default(),

@@ -28,7 +28,7 @@ pub struct LinkEngine {
     topology: Topology,
     kernels: &'static Kernels,
     pub links: Vec<Option<Box<dyn Link>>>,
-    history: u64,
+    pub(super) history: u64,
     /// Of the call that is under way.
     plan: Option<Plan>,
     pipeline: Pipeline,

@@ -88,7 +88,9 @@ impl Plan {
             Kind::Broadcast => Chain,
             Kind::AllGather | Kind::Split | Kind::Barrier if bytes * ranks <= 4 * tuning.small => Dissemination,
             Kind::AllGather | Kind::Split | Kind::Barrier | Kind::AllGatherv => Ring,
-            Kind::Gather | Kind::Scatter | Kind::AlltoAll | Kind::AlltoAllv => Direct,
+            Kind::Gather | Kind::Scatter | Kind::AlltoAll | Kind::AlltoAllv | Kind::Exchange | Kind::GatherParts => {
+                Direct
+            }
         };
         let has_partials =
             (algorithm == Doubling && ranks > 2) || (algorithm == TwoPhase && call.topology.subtree() > 1);

@@ -128,6 +128,7 @@ impl Transfers {
                 desk.receives.iter().map(|it| it.frame.header.destination).filter(|_| !seats.all[rank].has_closed())
             {
                 let mut losses = (0..self.desks.len()).filter(|&peer| peer != rank).map(|peer| seats.loss(peer, now));
+                ensure!(self.desks.len() > 1, InvalidUsage, "no rank is left to receive from: there is only one rank");
                 if wanted != ANY_RANK {
                     seats.require([wanted as usize].into_iter(), now)?;
                 } else if let Some(Some(first)) = losses.next().filter(|_| losses.all(|loss| loss.is_some())) {

@@ -133,7 +133,11 @@ impl QueuePair {
             | IBV_QP_RQ_PSN
             | IBV_QP_MAX_DEST_RD_ATOMIC
             | IBV_QP_MIN_RNR_TIMER;
-        self.enter(IBV_QPS_RTR, attributes, receiving)?;
+        // RoCE looks up the peer's hardware address here, which can time out the first time.
+        self.enter(IBV_QPS_RTR, attributes, receiving).or_else(|cause| match cause.kind() {
+            io::ErrorKind::TimedOut => self.enter(IBV_QPS_RTR, attributes, receiving),
+            _ => Err(cause),
+        })?;
         self.enter(
             IBV_QPS_RTS,
             attributes,

@@ -55,6 +55,8 @@ pub struct Pipe {
     next_incoming: usize,
     consumed: usize,
     owed: usize,
+    /// There have been completions since the last sleep. A read may have taken one that a write waits for.
+    has_news: bool,
     /// The first; the queue pair then flushes all the rest.
     failure: Option<String>,
 }
@@ -85,6 +87,7 @@ impl Pipe {
             next_incoming: 0,
             consumed: 0,
             owed: 0,
+            has_news: false,
             failure: None,
         })
     }
@@ -129,11 +132,9 @@ impl Pipe {
         self.post([(View::EMPTY, 0); 2], None);
     }
 
-    /// Returns whether there were completions.
-    pub fn poll(&mut self) -> bool {
-        let mut has_news = false;
+    pub fn poll(&mut self) {
         self.queue.poll(|completion| {
-            has_news = true;
+            self.has_news = true;
             match completion {
                 Completion::Written => drop(self.in_flight.pop_front()),
                 Completion::Received(immediate) => {
@@ -147,7 +148,6 @@ impl Pipe {
         if self.owed >= CREDIT_BATCH && self.in_flight.len() < DEPTH && self.failure.is_none() {
             self.probe();
         }
-        has_news
     }
 
     pub fn check(&self) -> io::Result<()> {
@@ -228,10 +228,11 @@ impl Pipe {
         if filled > 0 { Ok(filled) } else { self.check().map(|()| 0) }
     }
 
-    /// Adds what to sleep on. False if something has happened since the last poll.
+    /// Adds what to sleep on. False if something has happened since the last time.
     pub fn watch(&mut self, set: &mut PollSet) -> bool {
         self.queue.arm();
         set.add_descriptor(self.queue.as_fd());
-        !self.poll()
+        self.poll();
+        !std::mem::take(&mut self.has_news)
     }
 }

@@ -43,7 +43,8 @@ impl Conduit {
         let Some(rdma) = &mut self.rdma else { return self.socket.write(parts) };
         let written = rdma.pipe.get_mut().write(parts)?;
         // A socket would refuse the write. Without that, a rank that only sends would not see its peer go.
-        if written == 0 && rdma.peer_has_closed(&self.socket) {
+        let is_stuck = written == 0 && (parts.iter().any(|part| !part.is_empty()) || rdma.pipe.get_mut().is_lending());
+        if is_stuck && rdma.peer_has_closed(&self.socket) {
             return Err(io::Error::other("the connection was closed"));
         }
         Ok((written > 0).then_some(written))
@@ -53,6 +54,11 @@ impl Conduit {
     #[inline]
     pub fn is_lending(&mut self) -> bool {
         self.rdma.as_mut().is_some_and(|rdma| rdma.pipe.get_mut().is_lending())
+    }
+
+    /// Stops the card, if it may still read a caller's buffer.
+    pub fn let_go(&mut self) {
+        self.rdma.take_if(|rdma| rdma.pipe.get_mut().is_lending());
     }
 
     /// As [`Socket::read`]. `is_unlikely` after a read that found nothing.

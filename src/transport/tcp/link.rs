@@ -265,6 +265,10 @@ impl Link for TcpLink {
         }
     }
 
+    fn let_go(&mut self) {
+        self.conduit.iter_mut().for_each(Conduit::let_go);
+    }
+
     fn close(&mut self, departure: &Departure) {
         // The word must not land in the middle of a frame, as it would if writes over RDMA were still to be lost.
         let is_in_order = |conduit: &&Conduit| !conduit.is_rdma() || conduit.unacknowledged() == 0;

@@ -89,6 +89,6 @@ impl Rank for Ours {
 
 impl Drop for Ours {
     fn drop(&mut self) {
-        gxclCommDestroy(self.0);
+        let _ = gxclCommDestroy(self.0);
     }
 }
