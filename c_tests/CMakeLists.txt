@@ -36,10 +36,6 @@ foreach(transports shm tcp)
     FAIL_REGULAR_EXPRESSION "replacement failed|exited")
 endforeach()
 
-add_executable(exchange_timing exchange_timing.c)
-target_link_libraries(exchange_timing PRIVATE gxcl::gxcl)
-target_compile_options(exchange_timing PRIVATE ${GXCL_C_WARNINGS})
-
 add_executable(nccl_client nccl/main.c nccl/ranks.c nccl/alone.c)
 target_link_libraries(nccl_client PRIVATE gxcl::nccl)
 target_compile_options(nccl_client PRIVATE ${GXCL_C_WARNINGS})

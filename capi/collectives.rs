@@ -47,7 +47,8 @@ unsafe fn issue_variable(
     })
 }
 
-/// Reduces every rank's count elements into every rank's recvbuff. In place: sendbuff == recvbuff.
+/// Reduces every rank's count elements into every rank's recvbuff. In place: sendbuff == recvbuff. It borrows the
+/// buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAllReduce(
     sendbuff: *const c_void,
@@ -64,8 +65,8 @@ pub unsafe extern "C" fn gxclAllReduce(
     unsafe { issue("AllReduce", comm, stream, request) }
 }
 
-/// Copies count elements from root's sendbuff to every rank's recvbuff. Off the root, sendbuff is ignored.
-/// In place: sendbuff == recvbuff.
+/// Copies count elements from root's sendbuff to every rank's recvbuff. Off the root, sendbuff is ignored. In place:
+/// sendbuff == recvbuff. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclBroadcast(
     sendbuff: *const c_void,
@@ -81,7 +82,7 @@ pub unsafe extern "C" fn gxclBroadcast(
     unsafe { issue("Broadcast", comm, stream, request) }
 }
 
-/// gxclBroadcast in place.
+/// gxclBroadcast in place. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclBcast(
     buff: *mut c_void,
@@ -96,8 +97,8 @@ pub unsafe extern "C" fn gxclBcast(
     unsafe { issue("Bcast", comm, stream, request) }
 }
 
-/// Reduces every rank's count elements into root's recvbuff. Off the root, recvbuff is ignored.
-/// In place: sendbuff == recvbuff.
+/// Reduces every rank's count elements into root's recvbuff. Off the root, recvbuff is ignored. In place: sendbuff ==
+/// recvbuff. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclReduce(
     sendbuff: *const c_void,
@@ -116,8 +117,8 @@ pub unsafe extern "C" fn gxclReduce(
     unsafe { issue("Reduce", comm, stream, request) }
 }
 
-/// Puts rank r's sendcount elements at r * sendcount of every rank's recvbuff.
-/// In place: sendbuff == recvbuff + rank * sendcount.
+/// Puts rank r's sendcount elements at r * sendcount of every rank's recvbuff. In place: sendbuff == recvbuff + rank *
+/// sendcount. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAllGather(
     sendbuff: *const c_void,
@@ -132,8 +133,8 @@ pub unsafe extern "C" fn gxclAllGather(
     unsafe { issue("AllGather", comm, stream, request) }
 }
 
-/// Reduces every rank's nranks * recvcount elements, and gives rank r those from r * recvcount.
-/// In place: recvbuff == sendbuff + rank * recvcount.
+/// Reduces every rank's nranks * recvcount elements, and gives rank r those from r * recvcount. In place: recvbuff ==
+/// sendbuff + rank * recvcount. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclReduceScatter(
     sendbuff: *const c_void,
@@ -154,8 +155,8 @@ pub unsafe extern "C" fn gxclReduceScatter(
     unsafe { issue("ReduceScatter", comm, stream, request) }
 }
 
-/// Puts rank r's count elements at r * count of root's recvbuff. Off the root, recvbuff is ignored.
-/// In place: sendbuff == recvbuff + root * count.
+/// Puts rank r's count elements at r * count of root's recvbuff. Off the root, recvbuff is ignored. In place: sendbuff
+/// == recvbuff + root * count. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclGather(
     sendbuff: *const c_void,
@@ -171,8 +172,8 @@ pub unsafe extern "C" fn gxclGather(
     unsafe { issue("Gather", comm, stream, request) }
 }
 
-/// Gives rank r the count elements at r * count of root's sendbuff. Off the root, sendbuff is ignored.
-/// In place: recvbuff == sendbuff + root * count.
+/// Gives rank r the count elements at r * count of root's sendbuff. Off the root, sendbuff is ignored. In place:
+/// recvbuff == sendbuff + root * count. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclScatter(
     sendbuff: *const c_void,
@@ -188,8 +189,8 @@ pub unsafe extern "C" fn gxclScatter(
     unsafe { issue("Scatter", comm, stream, request) }
 }
 
-/// Puts the count elements at j * count of rank i's sendbuff at i * count of rank j's recvbuff.
-/// In place: sendbuff == recvbuff.
+/// Puts the count elements at j * count of rank i's sendbuff at i * count of rank j's recvbuff. In place: sendbuff ==
+/// recvbuff. It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAlltoAll(
     sendbuff: *const c_void,
@@ -212,9 +213,10 @@ pub unsafe extern "C" fn gxclBarrier(comm: gxclComm_t, stream: *mut c_void) -> g
     unsafe { issue("Barrier", comm, stream, request) }
 }
 
-/// Sends rank r the sendcounts[r] elements at sdispls[r], and receives its recvcounts[r] elements at rdispls[r].
-/// Each array has a value for every rank, in elements, and is not kept. NULL displacements pack the blocks in rank
-/// order. In place: the two blocks for a peer start at the same address.
+/// Sends rank r the sendcounts[r] elements at sdispls[r], and receives its recvcounts[r] elements at rdispls[r]. Each
+/// array has a value for every rank, in elements, and is not kept. NULL displacements pack the blocks in rank order. In
+/// place: the two blocks for a peer start at the same address. It borrows the buffers, and blocks as all calls that
+/// communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAlltoAllv(
     sendbuff: *const c_void,
@@ -235,7 +237,8 @@ pub unsafe extern "C" fn gxclAlltoAllv(
 }
 
 /// Puts rank r's counts[r] elements at displs[r] of every rank's recvbuff. All ranks give the same counts. The arrays
-/// are as in gxclAlltoAllv. In place: sendbuff == recvbuff + displs[rank].
+/// are as in gxclAlltoAllv. In place: sendbuff == recvbuff + displs[rank]. It borrows the buffers, and blocks as all
+/// calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAllGatherv(
     sendbuff: *const c_void,
@@ -254,6 +257,7 @@ pub unsafe extern "C" fn gxclAllGatherv(
 
 /// Reduces every rank's sendbuff, which holds a block of counts[r] elements for each rank r in turn, and gives rank r
 /// its block. All ranks give the same counts, which are not kept. In place: recvbuff is this rank's block of sendbuff.
+/// It borrows the buffers, and blocks as all calls that communicate do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclReduceScatterv(
     sendbuff: *const c_void,

@@ -51,6 +51,7 @@ pub unsafe extern "C" fn gxclCommInitRank(
 
 /// gxclCommInitRank with options; config may be NULL, and is not kept. With blocking = 0 it stores the handle and may
 /// return gxclInProgress: poll gxclCommGetAsyncError, and end the communicator even if that reports a failure.
+/// Otherwise it blocks. The caller owns the communicator.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitRankConfig(
     comm: *mut gxclComm_t,
@@ -67,7 +68,8 @@ pub unsafe extern "C" fn gxclCommInitRankConfig(
     })
 }
 
-/// gxclCommInitRankConfig with 1 to nranks ids, the same on every rank. The ranks meet at the first.
+/// gxclCommInitRankConfig with 1 to nranks ids, the same on every rank. The ranks meet at the first. It blocks as that
+/// does, and the caller owns the communicator.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitRankScalable(
     newcomm: *mut gxclComm_t,
@@ -93,7 +95,8 @@ pub unsafe extern "C" fn gxclCommInitRankScalable(
 }
 
 /// gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`,
-/// mpirun, srun and torchrun set it. Without a launcher the process is the only rank.
+/// mpirun, srun and torchrun set it. Without a launcher the process is the only rank. It blocks as that does, and the
+/// caller owns the communicator.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResult_t {
     groupable("CommInitFromEnv", || {
@@ -103,9 +106,9 @@ pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResul
     })
 }
 
-/// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then
-/// owns. Drive them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device
-/// devlist[r]; with a NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored.
+/// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then owns. Drive
+/// them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device devlist[r]; with a
+/// NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored. It blocks until all are ready.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, devlist: *const c_int) -> gxclResult_t {
     // SAFETY: the caller's arrays are NULL or have `ndev` elements.
@@ -182,21 +185,21 @@ pub unsafe extern "C" fn gxclCommGetAsyncError(comm: gxclComm_t, asyncError: *mu
     })
 }
 
-/// Stores the number of ranks.
+/// Stores the number of ranks. It keeps nothing, and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommCount(comm: gxclComm_t, count: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.
     call("CommCount", || unsafe { answer("count", count, handle(comm).control()?.ranks as c_int) })
 }
 
-/// Stores this rank's number.
+/// Stores this rank's number. It keeps nothing, and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommUserRank(comm: gxclComm_t, rank: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.
     call("CommUserRank", || unsafe { answer("rank", rank, handle(comm).control()?.rank as c_int) })
 }
 
-/// Stores the rank's CUDA device, which is -1 for a host communicator.
+/// Stores the rank's CUDA device, which is -1 for a host communicator. It keeps nothing, and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommCuDevice(comm: gxclComm_t, device: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.

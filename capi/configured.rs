@@ -53,7 +53,7 @@ unsafe fn configured(
     }
 }
 
-/// gxclAllReduce with a config, which may be NULL and is not kept.
+/// gxclAllReduce with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAllReduceConfig(
     sendbuff: *const c_void,
@@ -73,7 +73,7 @@ pub unsafe extern "C" fn gxclAllReduceConfig(
     }
 }
 
-/// gxclBroadcast with a config, which may be NULL and is not kept.
+/// gxclBroadcast with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclBroadcastConfig(
     sendbuff: *const c_void,
@@ -93,7 +93,7 @@ pub unsafe extern "C" fn gxclBroadcastConfig(
     }
 }
 
-/// gxclReduce with a config, which may be NULL and is not kept.
+/// gxclReduce with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclReduceConfig(
     sendbuff: *const c_void,
@@ -114,7 +114,7 @@ pub unsafe extern "C" fn gxclReduceConfig(
     }
 }
 
-/// gxclAllGather with a config, which may be NULL and is not kept.
+/// gxclAllGather with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAllGatherConfig(
     sendbuff: *const c_void,
@@ -133,7 +133,7 @@ pub unsafe extern "C" fn gxclAllGatherConfig(
     }
 }
 
-/// gxclReduceScatter with a config, which may be NULL and is not kept.
+/// gxclReduceScatter with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclReduceScatterConfig(
     sendbuff: *const c_void,
@@ -153,7 +153,7 @@ pub unsafe extern "C" fn gxclReduceScatterConfig(
     }
 }
 
-/// gxclAlltoAll with a config, which may be NULL and is not kept.
+/// gxclAlltoAll with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclAlltoAllConfig(
     sendbuff: *const c_void,
@@ -172,7 +172,7 @@ pub unsafe extern "C" fn gxclAlltoAllConfig(
     }
 }
 
-/// gxclGather with a config, which may be NULL and is not kept.
+/// gxclGather with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclGatherConfig(
     sendbuff: *const c_void,
@@ -192,7 +192,7 @@ pub unsafe extern "C" fn gxclGatherConfig(
     }
 }
 
-/// gxclScatter with a config, which may be NULL and is not kept.
+/// gxclScatter with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclScatterConfig(
     sendbuff: *const c_void,

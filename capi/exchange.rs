@@ -21,7 +21,7 @@ pub struct gxclPart_t {
     pub nChunks: usize,
 }
 
-/// What one rank gives another: up to 2^20 parts, or nothing if `parts` is NULL.
+/// What one rank gives another, or nothing if `parts` is NULL. It has up to 2^20 parts, and 2^22 / (chunks + 1).
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct gxclPayload_t {
@@ -87,10 +87,11 @@ fn request<'a>(
 
 /// Begins a collective in which rank r gets sends[r], which is nothing for the rank itself, and stores what it gives in
 /// received[r]. chunkMap has the position at which each of up to 4096 chunks ends, and is the same on all ranks.
-/// It blocks, on any communicator, until all early parts have arrived; the bulk parts then move in the background.
+/// It blocks, even on a non-blocking communicator, until all early parts have arrived; the bulk parts then move in the background.
 /// The arrays may be reused at once, but the data that is sent stays untouched until gxclExchangeEnd. Until then other
 /// communication is invalid usage. The received payloads are the pool's, lent until they are recycled. If it fails,
-/// there are none, and no exchange to end. It cannot be in a group.
+/// there are none, and no exchange to end. It cannot be in a group. Like the calls below, it is refused where any
+/// rank is on a GPU, and in a relay session.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclExchangeBegin(
     sends: *const gxclPayload_t,
@@ -111,7 +112,7 @@ pub unsafe extern "C" fn gxclExchangeBegin(
 }
 
 /// Blocks until a chunk of the open exchange has arrived from all partners; only then may it be read. Any thread may
-/// wait, in any order, twice or never. After an error the library has let go of all buffers.
+/// wait, in any order, twice or never. After any error but a refusal of `chunk`, the library has let go of all buffers.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclExchangeWait(chunk: usize, comm: gxclComm_t) -> gxclResult_t {
     call("ExchangeWait", || exchange::wait_for_chunk(handle(comm), chunk))

@@ -40,6 +40,7 @@ pub extern "C" fn gxclCommDeregister(comm: gxclComm_t, handle: *mut c_void) -> g
 }
 
 /// As gxclCommRegister, for a buffer that is not empty. The flags are ignored, and it does not wait for other ranks.
+/// The buffer stays the caller's. It does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommWindowRegister(
     comm: gxclComm_t,
@@ -61,7 +62,7 @@ pub unsafe extern "C" fn gxclCommWindowRegister(
     })
 }
 
-/// As gxclCommDeregister, for a window.
+/// As gxclCommDeregister, for a window. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommWindowDeregister(comm: gxclComm_t, win: gxclWindow_t) -> gxclResult_t {
     call("CommWindowDeregister", || hints::deregister(handle(comm), Registered::Window, win as usize))

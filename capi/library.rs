@@ -10,14 +10,14 @@ pub const GXCL_PATCH: c_int = 0;
 /// The version of this header, as gxclGetVersion gives the library's.
 pub const GXCL_VERSION_CODE: c_int = GXCL_MAJOR * 10000 + GXCL_MINOR * 100 + GXCL_PATCH;
 
-/// Stores the library's version: major * 10000 + minor * 100 + patch.
+/// Stores the library's version: major * 10000 + minor * 100 + patch. It keeps nothing, and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclGetVersion(version: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.
     call("GetVersion", || unsafe { Output::new("version", version) }.map(|output| output.set(GXCL_VERSION_CODE)))
 }
 
-/// A short, static description of a result.
+/// A short, static description of a result. It is never to be freed. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclGetErrorString(result: RawResult) -> *const c_char {
     const TEXTS: [&CStr; 9] = [
@@ -35,7 +35,8 @@ pub extern "C" fn gxclGetErrorString(result: RawResult) -> *const c_char {
 }
 
 /// The message of the latest failure in this process: what happened, on which rank, and what to do. It is empty if
-/// there was none. The text belongs to the calling thread, until its next call of this function. comm is ignored.
+/// there was none. The text belongs to the calling thread, until its next call of this function. comm is ignored. It
+/// does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclGetLastError(comm: gxclComm_t) -> *const c_char {
     const ROOM: usize = 1536;

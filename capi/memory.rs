@@ -6,9 +6,10 @@ use crate::cuda::{self, Context};
 use crate::transport::shm::arena;
 use std::ffi::c_void;
 
-/// Allocates zeroed, page-aligned host memory that the ranks of this host can map read-only, so that large
-/// collectives read it in place instead of copying it. It serves any communicator, and ranks may mix it with other
-/// memory. A forked child shares it rather than getting a copy. The caller owns *ptr, and frees it with gxclHostFree.
+/// Allocates zeroed, page-aligned host memory that the ranks of this host can map read-only, so that large collectives
+/// read it in place instead of copying it. It serves any communicator, and ranks may mix it with other memory. A forked
+/// child shares it rather than getting a copy. The caller owns *ptr, and frees it with gxclHostFree. It blocks for the
+/// allocation alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclHostAlloc(ptr: *mut *mut c_void, size: usize) -> gxclResult_t {
     call("HostAlloc", || {
@@ -25,8 +26,8 @@ pub unsafe extern "C" fn gxclHostFree(ptr: *mut c_void) -> gxclResult_t {
     call("HostFree", || if ptr.is_null() { Ok(()) } else { arena::free(ptr as usize) })
 }
 
-/// Allocates device memory where an init by this thread would make a device communicator, and otherwise gxclHostAlloc's.
-/// The caller owns *ptr, and frees it with gxclMemFree.
+/// Allocates device memory where an init by this thread would make a device communicator, and otherwise
+/// gxclHostAlloc's. The caller owns *ptr, and frees it with gxclMemFree. It blocks for the allocation alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclMemAlloc(ptr: *mut *mut c_void, size: usize) -> gxclResult_t {
     call("MemAlloc", || {

@@ -30,7 +30,8 @@ pub unsafe extern "C" fn gxclPlanPlacement(
         unsafe {
             let (bytes, budgets) =
                 (array("entryBytes", entryBytes, entries)?, array("deviceBudgets", deviceBudgets, devices)?);
-            let (costs, speeds) = (array("", entryCosts, entries).ok(), array("", deviceSpeeds, devices).ok());
+            let costs = (!entryCosts.is_null()).then(|| array("entryCosts", entryCosts, entries)).transpose()?;
+            let speeds = (!deviceSpeeds.is_null()).then(|| array("deviceSpeeds", deviceSpeeds, devices)).transpose()?;
             ensure!(
                 entries == 0 || !deviceForEntry.is_null(),
                 InvalidArgument,

@@ -27,7 +27,7 @@ fn clock(milliseconds: i64) -> Result<Option<Duration>> {
 }
 
 /// Sets how long this rank's calls wait for a live peer to make its own, as GXCL_TIMEOUT_MS does; 0 is for ever. It is
-/// safe from any thread, and applies to a call that is under way.
+/// safe from any thread, and applies to a call that is under way. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSetTimeout(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
     call("CommSetTimeout", || {
@@ -36,7 +36,8 @@ pub extern "C" fn gxclCommSetTimeout(comm: gxclComm_t, milliseconds: i64) -> gxc
     })
 }
 
-/// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS.
+/// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS. It does not
+/// block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSetHopBudget(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
     call("CommSetHopBudget", || {
@@ -47,7 +48,8 @@ pub extern "C" fn gxclCommSetHopBudget(comm: gxclComm_t, milliseconds: i64) -> g
 
 /// Ends this rank's calls on the communicator, from any thread, without freeing it. A call that is under way returns
 /// gxclInvalidUsage, as later ones do, and has let go of its buffers when this returns; peers that wait for this rank
-/// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain.
+/// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain. It blocks
+/// for that, and briefly to tell the peers. The caller still owns comm.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommRevoke(comm: gxclComm_t, revokeFlags: c_int) -> gxclResult_t {
     call("CommRevoke", || {
@@ -115,7 +117,7 @@ pub unsafe extern "C" fn gxclCommShrink(
 }
 
 /// Makes the id for one gxclCommGrow. One rank of comm calls it, and hands the id to the newcomers; it gets no further
-/// id before it has used this one.
+/// id before it has used this one. The id is a plain value. It does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommGetUniqueId(comm: gxclComm_t, uniqueId: *mut gxclUniqueId) -> gxclResult_t {
     call("CommGetUniqueId", || {
@@ -127,7 +129,8 @@ pub unsafe extern "C" fn gxclCommGetUniqueId(comm: gxclComm_t, uniqueId: *mut gx
 
 /// Makes a communicator of nRanks ranks: those of comm, which keep their numbers, and newcomers. All ranks of comm call
 /// it, as they would gxclCommSplit, with rank -1; uniqueId may be NULL. Newcomers give a NULL comm, the id, and their
-/// rank, from comm's size up. A NULL config inherits comm's.
+/// rank, from comm's size up. A NULL config inherits comm's. It blocks as an init does, and the caller owns the new
+/// communicator.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommGrow(
     comm: gxclComm_t,

@@ -29,9 +29,9 @@ unsafe fn issue(
     })
 }
 
-/// Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive;
-/// but one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other
-/// belong in a group, as does a send to oneself.
+/// Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive; but
+/// one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other belong in
+/// a group, as does a send to oneself. It borrows the buffer until it is complete.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclSend(
     sendbuff: *const c_void,
@@ -60,7 +60,8 @@ pub unsafe extern "C" fn gxclRecv(
     unsafe { issue("Recv", direction, (recvbuff, count, datatype), 0, comm, stream) }
 }
 
-/// gxclSend with a tag; its own is 0. Messages with one tag, from one rank to another, keep their order.
+/// gxclSend with a tag; its own is 0. Messages with one tag, from one rank to another, keep their order. It borrows the
+/// buffer, and blocks as that does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclSendTagged(
     sendbuff: *const c_void,

@@ -271,7 +271,7 @@ typedef struct gxclPart_t {
   size_t nChunks;
 } gxclPart_t;
 
-// What one rank gives another: up to 2^20 parts, or nothing if `parts` is NULL.
+// What one rank gives another, or nothing if `parts` is NULL. It has up to 2^20 parts, and 2^22 / (chunks + 1).
 typedef struct gxclPayload_t {
   const struct gxclPart_t *parts;
   size_t nParts;
@@ -355,7 +355,8 @@ typedef struct gxclTraceRecord_t {
 extern "C" {
 #endif // __cplusplus
 
-// Reduces every rank's count elements into every rank's recvbuff. In place: sendbuff == recvbuff.
+// Reduces every rank's count elements into every rank's recvbuff. In place: sendbuff == recvbuff. It borrows the
+// buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclAllReduce(const void *sendbuff,
                                 void *recvbuff,
                                 size_t count,
@@ -364,8 +365,8 @@ enum gxclResult_t gxclAllReduce(const void *sendbuff,
                                 gxclComm_t comm,
                                 void *stream);
 
-// Copies count elements from root's sendbuff to every rank's recvbuff. Off the root, sendbuff is ignored.
-// In place: sendbuff == recvbuff.
+// Copies count elements from root's sendbuff to every rank's recvbuff. Off the root, sendbuff is ignored. In place:
+// sendbuff == recvbuff. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclBroadcast(const void *sendbuff,
                                 void *recvbuff,
                                 size_t count,
@@ -374,11 +375,11 @@ enum gxclResult_t gxclBroadcast(const void *sendbuff,
                                 gxclComm_t comm,
                                 void *stream);
 
-// gxclBroadcast in place.
+// gxclBroadcast in place. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclBcast(void *buff, size_t count, gxclDataType_t datatype, int root, gxclComm_t comm, void *stream);
 
-// Reduces every rank's count elements into root's recvbuff. Off the root, recvbuff is ignored.
-// In place: sendbuff == recvbuff.
+// Reduces every rank's count elements into root's recvbuff. Off the root, recvbuff is ignored. In place: sendbuff ==
+// recvbuff. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclReduce(const void *sendbuff,
                              void *recvbuff,
                              size_t count,
@@ -388,8 +389,8 @@ enum gxclResult_t gxclReduce(const void *sendbuff,
                              gxclComm_t comm,
                              void *stream);
 
-// Puts rank r's sendcount elements at r * sendcount of every rank's recvbuff.
-// In place: sendbuff == recvbuff + rank * sendcount.
+// Puts rank r's sendcount elements at r * sendcount of every rank's recvbuff. In place: sendbuff == recvbuff + rank *
+// sendcount. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclAllGather(const void *sendbuff,
                                 void *recvbuff,
                                 size_t sendcount,
@@ -397,8 +398,8 @@ enum gxclResult_t gxclAllGather(const void *sendbuff,
                                 gxclComm_t comm,
                                 void *stream);
 
-// Reduces every rank's nranks * recvcount elements, and gives rank r those from r * recvcount.
-// In place: recvbuff == sendbuff + rank * recvcount.
+// Reduces every rank's nranks * recvcount elements, and gives rank r those from r * recvcount. In place: recvbuff ==
+// sendbuff + rank * recvcount. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclReduceScatter(const void *sendbuff,
                                     void *recvbuff,
                                     size_t recvcount,
@@ -407,8 +408,8 @@ enum gxclResult_t gxclReduceScatter(const void *sendbuff,
                                     gxclComm_t comm,
                                     void *stream);
 
-// Puts rank r's count elements at r * count of root's recvbuff. Off the root, recvbuff is ignored.
-// In place: sendbuff == recvbuff + root * count.
+// Puts rank r's count elements at r * count of root's recvbuff. Off the root, recvbuff is ignored. In place: sendbuff
+// == recvbuff + root * count. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclGather(const void *sendbuff,
                              void *recvbuff,
                              size_t count,
@@ -417,8 +418,8 @@ enum gxclResult_t gxclGather(const void *sendbuff,
                              gxclComm_t comm,
                              void *stream);
 
-// Gives rank r the count elements at r * count of root's sendbuff. Off the root, sendbuff is ignored.
-// In place: recvbuff == sendbuff + root * count.
+// Gives rank r the count elements at r * count of root's sendbuff. Off the root, sendbuff is ignored. In place:
+// recvbuff == sendbuff + root * count. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclScatter(const void *sendbuff,
                               void *recvbuff,
                               size_t count,
@@ -427,8 +428,8 @@ enum gxclResult_t gxclScatter(const void *sendbuff,
                               gxclComm_t comm,
                               void *stream);
 
-// Puts the count elements at j * count of rank i's sendbuff at i * count of rank j's recvbuff.
-// In place: sendbuff == recvbuff.
+// Puts the count elements at j * count of rank i's sendbuff at i * count of rank j's recvbuff. In place: sendbuff ==
+// recvbuff. It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclAlltoAll(const void *sendbuff,
                                void *recvbuff,
                                size_t count,
@@ -439,9 +440,10 @@ enum gxclResult_t gxclAlltoAll(const void *sendbuff,
 // Blocks until every rank has called it. On a device communicator it is the stream that waits.
 enum gxclResult_t gxclBarrier(gxclComm_t comm, void *stream);
 
-// Sends rank r the sendcounts[r] elements at sdispls[r], and receives its recvcounts[r] elements at rdispls[r].
-// Each array has a value for every rank, in elements, and is not kept. NULL displacements pack the blocks in rank
-// order. In place: the two blocks for a peer start at the same address.
+// Sends rank r the sendcounts[r] elements at sdispls[r], and receives its recvcounts[r] elements at rdispls[r]. Each
+// array has a value for every rank, in elements, and is not kept. NULL displacements pack the blocks in rank order. In
+// place: the two blocks for a peer start at the same address. It borrows the buffers, and blocks as all calls that
+// communicate do.
 enum gxclResult_t gxclAlltoAllv(const void *sendbuff,
                                 const size_t *sendcounts,
                                 const size_t *sdispls,
@@ -453,7 +455,8 @@ enum gxclResult_t gxclAlltoAllv(const void *sendbuff,
                                 void *stream);
 
 // Puts rank r's counts[r] elements at displs[r] of every rank's recvbuff. All ranks give the same counts. The arrays
-// are as in gxclAlltoAllv. In place: sendbuff == recvbuff + displs[rank].
+// are as in gxclAlltoAllv. In place: sendbuff == recvbuff + displs[rank]. It borrows the buffers, and blocks as all
+// calls that communicate do.
 enum gxclResult_t gxclAllGatherv(const void *sendbuff,
                                  void *recvbuff,
                                  const size_t *counts,
@@ -464,6 +467,7 @@ enum gxclResult_t gxclAllGatherv(const void *sendbuff,
 
 // Reduces every rank's sendbuff, which holds a block of counts[r] elements for each rank r in turn, and gives rank r
 // its block. All ranks give the same counts, which are not kept. In place: recvbuff is this rank's block of sendbuff.
+// It borrows the buffers, and blocks as all calls that communicate do.
 enum gxclResult_t gxclReduceScatterv(const void *sendbuff,
                                      void *recvbuff,
                                      const size_t *counts,
@@ -484,13 +488,15 @@ enum gxclResult_t gxclCommInitRank(gxclComm_t *comm, int nranks, struct gxclUniq
 
 // gxclCommInitRank with options; config may be NULL, and is not kept. With blocking = 0 it stores the handle and may
 // return gxclInProgress: poll gxclCommGetAsyncError, and end the communicator even if that reports a failure.
+// Otherwise it blocks. The caller owns the communicator.
 enum gxclResult_t gxclCommInitRankConfig(gxclComm_t *comm,
                                          int nranks,
                                          struct gxclUniqueId commId,
                                          int rank,
                                          struct gxclConfig_t *config);
 
-// gxclCommInitRankConfig with 1 to nranks ids, the same on every rank. The ranks meet at the first.
+// gxclCommInitRankConfig with 1 to nranks ids, the same on every rank. The ranks meet at the first. It blocks as that
+// does, and the caller owns the communicator.
 enum gxclResult_t gxclCommInitRankScalable(gxclComm_t *newcomm,
                                            int nranks,
                                            int myrank,
@@ -499,12 +505,13 @@ enum gxclResult_t gxclCommInitRankScalable(gxclComm_t *newcomm,
                                            struct gxclConfig_t *config);
 
 // gxclCommInitRank with the rank, the world size and the meeting place taken from the environment, as `gxcl run`,
-// mpirun, srun and torchrun set it. Without a launcher the process is the only rank.
+// mpirun, srun and torchrun set it. Without a launcher the process is the only rank. It blocks as that does, and the
+// caller owns the communicator.
 enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
 
-// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then
-// owns. Drive them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device
-// devlist[r]; with a NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored.
+// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then owns. Drive
+// them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device devlist[r]; with a
+// NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored. It blocks until all are ready.
 enum gxclResult_t gxclCommInitAll(gxclComm_t *comms, int ndev, const int *devlist);
 
 // Makes a communicator of the ranks that give the same color, ordered by key and then by their rank in comm. All
@@ -530,16 +537,16 @@ enum gxclResult_t gxclCommAbort(gxclComm_t comm);
 // safe from any thread. It blocks only when it first finds a failure, for at most 250 ms, to tell the peers on TCP.
 enum gxclResult_t gxclCommGetAsyncError(gxclComm_t comm, enum gxclResult_t *asyncError);
 
-// Stores the number of ranks.
+// Stores the number of ranks. It keeps nothing, and does not block.
 enum gxclResult_t gxclCommCount(gxclComm_t comm, int *count);
 
-// Stores this rank's number.
+// Stores this rank's number. It keeps nothing, and does not block.
 enum gxclResult_t gxclCommUserRank(gxclComm_t comm, int *rank);
 
-// Stores the rank's CUDA device, which is -1 for a host communicator.
+// Stores the rank's CUDA device, which is -1 for a host communicator. It keeps nothing, and does not block.
 enum gxclResult_t gxclCommCuDevice(gxclComm_t comm, int *device);
 
-// gxclAllReduce with a config, which may be NULL and is not kept.
+// gxclAllReduce with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclAllReduceConfig(const void *sendbuff,
                                       void *recvbuff,
                                       size_t count,
@@ -549,7 +556,7 @@ enum gxclResult_t gxclAllReduceConfig(const void *sendbuff,
                                       void *stream,
                                       const struct gxclCollConfig_t *config);
 
-// gxclBroadcast with a config, which may be NULL and is not kept.
+// gxclBroadcast with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclBroadcastConfig(const void *sendbuff,
                                       void *recvbuff,
                                       size_t count,
@@ -559,7 +566,7 @@ enum gxclResult_t gxclBroadcastConfig(const void *sendbuff,
                                       void *stream,
                                       const struct gxclCollConfig_t *config);
 
-// gxclReduce with a config, which may be NULL and is not kept.
+// gxclReduce with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclReduceConfig(const void *sendbuff,
                                    void *recvbuff,
                                    size_t count,
@@ -570,7 +577,7 @@ enum gxclResult_t gxclReduceConfig(const void *sendbuff,
                                    void *stream,
                                    const struct gxclCollConfig_t *config);
 
-// gxclAllGather with a config, which may be NULL and is not kept.
+// gxclAllGather with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclAllGatherConfig(const void *sendbuff,
                                       void *recvbuff,
                                       size_t sendcount,
@@ -579,7 +586,7 @@ enum gxclResult_t gxclAllGatherConfig(const void *sendbuff,
                                       void *stream,
                                       const struct gxclCollConfig_t *config);
 
-// gxclReduceScatter with a config, which may be NULL and is not kept.
+// gxclReduceScatter with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclReduceScatterConfig(const void *sendbuff,
                                           void *recvbuff,
                                           size_t recvcount,
@@ -589,7 +596,7 @@ enum gxclResult_t gxclReduceScatterConfig(const void *sendbuff,
                                           void *stream,
                                           const struct gxclCollConfig_t *config);
 
-// gxclAlltoAll with a config, which may be NULL and is not kept.
+// gxclAlltoAll with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclAlltoAllConfig(const void *sendbuff,
                                      void *recvbuff,
                                      size_t count,
@@ -598,7 +605,7 @@ enum gxclResult_t gxclAlltoAllConfig(const void *sendbuff,
                                      void *stream,
                                      const struct gxclCollConfig_t *config);
 
-// gxclGather with a config, which may be NULL and is not kept.
+// gxclGather with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclGatherConfig(const void *sendbuff,
                                    void *recvbuff,
                                    size_t count,
@@ -608,7 +615,7 @@ enum gxclResult_t gxclGatherConfig(const void *sendbuff,
                                    void *stream,
                                    const struct gxclCollConfig_t *config);
 
-// gxclScatter with a config, which may be NULL and is not kept.
+// gxclScatter with a config, which may be NULL and is not kept. It borrows the buffers, and blocks as that does.
 enum gxclResult_t gxclScatterConfig(const void *sendbuff,
                                     void *recvbuff,
                                     size_t count,
@@ -637,10 +644,11 @@ enum gxclResult_t gxclSparePoolDestroy(gxclSparePool_t pool);
 
 // Begins a collective in which rank r gets sends[r], which is nothing for the rank itself, and stores what it gives in
 // received[r]. chunkMap has the position at which each of up to 4096 chunks ends, and is the same on all ranks.
-// It blocks, on any communicator, until all early parts have arrived; the bulk parts then move in the background.
+// It blocks, even on a non-blocking communicator, until all early parts have arrived; the bulk parts then move in the background.
 // The arrays may be reused at once, but the data that is sent stays untouched until gxclExchangeEnd. Until then other
 // communication is invalid usage. The received payloads are the pool's, lent until they are recycled. If it fails,
-// there are none, and no exchange to end. It cannot be in a group.
+// there are none, and no exchange to end. It cannot be in a group. Like the calls below, it is refused where any
+// rank is on a GPU, and in a relay session.
 enum gxclResult_t gxclExchangeBegin(const struct gxclPayload_t *sends,
                                     struct gxclPayload_t *received,
                                     const size_t *chunkMap,
@@ -649,7 +657,7 @@ enum gxclResult_t gxclExchangeBegin(const struct gxclPayload_t *sends,
                                     gxclComm_t comm);
 
 // Blocks until a chunk of the open exchange has arrived from all partners; only then may it be read. Any thread may
-// wait, in any order, twice or never. After an error the library has let go of all buffers.
+// wait, in any order, twice or never. After any error but a refusal of `chunk`, the library has let go of all buffers.
 enum gxclResult_t gxclExchangeWait(size_t chunk, gxclComm_t comm);
 
 // Blocks until everything has been sent and received, and closes the exchange, also if that has failed. The data that was
@@ -674,7 +682,8 @@ enum gxclResult_t gxclGatherParts(const struct gxclPart_t *parts,
                                   gxclComm_t comm);
 
 // Opens a group on this thread; groups nest. Until the outermost one ends, calls are checked and collected, and their
-// buffers must stay valid. A group holds either inits or other calls, on any number of communicators.
+// buffers must stay valid. A group holds either inits or other calls, on any number of communicators. It does not
+// block.
 enum gxclResult_t gxclGroupStart(void);
 
 // Closes a group. The outermost end runs its calls together, and blocks until they are complete unless the
@@ -689,9 +698,10 @@ enum gxclResult_t gxclCommRegister(gxclComm_t comm, void *buff, size_t size, voi
 enum gxclResult_t gxclCommDeregister(gxclComm_t comm, void *handle);
 
 // As gxclCommRegister, for a buffer that is not empty. The flags are ignored, and it does not wait for other ranks.
+// The buffer stays the caller's. It does not block.
 enum gxclResult_t gxclCommWindowRegister(gxclComm_t comm, void *buff, size_t size, gxclWindow_t *win, int winFlags);
 
-// As gxclCommDeregister, for a window.
+// As gxclCommDeregister, for a window. It does not block.
 enum gxclResult_t gxclCommWindowDeregister(gxclComm_t comm, gxclWindow_t win);
 
 // Stores the address of a window's buffer. It does not block.
@@ -704,26 +714,28 @@ enum gxclResult_t gxclCommSuspend(gxclComm_t comm, int flags);
 // Ends a suspension. It does not block.
 enum gxclResult_t gxclCommResume(gxclComm_t comm);
 
-// Stores the library's version: major * 10000 + minor * 100 + patch.
+// Stores the library's version: major * 10000 + minor * 100 + patch. It keeps nothing, and does not block.
 enum gxclResult_t gxclGetVersion(int *version);
 
-// A short, static description of a result.
+// A short, static description of a result. It is never to be freed. It does not block.
 const char *gxclGetErrorString(gxclResult_t result);
 
 // The message of the latest failure in this process: what happened, on which rank, and what to do. It is empty if
-// there was none. The text belongs to the calling thread, until its next call of this function. comm is ignored.
+// there was none. The text belongs to the calling thread, until its next call of this function. comm is ignored. It
+// does not block.
 const char *gxclGetLastError(gxclComm_t comm);
 
-// Allocates zeroed, page-aligned host memory that the ranks of this host can map read-only, so that large
-// collectives read it in place instead of copying it. It serves any communicator, and ranks may mix it with other
-// memory. A forked child shares it rather than getting a copy. The caller owns *ptr, and frees it with gxclHostFree.
+// Allocates zeroed, page-aligned host memory that the ranks of this host can map read-only, so that large collectives
+// read it in place instead of copying it. It serves any communicator, and ranks may mix it with other memory. A forked
+// child shares it rather than getting a copy. The caller owns *ptr, and frees it with gxclHostFree. It blocks for the
+// allocation alone.
 enum gxclResult_t gxclHostAlloc(void **ptr, size_t size);
 
 // Frees memory from gxclHostAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
 enum gxclResult_t gxclHostFree(void *ptr);
 
-// Allocates device memory where an init by this thread would make a device communicator, and otherwise gxclHostAlloc's.
-// The caller owns *ptr, and frees it with gxclMemFree.
+// Allocates device memory where an init by this thread would make a device communicator, and otherwise
+// gxclHostAlloc's. The caller owns *ptr, and frees it with gxclMemFree. It blocks for the allocation alone.
 enum gxclResult_t gxclMemAlloc(void **ptr, size_t size);
 
 // Frees memory from gxclMemAlloc, which no unfinished call may be using. For device memory it waits for the GPU, as
@@ -762,15 +774,17 @@ enum gxclResult_t gxclCommMemStats(gxclComm_t comm, gxclCommMemStat_t stat, uint
 enum gxclResult_t gxclCommQueryProperties(gxclComm_t comm, struct gxclCommProperties_t *props);
 
 // Sets how long this rank's calls wait for a live peer to make its own, as GXCL_TIMEOUT_MS does; 0 is for ever. It is
-// safe from any thread, and applies to a call that is under way.
+// safe from any thread, and applies to a call that is under way. It does not block.
 enum gxclResult_t gxclCommSetTimeout(gxclComm_t comm, int64_t milliseconds);
 
-// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS.
+// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS. It does not
+// block.
 enum gxclResult_t gxclCommSetHopBudget(gxclComm_t comm, int64_t milliseconds);
 
 // Ends this rank's calls on the communicator, from any thread, without freeing it. A call that is under way returns
 // gxclInvalidUsage, as later ones do, and has let go of its buffers when this returns; peers that wait for this rank
-// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain.
+// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain. It blocks
+// for that, and briefly to tell the peers. The caller still owns comm.
 enum gxclResult_t gxclCommRevoke(gxclComm_t comm, int revokeFlags);
 
 // Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in
@@ -793,12 +807,13 @@ enum gxclResult_t gxclCommShrink(gxclComm_t comm,
                                  int shrinkFlags);
 
 // Makes the id for one gxclCommGrow. One rank of comm calls it, and hands the id to the newcomers; it gets no further
-// id before it has used this one.
+// id before it has used this one. The id is a plain value. It does not block.
 enum gxclResult_t gxclCommGetUniqueId(gxclComm_t comm, struct gxclUniqueId *uniqueId);
 
 // Makes a communicator of nRanks ranks: those of comm, which keep their numbers, and newcomers. All ranks of comm call
 // it, as they would gxclCommSplit, with rank -1; uniqueId may be NULL. Newcomers give a NULL comm, the id, and their
-// rank, from comm's size up. A NULL config inherits comm's.
+// rank, from comm's size up. A NULL config inherits comm's. It blocks as an init does, and the caller owns the new
+// communicator.
 enum gxclResult_t gxclCommGrow(gxclComm_t comm,
                                int nRanks,
                                const struct gxclUniqueId *uniqueId,
@@ -852,9 +867,9 @@ enum gxclResult_t gxclTraceRead(gxclTrace_t trace, size_t index, void *buff, siz
 // Unmaps the file and frees the handle, which may be NULL. It does not block.
 enum gxclResult_t gxclTraceClose(gxclTrace_t trace);
 
-// Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive;
-// but one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other
-// belong in a group, as does a send to oneself.
+// Sends count elements to peer, whose receive must name the same number of bytes. It may block until that receive; but
+// one unreceived send of up to 64 KiB to each peer never does. Sends and receives that depend on each other belong in
+// a group, as does a send to oneself. It borrows the buffer until it is complete.
 enum gxclResult_t gxclSend(const void *sendbuff,
                            size_t count,
                            gxclDataType_t datatype,
@@ -870,7 +885,8 @@ enum gxclResult_t gxclRecv(void *recvbuff,
                            gxclComm_t comm,
                            void *stream);
 
-// gxclSend with a tag; its own is 0. Messages with one tag, from one rank to another, keep their order.
+// gxclSend with a tag; its own is 0. Messages with one tag, from one rank to another, keep their order. It borrows the
+// buffer, and blocks as that does.
 enum gxclResult_t gxclSendTagged(const void *sendbuff,
                                  size_t count,
                                  gxclDataType_t datatype,

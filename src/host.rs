@@ -5,10 +5,11 @@ pub use crate::sys::interfaces::{Interface, interfaces};
 
 use crate::config::Settings;
 use crate::error::Result;
+use crate::reduce::Kernels;
 
 /// The instruction sets that reductions can use here, the chosen one first.
 pub fn kernels() -> Vec<&'static str> {
-    crate::reduce::Kernels::available().map(|kernels| kernels.name).collect()
+    Kernels::available().skip_while(|it| it.name != Kernels::best().name).map(|it| it.name).collect()
 }
 
 /// The cgroup's limit, in whole CPUs.

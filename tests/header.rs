@@ -25,3 +25,16 @@ fn the_manual_has_a_status_for_every_nccl_call() {
         assert!(table.contains(&format!("`{name}`")), "{name}");
     }
 }
+
+#[test]
+fn every_function_says_whether_it_blocks() {
+    let headers = [include_str!("../include/gxcl.h"), include_str!("../include/ds4_layer_pack.h")];
+    let is_function = |item: &&str| item.trim_end().ends_with(");") && !item.contains("typedef");
+    let functions: Vec<_> = headers.iter().flat_map(|header| header.split("\n\n")).filter(is_function).collect();
+    assert!(functions.len() > 80);
+    for function in functions {
+        let text = function.replace("\n//", "");
+        let says = ["t blocks", "and blocks", "Blocks until", "blocks for the", "not block", "may block", " waits for"];
+        assert!(says.iter().any(|words| text.contains(words)), "{function}");
+    }
+}

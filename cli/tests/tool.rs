@@ -165,7 +165,7 @@ fn bad_options_get_a_message() {
 fn doctor_describes_the_host_and_each_pair() {
     let (status, out, _) = gxcl(&["doctor"], "");
     assert!(
-        status == 0 && ["kernels", "interface:  lo", "CUDA", "verbs", "open files"].iter().all(|it| out.contains(it)),
+        status == 0 && ["kernels", "interface:  lo", "CUDA:", "RDMA:", "open files"].iter().all(|it| out.contains(it)),
         "{out}"
     );
     let last_on_tcp = format!("[ $GXCL_RANK = 2 ] && export GXCL_TRANSPORTS=tcp; exec '{GXCL}' doctor");

@@ -2,13 +2,15 @@
 #![allow(unsafe_code)]
 
 use super::control::Control;
-use super::core::{Core, Task, Work};
+use super::core::Core;
 use super::registry::{Entered, Handle};
 use super::request::{Counts, Request, TransferRequest};
 use super::seated::Seated;
+use super::task::{Task, Work};
 use super::wait::drive;
 use super::{Status, device, group, relayed, worker};
 use crate::cuda::Stream;
+use crate::engine::board::Attempt;
 use crate::engine::{Collectives, Scalar};
 use crate::error::{Result, error, panicked};
 use crate::types::ElementType;
@@ -35,35 +37,35 @@ impl When {
 pub unsafe fn collective(handle: Handle, request: Request, stream: Stream, when: When) -> Result<Status> {
     let mut entered = handle.enter()?;
     let core = &mut *entered;
-    if let Err(refusal) = core.check_open() {
-        return Err(core.control.sign(refusal));
+    let mut attempt = Attempt::Declined;
+    if core.runs_in_place && stream.is_default() && !when.defers() && core.is_plainly_open() {
+        // SAFETY: the conditions are ours.
+        let checked = unsafe { request.check(core) };
+        if let (Ok(call), Some(Seated { collectives: Collectives::Board(engine, _), .. })) = (checked, &mut core.seated)
+        {
+            let fuse = PanicFuse(&core.control);
+            attempt = engine.try_brief(&call, !core.crowded);
+            std::mem::forget(fuse);
+        }
+    }
+    if attempt == Attempt::Complete {
+        return Ok(Status::Done);
     }
     // SAFETY: the conditions are ours.
-    let call = match unsafe { request.check(core) } {
-        Ok(call) => call,
-        Err(refusal) => return Err(core.control.sign(refusal)),
-    };
-    let may_run = core.runs_in_place && stream.is_default() && !when.defers();
-    let (Some(Seated { collectives: Collectives::Board(engine, current), .. }), true) = (&mut core.seated, may_run)
-    else {
-        return issue(entered, Work::Task(Task::Collective(call, None)), Some(stream), when);
-    };
-    let fuse = PanicFuse(&core.control);
-    let mut run = engine.begin(&call);
-    let finished = if run.is_brief(&call) { engine.try_brief(&call, &mut run, !core.crowded) } else { Ok(false) };
-    std::mem::forget(fuse);
-    match finished {
-        Ok(true) => Ok(Status::Done),
-        Ok(false) => {
-            *current = Some(run);
-            core.queue(Work::Task(Task::Collective(call, None)));
-            launch(entered)
-        }
-        Err(failure) => {
-            let failure = core.fail(failure);
-            Err(core.control.sign(failure))
-        }
+    unsafe { go_on(entered, request, stream, when, attempt) }
+}
+
+/// It checks the request again, so that a brief call need not keep the result in memory.
+#[inline(never)]
+unsafe fn go_on(mut core: Entered, request: Request, stream: Stream, when: When, attempt: Attempt) -> Result<Status> {
+    let is_posted = attempt == Attempt::Posted;
+    let open = if is_posted { Ok(()) } else { core.check_open() };
+    // SAFETY: the caller vouches for the buffers.
+    let call = open.and_then(|()| unsafe { request.check(&core) }).map_err(|refusal| core.control.sign(refusal))?;
+    if let (true, Some(Seated { collectives: Collectives::Board(engine, run), .. })) = (is_posted, &mut core.seated) {
+        *run = Some(engine.resume(&call));
     }
+    issue(core, Work::Task(Task::Collective(call, None)), Some(stream), when)
 }
 
 /// # Safety

@@ -3,10 +3,11 @@
 
 use super::calls::{self, When};
 use super::control::Control;
-use super::core::{Core, Task, Work};
+use super::core::Core;
 use super::registry::Handle;
+use super::task::{Task, Work};
 use super::wait::drive;
-use super::{Status, request, worker};
+use super::{Status, device, request, worker};
 use crate::engine::{Exchange, Pool, RawPayload};
 use crate::error::{Error, Result, ensure, error};
 use crate::sys::{ViewMut, lock};
@@ -120,6 +121,7 @@ impl ExchangeRequest<'_> {
                 }
             };
             exchange.prepare(root, payload_for, map, pool, output)?;
+            device::check_on_host(core.driver, exchange.sent_parts().map(|(_, _, data)| data))?;
             (0..ranks).filter(|_| receives).for_each(|peer| received.add(peer).write(RawPayload::NOTHING));
         }
         Ok(exchange)
@@ -168,13 +170,15 @@ pub unsafe fn begin(handle: Handle, request: ExchangeRequest, when: When) -> Res
 }
 
 pub fn wait_for_chunk(handle: Handle, chunk: usize) -> Result<()> {
-    let control = handle.control()?;
-    let outcome = control.gate.wait(Some(chunk)).and_then(|has_come| if has_come { Ok(()) } else { control.check() });
+    let control = handle.control_or_its_end()?;
+    // An abort makes the handle stale a moment before it records its failure.
+    let cause = || control.check().and(Err(error!(InvalidUsage, "the communicator has been aborted")));
+    let outcome = control.gate.wait(Some(chunk)).and_then(|has_come| if has_come { Ok(()) } else { cause() });
     outcome.map_err(|failure| control.sign(failure))
 }
 
 pub fn end(handle: Handle) -> Result<()> {
-    end_on(handle, &*handle.control()?)
+    end_on(handle, &*handle.control_or_its_end()?)
 }
 
 pub(super) fn end_on(handle: Handle, control: &Control) -> Result<()> {
@@ -227,8 +231,17 @@ impl Core {
         if is_done && !self.tasks.is_empty() { Progress::Moved } else { progress }
     }
 
+    /// Lets the payloads of an open exchange be recycled.
+    pub(super) fn drop_exchange(&mut self) {
+        if !matches!(std::mem::take(&mut self.overlap), Overlap::None) {
+            self.tasks.clear();
+        }
+    }
+
     fn retire_exchange(&mut self, mut exchange: Box<Exchange>) {
-        self.control.recorder.get().inspect(|recorder| recorder.record_exchange(&exchange));
+        // After a revoke the buffers are the caller's again.
+        let recorder = self.control.recorder.get().filter(|_| self.control.check().is_ok());
+        recorder.inspect(|recorder| recorder.record_exchange(&exchange));
         exchange.retire();
         self.spare_exchanges.push(exchange);
     }

@@ -1,7 +1,8 @@
 //! Groups: calls that a thread collects, and that then progress together.
 
-use super::core::{Core, Work};
+use super::core::Core;
 use super::registry::{Entered, Handle};
+use super::task::Work;
 use super::wait::drive;
 use super::{Status, device, lifecycle, worker};
 use crate::cuda::Stream;

@@ -2,10 +2,11 @@
 
 use super::calls::{self, When};
 use super::control::Control;
-use super::core::{Core, Task, Work};
+use super::core::Core;
 use super::device::Outfit;
 use super::registry::{Handle, Retired};
 use super::split::{Offspring, Split};
+use super::task::{Task, Work};
 use super::wait::drive;
 use super::{Status, exchange, group, recovery};
 use crate::bootstrap::{Join, Launch, UniqueId};

@@ -13,13 +13,16 @@ mod layout;
 pub(crate) mod lifecycle;
 mod operators;
 mod payloads;
+mod poll;
 mod recorder;
 pub(crate) mod recovery;
 mod registry;
 pub(crate) mod relayed;
 pub(crate) mod request;
 mod seated;
+mod sleep;
 mod split;
+mod task;
 mod wait;
 mod worker;
 
@@ -27,7 +30,7 @@ pub use api::{Communicator, Element, Route};
 pub use payloads::{Arrivals, Chunk, Part, Payload, Received, SparePool};
 pub(crate) use registry::Handle;
 #[cfg(test)]
-pub(crate) use {self::core::Core, self::core::Task, self::core::Work, wait::tick};
+pub(crate) use {self::core::Core, self::task::Task, self::task::Work, wait::tick};
 
 /// How a call that did not fail ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,9 @@
 //! `GXCL_TRACE`: a rank's file, and the records of its collectives.
 #![allow(unsafe_code)]
 
-use super::core::{Core, Task};
+use super::core::Core;
 use super::request::Request;
+use super::task::Task;
 use crate::config::{TracePlace, alert};
 use crate::engine::{Collective, Exchange};
 use crate::error::{OrSystem, Result};
@@ -139,7 +140,7 @@ impl Recorder {
         for &block in &call.outputs {
             let inputs =
                 call.inputs.iter().filter(|input| input.0.is_none() || block.0.is_none() || input.0 == block.0);
-            let inputs: Vec<_> = inputs.map(|input| input.1).take(crate::MAX_RANKS).collect();
+            let inputs: Vec<_> = inputs.map(|input| input.1).take(crate::types::MAX_RANKS).collect();
             self.write_block(call, Side::Output, block, &inputs);
         }
     }
@@ -151,6 +152,8 @@ impl Recorder {
         let peer = |peer| (descriptor.kind == Kind::Exchange).then_some(peer);
         let mut call =
             self.begin(descriptor, exchange.sent_parts().map(|(to, part, data)| (peer(to), Some(part), data)));
+        // What arrives is not made from what this rank sent.
+        call.inputs.clear();
         call.outputs.extend(exchange.received_parts().map(|(from, part, data)| (Some(from), Some(part), data)));
         self.finish(&call);
     }

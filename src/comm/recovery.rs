@@ -2,11 +2,12 @@
 
 use super::calls::{self, When};
 use super::control::Control;
-use super::core::{Core, Task, Work};
+use super::core::Core;
 use super::device::Outfit;
 use super::lifecycle::{self, Blocking};
 use super::registry::Handle;
 use super::split::{Offspring, Split};
+use super::task::{Task, Work};
 use super::{Status, group};
 use crate::bootstrap::{Invitation, Join, UniqueId};
 use crate::config::Settings;

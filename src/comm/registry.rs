@@ -21,7 +21,7 @@ pub struct Handle(pub usize);
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Slot {
-    /// 0 while the slot is vacant, or its communicator is being ended.
+    /// 0 while the slot is vacant. While its communicator is being ended, the complement, which is no handle of this slot.
     handle: AtomicUsize,
     core: TryLock<Option<Box<Core>>>,
     control: Mutex<Option<Arc<Control>>>,
@@ -67,7 +67,7 @@ impl DerefMut for Entered {
 impl Handle {
     pub fn all() -> impl Iterator<Item = Self> {
         let slots = TABLE.get().chunks.iter().filter_map(OnceLock::get).flat_map(|chunk| chunk.iter());
-        slots.map(|slot| Self(slot.handle.load(Acquire))).filter(|handle| handle.0 != 0)
+        slots.map(|slot| Self(slot.handle.load(Acquire))).filter(|handle| handle.slot().is_ok())
     }
 
     pub fn register(mut core: Core) -> Result<Self> {
@@ -91,10 +91,14 @@ impl Handle {
     }
 
     #[inline(always)]
-    fn slot(self) -> Result<&'static Slot> {
+    fn place(self) -> Option<&'static Slot> {
         let index = self.0 % CAPACITY;
-        let slot = TABLE.get().chunks[index / CHUNK].get().map(|chunk| &chunk[index % CHUNK]);
-        slot.filter(|slot| self.0 != 0 && self.owns(slot)).ok_or_else(|| self.unknown())
+        TABLE.get().chunks[index / CHUNK].get().map(|chunk| &chunk[index % CHUNK])
+    }
+
+    #[inline(always)]
+    fn slot(self) -> Result<&'static Slot> {
+        self.place().filter(|slot| self.0 != 0 && self.owns(slot)).ok_or_else(|| self.unknown())
     }
 
     #[inline(always)]
@@ -113,6 +117,15 @@ impl Handle {
     pub fn control(self) -> Result<Arc<Control>> {
         let slot = self.slot()?;
         lock(&slot.control).clone().filter(|_| self.owns(slot)).ok_or_else(|| self.unknown())
+    }
+
+    /// [`Self::control`], which reports a stale handle only once no call of its communicator uses the caller's buffers.
+    pub fn control_or_its_end(self) -> Result<Arc<Control>> {
+        self.control().inspect_err(|_| {
+            while self.0 != usize::MAX && self.place().is_some_and(|slot| slot.handle.load(Acquire) == !self.0) {
+                clock::sleep(Duration::from_micros(50));
+            }
+        })
     }
 
     /// Says which rank refused a call, if there is such a rank.
@@ -162,7 +175,7 @@ impl Handle {
     /// Makes the handle stale, and lets `hurry` end any call that is under way. Of several threads that try, one succeeds.
     pub fn retire(self, hurry: impl FnOnce(&Control)) -> Result<Retired> {
         let slot = self.slot()?;
-        slot.handle.compare_exchange(self.0, 0, AcqRel, Acquire).map_err(|_| self.unknown())?;
+        slot.handle.compare_exchange(self.0, !self.0, AcqRel, Acquire).map_err(|_| self.unknown())?;
         let control = lock(&slot.control).take();
         let control = control.expect("a live slot has a communicator");
         hurry(&control);
@@ -186,8 +199,10 @@ impl Retired {
 
     /// Waits for that call.
     pub fn finish(self) -> Box<Core> {
-        let core = self.0.core.lock().take();
+        let mut core = self.0.core.lock().take().expect("a live slot has a communicator");
+        core.drop_exchange();
+        self.0.handle.store(0, Release);
         lock(&TABLE.get().vacancies).1.push(self.1);
-        core.expect("a live slot has a communicator")
+        core
     }
 }

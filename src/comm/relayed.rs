@@ -3,10 +3,11 @@
 use super::Status;
 use super::calls::{self, When};
 use super::control::Control;
-use super::core::{Core, Task, Work};
+use super::core::Core;
 use super::device::Outfit;
 use super::lifecycle::{self, Blocking};
 use super::registry::Handle;
+use super::task::{Task, Work};
 use crate::config::Settings;
 use crate::cuda::Driver;
 use crate::engine::Collective;

@@ -1,8 +1,9 @@
 //! From a caller's raw arguments to checked calls. A refusal here has no effect on the communicator.
 #![allow(unsafe_code)]
 
-use super::core::{Core, Task};
+use super::core::Core;
 use super::layout::{self, Blocks};
+use super::task::Task;
 use crate::engine::{Collective, Receive, Transfer};
 use crate::error::{Result, ensure, error};
 use crate::sys::{View, ViewMut};

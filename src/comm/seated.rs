@@ -1,6 +1,6 @@
 //! A communicator's engines and links, from the end of init until it goes.
 
-use super::core::Task;
+use super::task::Task;
 use crate::bootstrap::Membership;
 use crate::config::Limits;
 use crate::cuda::Sibling;

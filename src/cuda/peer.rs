@@ -35,7 +35,7 @@ impl Scratch {
             let scratch = spare.map_or_else(allocate, Ok)?;
             driver.cuMemsetD8Async(scratch.address, 0, Self::FLAG_BYTES, stream.raw()).map(|()| scratch)
         };
-        let log = |refusal| LogLevel::Warn.log(crate::Error::from(refusal).within("no memory for cuda-peer"));
+        let log = |refusal| LogLevel::Warn.log(crate::error::Error::from(refusal).within("no memory for cuda-peer"));
         make().map_err(log).ok()
     }
 }

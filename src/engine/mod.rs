@@ -40,8 +40,17 @@ impl Collectives {
 
     /// Begins the call if none is under way. After any progress the caller must wake the board's watchers.
     pub fn advance(&mut self, call: &Collective) -> Result<Progress> {
+        self.advance_before(call, |_| None)
+    }
+
+    /// [`Self::advance`], which may also start the calls that are next: `queued(1)` and so on. They must stay queued.
+    pub fn advance_before<'a>(
+        &mut self,
+        call: &'a Collective,
+        queued: impl Fn(usize) -> Option<&'a Collective<'a>>,
+    ) -> Result<Progress> {
         match self {
-            Self::Links(engine) => engine.advance(call),
+            Self::Links(engine) => engine.advance(&|index| if index == 0 { Some(call) } else { queued(index) }),
             Self::Board(engine, current) => {
                 let run = current.get_or_insert_with(|| engine.begin(call));
                 let progress = engine.advance(call, run)?;

@@ -33,6 +33,7 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    #[inline(always)]
     pub fn new(ranks: usize) -> Self {
         let peers = ranks.max(2) - 1;
         let cell = (TILE_BYTES / peers / LINE * LINE).clamp(LINE, LARGEST_PIECE);
@@ -144,6 +145,12 @@ impl Schedule {
             Spread => cut(bytes, geometry.tile.min(LARGEST_PIECE), writers != All),
         };
         Self { algorithm, writers, readers, steps, piece, inline, lendable }
+    }
+
+    /// How many steps ago the memory that a rank now writes was last used.
+    #[inline(always)]
+    pub fn reuse_distance(&self, writes_data: bool) -> u64 {
+        if writes_data && !self.inline { SLOTS } else { POSTS }
     }
 
     /// For a two-shot call in which all ranks read each other in place, so that no cell limits a piece.

@@ -3,7 +3,7 @@
 use super::format::F32_NAN;
 use super::number::{Number, op};
 use super::table::InstructionSet;
-use super::tree::{self, Block};
+use super::tree::{self, Block, Extras};
 use std::arch::x86_64::*;
 
 pub struct Avx2;
@@ -21,9 +21,9 @@ impl InstructionSet for Avx2 {
     type Bf16 = Bf16;
 
     #[target_feature(enable = "avx2,f16c")]
-    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], scalars: &[u64]) {
+    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], extras: &Extras) {
         // SAFETY: the caller's conditions are the same.
-        unsafe { tree::fold::<B, OP>(output, bytes, inputs, scalars) }
+        unsafe { tree::fold::<B, OP>(output, bytes, inputs, extras) }
     }
 }
 
@@ -73,6 +73,17 @@ impl Floats {
 
 pub struct F32;
 
+impl F32 {
+    /// The lanes of the register at `offset` that lie within `bytes`.
+    #[inline(always)]
+    fn mask(bytes: usize, offset: i32) -> __m256i {
+        // SAFETY: as in `splat`.
+        unsafe {
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes as i32 - offset), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28))
+        }
+    }
+}
+
 impl Block for F32 {
     type Wide = [Floats; 2];
     const BYTES: usize = 64;
@@ -87,8 +98,34 @@ impl Block for F32 {
     unsafe fn store(to: *mut u8, [low, high]: [Floats; 2]) {
         // SAFETY: the caller provides a block.
         unsafe {
-            _mm256_storeu_ps(to.cast(), low.canonical());
-            _mm256_storeu_ps(to.add(32).cast(), high.canonical());
+            _mm256_storeu_ps(to.cast(), low.0);
+            _mm256_storeu_ps(to.add(32).cast(), high.0);
+            // One comparison finds a NaN in either half, and costs less than two blends.
+            if _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(low.0, high.0)) != 0 {
+                _mm256_storeu_ps(to.cast(), low.canonical());
+                _mm256_storeu_ps(to.add(32).cast(), high.canonical());
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn load_part(from: *const u8, bytes: usize) -> [Floats; 2] {
+        let high = from.wrapping_add(32);
+        // SAFETY: masked lanes are not accessed.
+        unsafe {
+            [
+                Floats(_mm256_maskload_ps(from.cast(), Self::mask(bytes, 0))),
+                Floats(_mm256_maskload_ps(high.cast(), Self::mask(bytes, 32))),
+            ]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_part(to: *mut u8, bytes: usize, [low, high]: [Floats; 2]) {
+        // SAFETY: masked lanes are not accessed.
+        unsafe {
+            _mm256_maskstore_ps(to.cast(), Self::mask(bytes, 0), low.canonical());
+            _mm256_maskstore_ps(to.wrapping_add(32).cast(), Self::mask(bytes, 32), high.canonical());
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::format::F32_NAN;
 use super::number::{Number, op};
 use super::table::InstructionSet;
-use super::tree::{self, Block};
+use super::tree::{self, Block, Extras};
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
@@ -25,9 +25,9 @@ impl InstructionSet for Avx512 {
     type Bf16 = Register<Bf16>;
 
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], scalars: &[u64]) {
+    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], extras: &Extras) {
         // SAFETY: the caller's conditions are the same.
-        unsafe { tree::fold::<B, OP>(output, bytes, inputs, scalars) }
+        unsafe { tree::fold::<B, OP>(output, bytes, inputs, extras) }
     }
 }
 

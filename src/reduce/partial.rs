@@ -64,7 +64,7 @@ impl Staged {
         if self.operator == Operator::PreMulSum {
             folder.set_scalar(0, scalar);
             let kernel = self.kernels.get(self.element.widened(), self.operator).expect("the wide type has it too");
-            folder.fold_some(kernel, 1, output, |_| widened);
+            folder.fold_some(kernel, 1, None, output, |_| widened);
         }
     }
 
@@ -87,9 +87,9 @@ impl Staged {
         let kernel = self.kernels.get(element, operator).expect("the wide type has every operator of the narrow one");
         folder.set_divisor(self.ranks);
         match conversions(self.element).filter(|_| self.lifted && is_last) {
-            None => folder.fold_some(kernel, count, output, input_of),
+            None => folder.fold_some(kernel, count, None, output, input_of),
             Some((_, narrow)) => {
-                folder.fold_some(kernel, count, spare, input_of);
+                folder.fold_some(kernel, count, None, spare, input_of);
                 narrow(*spare, output);
             }
         }

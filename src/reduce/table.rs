@@ -2,12 +2,13 @@
 
 use super::format::{Bf16, Bool, E4M3Fn, E4M3Fnuz, E5M2, E5M2Fnuz, Half, Mini};
 use super::number::op::*;
-use super::tree::{self, Block, Lanes};
+use super::tree::{self, Block, Extras, Lanes};
+use crate::sys::cache;
 use crate::types::{ElementType, Operator};
 
 /// The arguments and conditions are those of [`tree::fold`].
 #[derive(Clone, Copy)]
-pub struct Kernel(pub(super) unsafe fn(*mut u8, usize, &[*const u8], &[u64]));
+pub struct Kernel(pub(super) unsafe fn(*mut u8, usize, &[*const u8], &Extras));
 
 /// An instruction set. It brings its own blocks for the types that matter most, and compiles the rest its way.
 pub trait InstructionSet {
@@ -17,7 +18,7 @@ pub trait InstructionSet {
     type Bf16: Block;
 
     /// [`tree::fold`], compiled for these instructions.
-    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], scalars: &[u64]);
+    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], extras: &Extras);
 }
 
 /// What every CPU of the architecture has: NEON or SSE2, reached by auto-vectorisation.
@@ -29,9 +30,9 @@ impl InstructionSet for Baseline {
     type F16 = Lanes<Mini<Half>, 16>;
     type Bf16 = Lanes<Bf16, 16>;
 
-    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], scalars: &[u64]) {
+    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], extras: &Extras) {
         // SAFETY: the caller's conditions are the same.
-        unsafe { tree::fold::<B, OP>(output, bytes, inputs, scalars) }
+        unsafe { tree::fold::<B, OP>(output, bytes, inputs, extras) }
     }
 }
 
@@ -116,7 +117,7 @@ impl Kernels {
         Self { name: I::NAME, rows }
     }
 
-    /// The sets that this CPU can run, fastest first.
+    /// The sets that this CPU can run, widest first.
     pub fn available() -> impl Iterator<Item = &'static Self> {
         static BASELINE: Kernels = Kernels::of::<Baseline>();
         #[cfg(target_arch = "x86_64")]
@@ -132,7 +133,8 @@ impl Kernels {
     }
 
     pub fn best() -> &'static Self {
-        Self::available().next().expect("the baseline is always available")
+        // There a single 512-bit instruction slows everything on the core, the caller's code too, for a long while.
+        Self::available().nth(usize::from(cache::is_skylake())).expect("the baseline is always available")
     }
 
     /// `None` where the operator has no meaning for the type.

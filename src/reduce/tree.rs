@@ -5,7 +5,7 @@
 
 use super::format::Format;
 use super::number::{Number, op};
-use crate::sys::cpu::prefetch;
+use crate::sys::cache::{LINE, prefetch, prefetch_for_write};
 use crate::types::MAX_RANKS;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -18,6 +18,14 @@ const LARGEST_BLOCK: usize = 64;
 #[inline(always)]
 pub fn lookahead(inputs: usize) -> usize {
     if inputs <= 4 { 2048 } else { 512 }
+}
+
+/// What most folds do without.
+pub struct Extras {
+    /// Each input's scalar, for a pre-multiplied sum; then the divisor of an average.
+    pub scalars: Box<[u64]>,
+    /// Which of two inputs to fetch as if to write it.
+    pub claimed: Option<usize>,
 }
 
 /// Loads and stores a fixed number of elements, at any alignment. Every method needs memory for the bytes that it
@@ -86,16 +94,23 @@ struct Column<'a, B, const OP: u8, const PART: bool> {
     scalars: &'a [u64],
     at: usize,
     bytes: usize,
+    /// It fetches the column that is [`lookahead`] further on.
+    prefetches: bool,
     block: PhantomData<B>,
 }
 
-impl<B: Block, const OP: u8, const PART: bool> Column<'_, B, OP, PART> {
+impl<'a, B: Block, const OP: u8, const PART: bool> Column<'a, B, OP, PART> {
+    #[inline(always)]
+    fn new(inputs: &'a [*const u8], scalars: &'a [u64], at: usize, bytes: usize, prefetches: bool) -> Self {
+        Self { inputs, scalars, at, bytes, prefetches, block: PhantomData }
+    }
+
     #[inline(always)]
     unsafe fn leaf(&self, rank: usize) -> B::Wide {
         // SAFETY: `fold` keeps the rank and the position in range.
         unsafe {
             let from = self.inputs.get_unchecked(rank).add(self.at);
-            if !PART {
+            if self.prefetches {
                 prefetch(from.wrapping_add(lookahead(self.inputs.len())));
             }
             let wide = if PART { B::load_part(from, self.bytes) } else { B::load(from) };
@@ -147,24 +162,37 @@ impl<B: Block, const OP: u8, const PART: bool> Column<'_, B, OP, PART> {
 /// `output` and each of 1 to [`MAX_RANKS`] inputs must cover `bytes`; there must be a scalar for each input, and
 /// after those an average's divisor; and the CPU must have `B`'s instructions.
 #[inline(always)]
-pub unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], scalars: &[u64]) {
-    let body = bytes - bytes % B::BYTES;
-    let whole = |inputs, at| Column::<B, OP, false> { inputs, scalars, at, bytes: B::BYTES, block: PhantomData };
+pub unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], extras: &Extras) {
+    let (body, scalars) = (bytes - bytes % B::BYTES, &*extras.scalars);
     // SAFETY: every column lies within `bytes`.
     unsafe {
         // With the count known and the pointers in registers, the tree of two is a plain loop.
         if let Ok(pair) = <[*const u8; 2]>::try_from(inputs) {
+            let (first, claims) = (extras.claimed.unwrap_or(0) % 2, extras.claimed.is_some());
+            let (first, second, is_in_place) = (pair[first], pair[first ^ 1], pair.contains(&output.cast_const()));
             for block in 0..body / B::BYTES {
-                Column { inputs: &pair, ..whole(inputs, block * B::BYTES) }.fold_into(output);
+                let (at, ahead) = (block * B::BYTES, block * B::BYTES + lookahead(2));
+                // Lines beyond the end may be another core's.
+                if ahead < bytes && at % LINE == 0 {
+                    if claims {
+                        prefetch_for_write(first.add(ahead))
+                    } else {
+                        prefetch(first.add(ahead))
+                    }
+                    prefetch(second.add(ahead));
+                    if !is_in_place {
+                        prefetch(output.add(ahead));
+                    }
+                }
+                Column::<B, OP, false>::new(&pair, scalars, at, B::BYTES, false).fold_into(output);
             }
         } else {
             for block in 0..body / B::BYTES {
-                whole(inputs, block * B::BYTES).fold_into(output);
+                Column::<B, OP, false>::new(inputs, scalars, block * B::BYTES, B::BYTES, true).fold_into(output);
             }
         }
         if body < bytes {
-            Column::<B, OP, true> { inputs, scalars, at: body, bytes: bytes - body, block: PhantomData }
-                .fold_into(output);
+            Column::<B, OP, true>::new(inputs, scalars, body, bytes - body, false).fold_into(output);
         }
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod address;
+pub mod cache;
 pub mod clock;
 pub mod cpu;
 pub mod heap;

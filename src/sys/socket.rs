@@ -150,6 +150,9 @@ impl Socket {
     pub fn write(&self, parts: [View; 2]) -> io::Result<Option<usize>> {
         // SAFETY: the views are readable, and only the kernel reads the slices.
         let parts = parts.map(|part| IoSlice::new(unsafe { std::slice::from_raw_parts(part.as_ptr(), part.len()) }));
+        if parts[1].is_empty() {
+            return unless_blocked(|| net::send(self, &parts[0], SendFlags::NOSIGNAL));
+        }
         unless_blocked(|| net::sendmsg(self, &parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL))
     }
 

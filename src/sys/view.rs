@@ -1,6 +1,7 @@
 //! Bounds-checked views of memory that Rust does not own: a caller's buffers, and memory shared with peers.
 //! Unlike slices, views may alias each other, as the buffers of an in-place call do.
 
+use super::cache;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Deref;
@@ -125,18 +126,19 @@ impl<'a> ViewMut<'a> {
         let target = self.slice(0, source.len);
         if target.0.start != source.start {
             // SAFETY: both views cover `source.len` bytes.
-            unsafe { super::cpu::copy(source.start, target.as_mut_ptr(), source.len) }
+            unsafe { cache::copy(source.start, target.as_mut_ptr(), source.len) }
         }
     }
 
-    /// [`Self::copy_from`], for bytes that would leave the caches before they are read.
-    pub fn stream_from(self, source: View) {
+    /// [`Self::copy_from`], in a certain way if one is given.
+    #[inline(always)]
+    pub fn copy_by(self, way: Option<cache::Way>, source: View) {
         let target = self.slice(0, source.len);
-        if target.overlaps(source) {
-            return target.copy_from(source);
+        match way.filter(|_| !target.overlaps(source)) {
+            // SAFETY: both views cover `source.len` bytes, and are apart.
+            Some(way) => unsafe { way.copy(source.start, target.as_mut_ptr(), source.len) },
+            None => target.copy_from(source),
         }
-        // SAFETY: both views cover `source.len` bytes, and are apart.
-        unsafe { super::cpu::stream(source.start, target.as_mut_ptr(), source.len) }
     }
 
     #[inline(always)]

@@ -68,6 +68,17 @@ pub trait Link: Send {
     /// Sends as much of a packet as fits. Until it returns true, it must be called with the same packet.
     fn send(&mut self, envelope: &Envelope, payload: View) -> Result<bool>;
 
+    /// Sends some of `count` packets, in order, and returns how many have left whole. The next call must start after those.
+    fn send_many<'a>(&mut self, count: usize, packet: &dyn Fn(usize) -> (Envelope, View<'a>)) -> Result<usize> {
+        for index in 0..count {
+            let (envelope, payload) = packet(index);
+            if !self.send(&envelope, payload)? {
+                return Ok(index);
+            }
+        }
+        Ok(count)
+    }
+
     /// The envelope of the next packet, which stays the next until [`Self::receive`] returns true.
     fn peek(&mut self) -> Result<Option<Envelope>>;
 

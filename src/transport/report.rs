@@ -127,6 +127,8 @@ pub struct Report {
     pub messages: Vec<(u64, Message)>,
     /// See [`Seat::done`].
     pub done: u64,
+    /// Over links, the count of collective calls that it may have sent data of. A convoy is ahead of the journal.
+    pub reach: u64,
     pub since_last_call: Duration,
     pub stall: Option<Stall>,
     pub departure: Option<Departure>,
@@ -148,6 +150,7 @@ impl Report {
         let (stall, entries, epoch) = (activity.stall(), seat.journal.entries(), activity.epoch());
         Self {
             epoch,
+            reach: activity.reach.load(Acquire),
             entries,
             messages: activity.messages(),
             done: seat.done.get(),
@@ -167,8 +170,14 @@ impl Report {
 
     pub fn encode(&self) -> Vec<u8> {
         let failure = if let Some(Departure::Failed(error)) = &self.departure { Some(error) } else { None };
-        let mut words =
-            vec![self.epoch, self.done, self.since_last_call.as_millis() as u64, self.regrouping, self.prepared];
+        let mut words = vec![
+            self.epoch,
+            self.done,
+            self.reach,
+            self.since_last_call.as_millis() as u64,
+            self.regrouping,
+            self.prepared,
+        ];
         words.extend([self.departure.as_ref().map_or(0, Departure::code).into(), failure.map_or(0, Error::code)]);
         words.extend([self.entries.len(), self.messages.len(), self.stall.iter().len()].map(|count| count as u64));
         words.extend(self.flows.iter().flat_map(|flow| [flow.sent, flow.received, flow.is_reading.into()]));
@@ -184,7 +193,7 @@ impl Report {
             Some(std::array::from_fn(|index| u64::from_le_bytes(words[index])))
         }
         let bytes = &mut bytes;
-        let [epoch, done, since_last_call, regrouping, prepared, departure, failure, entries, messages, stalls] =
+        let [epoch, done, reach, since_last_call, regrouping, prepared, departure, failure, entries, messages, stalls] =
             take(bytes)?;
         let mut flow =
             || take(bytes).map(|[sent, received, reading]| Flow { sent, received, is_reading: reading != 0 });
@@ -196,6 +205,18 @@ impl Report {
         let stall = if stalls == 0 { None } else { Some(Stall::from_words(take(bytes)?)?) };
         let departure = Departure::from_code(departure as u32, || Error::from_peer(failure, bytes));
         let since_last_call = Duration::from_millis(since_last_call);
-        Some(Self { epoch, entries, messages, done, since_last_call, stall, departure, regrouping, prepared, flows })
+        Some(Self {
+            epoch,
+            entries,
+            messages,
+            done,
+            reach,
+            since_last_call,
+            stall,
+            departure,
+            regrouping,
+            prepared,
+            flows,
+        })
     }
 }

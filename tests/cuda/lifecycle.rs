@@ -56,6 +56,11 @@ fn a_host_communicator_refuses_device_memory_and_streams() {
         let (device, pinned) = (gpu.device(40), gpu.pinned(40));
         fails(comm.sum_on(pinned, device, LEGACY), gxclInvalidArgument, &["no device memory", "rank 0"]);
         fails(comm.send_on(device, 0, LEGACY), gxclInvalidArgument, &["no device memory"]);
+        let (mut pool, mut received) = (null_mut(), gxclPayload_t { parts: std::ptr::null(), nParts: 0 });
+        let part = gxclPart_t { data: device.start, bytes: 40, chunkEnds: std::ptr::null(), nChunks: 0 };
+        ok(unsafe { gxclSparePoolCreate(&mut pool, 0, 0) });
+        let refused = unsafe { gxclGatherParts(&part, 1, &mut received, 0, pool, comm.raw) };
+        fails(refused, gxclInvalidArgument, &["no device memory"]);
         fails(comm.sum_on(pinned, pinned, gpu.stream()), gxclInvalidArgument, &["no CUDA stream"]);
         ok(comm.sum_on(pinned, gpu.managed(40), PER_THREAD));
     });

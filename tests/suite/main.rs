@@ -6,6 +6,7 @@
 
 mod arguments;
 mod conformance;
+mod convoys;
 mod exchange;
 mod failures;
 mod groups;

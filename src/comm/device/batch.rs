@@ -1,6 +1,7 @@
 //! The calls of one launch, kept until its kernel announces them.
 
-use crate::comm::core::{Core, Task, Work};
+use crate::comm::core::Core;
+use crate::comm::task::{Task, Work};
 use crate::cuda::memory::Residence;
 use crate::cuda::{Context, Lease};
 use crate::engine::{Scalar, Transfer};

@@ -3,7 +3,8 @@
 use super::batch::{Batch, Plans};
 use super::runner::Runner;
 use crate::comm::control::Control;
-use crate::comm::core::{Core, Task};
+use crate::comm::core::Core;
+use crate::comm::task::Task;
 use crate::cuda::{Capture, Context, Lease, Part, Sibling, Stream};
 use crate::engine::Transfer;
 use crate::error::{Error, Result, ensure};

@@ -14,4 +14,4 @@ mod trial;
 
 pub use front::Front;
 pub use launch::launch;
-pub use outfit::{Outfit, check_call, fit_out};
+pub use outfit::{Outfit, check_call, check_on_host, fit_out};

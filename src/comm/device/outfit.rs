@@ -3,7 +3,8 @@
 use super::Front;
 use super::trial::Trial;
 use crate::bootstrap::Join;
-use crate::comm::core::{Core, Task, Work};
+use crate::comm::core::Core;
+use crate::comm::task::{Task, Work};
 use crate::config::{LogLevel, Settings};
 use crate::cuda::{Context, Driver, Gpu, GpuCard, Lease, Sibling, Stream, Wish};
 use crate::engine::staging::{self, PacketSlots, Staging, peer};
@@ -107,16 +108,27 @@ pub fn check_call(core: &Core, work: &Work, stream: Option<Stream>) -> Result<()
     }
 }
 
+const REMEDY: &str = "make a CUDA context current before init, or set GXCL_DEVICE=cuda";
+
+/// Refuses device memory, if the process uses CUDA.
+pub fn check_on_host<'a>(driver: Option<&Driver>, buffers: impl IntoIterator<Item = View<'a>>) -> Result<()> {
+    ensure!(
+        driver.is_none_or(|driver| !buffers.into_iter().any(|buffer| driver.owns(buffer))),
+        InvalidArgument,
+        "a host communicator takes no device memory; {REMEDY}"
+    );
+    Ok(())
+}
+
 #[inline]
 fn check_host_call(driver: Option<&Driver>, work: &Work, stream: Option<Stream>) -> Result<()> {
-    const REMEDY: &str = "make a CUDA context current before init, or set GXCL_DEVICE=cuda";
     ensure!(
         stream.is_none_or(Stream::is_default),
         InvalidArgument,
         "a host communicator takes no CUDA stream; pass NULL, or {REMEDY}"
     );
-    let Some(driver) = driver else { return Ok(()) };
     let buffers = match work {
+        _ if driver.is_none() => return Ok(()),
         Work::Task(Task::Collective(call, _)) => {
             [call.send, *call.recv, if let Some(Scalar::At(scalar)) = call.scalar { scalar } else { View::EMPTY }]
         }
@@ -124,10 +136,5 @@ fn check_host_call(driver: Option<&Driver>, work: &Work, stream: Option<Stream>)
         Work::Transfer(Transfer::Send { buffer, .. }) => [*buffer, View::EMPTY, View::EMPTY],
         Work::Transfer(Transfer::Receive(receive)) => [*receive.buffer, *receive.source, View::EMPTY],
     };
-    ensure!(
-        !buffers.into_iter().any(|buffer| driver.owns(buffer)),
-        InvalidArgument,
-        "a host communicator takes no device memory; {REMEDY}"
-    );
-    Ok(())
+    check_on_host(driver, buffers)
 }

@@ -64,7 +64,7 @@ fn differing_pair(step: &Step) -> Error {
     let ranks = 0..step.board.ranks();
     let differing = ranks.clone().flat_map(|from| ranks.clone().map(move |to| (from, to))).find_map(|(from, to)| {
         let (sent, expected) = (table(step, from).word(2 * to), table(step, to).word(2 * from + 1));
-        let (from, to) = (step.board.member(from), step.board.member(to));
+        let (from, to) = (step.board.board.member(from), step.board.board.member(to));
         (sent != expected).then(|| format!("rank {from} sends {sent} bytes to rank {to}, which expects {expected}"))
     });
     let pair = differing.unwrap_or_default();

@@ -34,14 +34,15 @@ pub fn publish(step: &Step) {
     }
     for reader in step.board.peers() {
         let piece = piece_for(step, reader);
-        step.cell(step.board.rank, reader, piece.len()).copy_from(piece);
+        step.put(step.cell(step.board.rank, reader, piece.len()), piece);
     }
 }
 
 #[inline(always)]
 pub fn keep_own(step: &Step) {
-    if step.schedule.writers.contains(step.board.rank) {
-        step.deliver(destination(step, step.board.rank), piece_for(step, step.board.rank));
+    let me = step.board.rank;
+    if step.schedule.writers.contains(me) {
+        step.deliver(destination(step, me), piece_for(step, me));
     }
 }
 
@@ -57,19 +58,12 @@ fn piece_from<'a>(step: &Step<'a>, writer: usize, len: usize) -> View<'a> {
 
 #[inline(always)]
 pub fn consume(step: &Step, folder: &mut Folder) {
-    if let Some(kernel) = step.call.kernel {
-        let output = step.call.recv.clip(offset(step), step.schedule.piece);
-        return folder.fold(
-            kernel,
-            output,
-            #[inline(always)]
-            |rank| piece_from(step, rank, output.len()),
-        );
-    }
-    for writer in step.board.peers() {
-        if step.schedule.writers.contains(writer) {
-            let target = destination(step, writer);
-            step.deliver(target, piece_from(step, writer, target.len()));
-        }
-    }
+    step.consume(
+        folder,
+        offset(step),
+        #[inline(always)]
+        |writer| destination(step, writer),
+        #[inline(always)]
+        |writer, len| piece_from(step, writer, len),
+    );
 }

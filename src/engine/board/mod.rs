@@ -4,6 +4,7 @@
 //! and a rank reads nothing before it has seen every peer's post carry its own history hash: agreement costs no round
 //! trip. A rank writes a slot or a post again only when every peer is done with the step that used it last.
 
+mod brief;
 mod counts;
 mod deal;
 mod spread;
@@ -11,10 +12,12 @@ mod stall;
 mod step;
 mod two_shot;
 
+pub use brief::Attempt;
+
 use super::Collective;
 use crate::error::Result;
 use crate::health;
-use crate::plan::board::{Algorithm, POSTS, Ranks, SLOTS, Schedule, WINDOW};
+use crate::plan::board::{Algorithm, Ranks, Schedule, WINDOW};
 use crate::reduce::{DefaultFloatMode, Folder, widen_scalar};
 use crate::sys::{Scratch, View};
 use crate::transport::Link;
@@ -52,10 +55,25 @@ pub struct Run {
 }
 
 impl Run {
-    /// Whether a call with fixed counts is a single step, without scalars or loans.
-    #[inline(always)]
-    pub fn is_brief(&self, call: &Collective) -> bool {
-        self.schedule.steps == 1 && !self.schedule.lendable && call.scalar.is_none()
+    fn new(call: &Collective, board: &Board) -> Self {
+        let mut schedule = Schedule::choose(&call.descriptor, &board.geometry);
+        if call.descriptor.is_empty() {
+            schedule.steps = 0;
+        }
+        Self { schedule, posted: 0, taken: 0, seen: 0, lent: Lent::default() }
+    }
+
+    fn step<'a>(&'a self, engine: (&'a Board, &'a Borrower, u64), call: &'a Collective, index: u64) -> Step<'a> {
+        let ((board, borrower, base), Self { schedule, lent, .. }) = (engine, self);
+        Step {
+            board: board.chart(),
+            call,
+            schedule,
+            lent: *lent,
+            index,
+            number: base + index,
+            borrower: Some(borrower),
+        }
     }
 }
 
@@ -84,43 +102,11 @@ impl BoardEngine {
         }
     }
 
-    #[inline(always)]
     pub fn begin(&mut self, call: &Collective) -> Run {
         self.history = call.recorded().chain(self.history);
         self.agreed = false;
         self.board.own_seat().journal.record(call.recorded(), self.history);
-        let mut schedule = Schedule::choose(&call.descriptor, &self.board.geometry);
-        if call.descriptor.is_empty() {
-            schedule.steps = 0;
-        }
-        Run { schedule, posted: 0, taken: 0, seen: 0, lent: Lent::default() }
-    }
-
-    /// [`Self::advance`] for a brief call, compiled without what such a call cannot need. It returns whether the call
-    /// is complete, after a few microseconds at most, and has woken the board's watchers.
-    #[inline(always)]
-    pub fn try_brief(&mut self, call: &Collective, run: &mut Run, may_spin: bool) -> Result<bool> {
-        const SPINS: u32 = 128;
-        if !self.publish::<true>(call, run) {
-            return Ok(false);
-        }
-        run.posted = 1;
-        self.board.wake_watchers();
-        // The clock and the mode are slow enough to be worth reading while the post is on its way.
-        self.board.own_seat().activity.touch();
-        let mode = DefaultFloatMode::enter_if(call.kernel.is_some());
-        let mut spins = 0;
-        while !self.consume::<true>(call, run, &mode)? {
-            if !may_spin || spins == SPINS {
-                return Ok(false);
-            }
-            spins += 1;
-            std::hint::spin_loop();
-        }
-        self.base += 1;
-        self.board.own_seat().done.set(self.base);
-        self.board.wake_watchers();
-        Ok(true)
+        Run::new(call, &self.board)
     }
 
     /// Writes and reads what can be, a bounded amount. After any progress the caller must wake the board's watchers.
@@ -129,13 +115,11 @@ impl BoardEngine {
         if run.schedule.algorithm == Algorithm::TwoShot && run.posted == 0 {
             self.scratch.reserve(two_shot::scratch_bytes(call, &run.schedule))?;
         }
-        while run.posted < run.schedule.steps.min(run.taken + WINDOW) && self.publish::<false>(call, run) {
+        while run.posted < run.schedule.steps.min(run.taken + WINDOW) && self.publish(call, run) {
             run.posted += 1;
             moved = true;
         }
-        if run.taken < run.posted
-            && self.consume::<false>(call, run, &DefaultFloatMode::enter_if(call.kernel.is_some()))?
-        {
+        if run.taken < run.posted && self.consume(call, run)? {
             run.taken += 1;
             self.board.own_seat().done.set(self.base + run.taken);
             moved = true;
@@ -151,26 +135,25 @@ impl BoardEngine {
         Ok(Progress::Done)
     }
 
-    #[inline(always)]
-    fn publish<const BRIEF: bool>(&mut self, call: &Collective, run: &mut Run) -> bool {
+    fn publish(&mut self, call: &Collective, run: &mut Run) -> bool {
         let (index, number) = (run.posted, self.base + run.posted);
         let writes = run.schedule.writers.contains(self.board.rank) && self.board.ranks() > 1;
         let posts = writes || index == 0;
-        let reuse_distance = if writes && !run.schedule.inline { SLOTS } else { POSTS };
+        let reuse_distance = run.schedule.reuse_distance(writes);
         if posts && !self.floor.allows(number, reuse_distance, || slowest(&self.board, &mut self.awaited)) {
             return false;
         }
-        if !BRIEF && index == 0 && (run.schedule.lendable || call.scalar.is_some()) {
+        if index == 0 && (run.schedule.lendable || call.scalar.is_some()) {
             self.declare(call, run, writes);
         }
-        let step = Step::new(&self.board, (!BRIEF).then_some(&self.borrower), call, run, self.base, index);
-        let counts = !BRIEF && counts::is_due(&step);
+        let step = run.step((&self.board, &self.borrower, self.base), call, index);
+        let counts = counts::is_due(&step);
         match run.schedule.algorithm {
             _ if !writes => {}
             Algorithm::Deal if counts => counts::publish(&step),
             Algorithm::Deal => deal::publish(&step),
-            Algorithm::TwoShot if !BRIEF => two_shot::publish(&step, &self.scratch),
-            _ => spread::publish(&step),
+            Algorithm::TwoShot => two_shot::publish(&step, &self.scratch),
+            Algorithm::Spread => spread::publish(&step),
         }
         if posts {
             self.board.own_seat().post(number).stamp.set(number, self.history);
@@ -206,42 +189,31 @@ impl BoardEngine {
         }
     }
 
-    #[inline(always)]
-    fn consume<const BRIEF: bool>(&mut self, call: &Collective, run: &mut Run, _: &DefaultFloatMode) -> Result<bool> {
+    fn consume(&mut self, call: &Collective, run: &mut Run) -> Result<bool> {
         if !run.schedule.readers.contains(self.board.rank) {
             return Ok(true);
         }
         if !self.all_posted(run)? {
             return Ok(false);
         }
-        if BRIEF {
-            // The next call is likely to be like this one.
-            self.board.own_seat().post(self.base + 1).prefetch(if run.schedule.inline {
-                run.schedule.piece
-            } else {
-                0
-            });
-        }
-        if !BRIEF && run.taken == 0 && (run.schedule.lendable || call.scalar.is_some()) {
+        let _mode = DefaultFloatMode::enter_if(call.kernel.is_some());
+        if run.taken == 0 && (run.schedule.lendable || call.scalar.is_some()) {
             self.read_declarations(call, run)?;
         }
-        let step = Step::new(&self.board, (!BRIEF).then_some(&self.borrower), call, run, self.base, run.taken);
+        let step = run.step((&self.board, &self.borrower, self.base), call, run.taken);
         match run.schedule.algorithm {
-            Algorithm::Deal if !BRIEF && counts::is_due(&step) => {
+            Algorithm::Deal if counts::is_due(&step) => {
                 let largest = counts::consume(&step)?;
                 run.schedule.extend(largest, &self.board.geometry);
             }
             Algorithm::Deal => deal::consume(&step, &mut self.folder),
-            Algorithm::TwoShot if !BRIEF => two_shot::consume(&step, &mut self.folder, &self.scratch),
-            _ => spread::consume(&step, &mut self.folder),
+            Algorithm::TwoShot => two_shot::consume(&step, &mut self.folder, &self.scratch),
+            Algorithm::Spread => spread::consume(&step, &mut self.folder),
         }
-        if !BRIEF {
-            self.borrower.confirm(&self.board)?;
-        }
+        self.borrower.confirm(&self.board)?;
         Ok(true)
     }
 
-    #[inline(always)]
     fn all_posted(&mut self, run: &mut Run) -> Result<bool> {
         let (board, number) = (&*self.board, self.base + run.taken);
         let posters = if run.taken == 0 { Ranks::All } else { run.schedule.writers };

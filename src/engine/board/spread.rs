@@ -31,7 +31,7 @@ fn destination<'a>(step: &Step<'a>, writer: usize) -> ViewMut<'a> {
 pub fn publish(step: &Step) {
     if !step.lent.input {
         let piece = own_piece(step);
-        step.tile(step.board.rank, piece.len()).copy_from(piece);
+        step.put(step.tile(step.board.rank, piece.len()), piece);
     }
 }
 
@@ -53,19 +53,12 @@ fn piece_from<'a>(step: &Step<'a>, writer: usize, len: usize) -> View<'a> {
 
 #[inline(always)]
 pub fn consume(step: &Step, folder: &mut Folder) {
-    if let Some(kernel) = step.call.kernel {
-        let output = step.call.recv.clip(offset(step), step.schedule.piece);
-        return folder.fold(
-            kernel,
-            output,
-            #[inline(always)]
-            |rank| piece_from(step, rank, output.len()),
-        );
-    }
-    for writer in step.board.peers() {
-        if step.schedule.writers.contains(writer) {
-            let target = destination(step, writer);
-            step.deliver(target, piece_from(step, writer, target.len()));
-        }
-    }
+    step.consume(
+        folder,
+        offset(step),
+        #[inline(always)]
+        |writer| destination(step, writer),
+        #[inline(always)]
+        |writer, len| piece_from(step, writer, len),
+    );
 }

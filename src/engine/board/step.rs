@@ -1,13 +1,11 @@
 //! Where the bytes of one step are.
 
-use super::Run;
 use crate::engine::Collective;
 use crate::plan::board::{Algorithm, Ranks, Schedule, peer_index};
+use crate::reduce::{Folder, Kernel};
+use crate::sys::cache::Way;
 use crate::sys::{View, ViewMut};
-use crate::transport::shm::{Board, Borrower, Role};
-
-/// With its input and its peers', an output of this size does not stay in a shared cache.
-const STREAM_BYTES: usize = 12 << 20;
+use crate::transport::shm::{Borrower, Chart, Role};
 
 /// Which of this rank's buffers peers read in place, so that it need not copy them to the board.
 #[derive(Clone, Copy, Default)]
@@ -24,46 +22,81 @@ impl Lent {
 }
 
 pub struct Step<'a> {
-    pub board: &'a Board,
+    pub board: Chart<'a>,
     pub call: &'a Collective<'a>,
     pub schedule: &'a Schedule,
     pub lent: Lent,
     /// Within the call.
     pub index: u64,
-    number: u64,
-    borrower: Option<&'a Borrower>,
+    /// On the board.
+    pub number: u64,
+    /// `None` in a brief call.
+    pub borrower: Option<&'a Borrower>,
 }
 
 impl<'a> Step<'a> {
-    #[inline(always)]
-    pub fn new(
-        board: &'a Board,
-        borrower: Option<&'a Borrower>,
-        call: &'a Collective,
-        run: &'a Run,
-        base: u64,
-        index: u64,
-    ) -> Self {
-        Self { board, call, schedule: &run.schedule, lent: run.lent, index, number: base + index, borrower }
-    }
-
     #[inline(always)]
     pub fn post_payload(&self, writer: usize) -> ViewMut<'a> {
         self.board.seat(writer).post(self.number).payload()
     }
 
+    #[inline(always)]
+    fn way(&self, may_stream: bool) -> Option<Way> {
+        self.borrower.and(Way::of_buffer(self.call.recv.len().max(self.call.send.len()), may_stream))
+    }
+
+    /// Copies a piece of the send buffer to the board.
+    #[inline(always)]
+    pub fn put(&self, target: ViewMut, piece: View) {
+        target.copy_by(self.way(false).filter(|_| self.call.kernel.is_none()), piece);
+    }
+
     /// Copies a piece to its place in the receive buffer.
     #[inline(always)]
     pub fn deliver(&self, target: ViewMut, piece: View) {
-        let Self { call, schedule, .. } = self;
-        // An all-to-all in place has just read the target's lines, and a rank that only reads has bandwidth to spare.
-        let pays = || {
-            schedule.writers == Ranks::All && !(schedule.algorithm == Algorithm::Deal && call.send.overlaps(*call.recv))
+        // A call in place has just read the target's lines, and a rank that only reads has bandwidth to spare.
+        let may_stream = match self.schedule.algorithm {
+            _ if self.schedule.writers != Ranks::All => false,
+            Algorithm::Spread => true,
+            Algorithm::Deal => !self.call.send.overlaps(*self.call.recv),
+            Algorithm::TwoShot => false,
         };
-        if self.borrower.is_some() && call.recv.len() >= STREAM_BYTES && pays() {
-            target.stream_from(piece)
-        } else {
-            target.copy_from(piece)
+        target.copy_by(self.way(may_stream), piece);
+    }
+
+    #[inline(always)]
+    pub fn fold(&self, folder: &mut Folder, kernel: Kernel, output: ViewMut, input_of: impl Fn(usize) -> View<'a>) {
+        // Of two ranks, each reads the lines that it writes on the next lap.
+        let is_traded = self.board.ranks() == 2 && !self.schedule.inline && self.schedule.writers == Ranks::All;
+        let peer = self.board.rank ^ 1;
+        let claims = is_traded && self.board.board.claims_pay && self.borrowed(peer, Role::Input, 0, 0).is_none();
+        folder.fold_some(kernel, self.board.ranks(), claims.then_some(peer), output, input_of);
+    }
+
+    /// Folds the ranks' pieces into the output at `offset`, or else copies each writer's to its destination.
+    #[inline(always)]
+    pub fn consume(
+        &self,
+        folder: &mut Folder,
+        offset: usize,
+        destination: impl Fn(usize) -> ViewMut<'a>,
+        piece_from: impl Fn(usize, usize) -> View<'a>,
+    ) {
+        if let Some(kernel) = self.call.kernel {
+            let output = self.call.recv.clip(offset, self.schedule.piece);
+            return self.fold(
+                folder,
+                kernel,
+                output,
+                #[inline(always)]
+                |rank| piece_from(rank, output.len()),
+            );
+        }
+        for writer in self.board.peers() {
+            if self.schedule.writers.contains(writer) {
+                let target = destination(writer);
+                self.deliver(target, piece_from(writer, target.len()));
+            }
         }
     }
 

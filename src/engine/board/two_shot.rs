@@ -66,7 +66,7 @@ pub fn consume(step: &Step, folder: &mut Folder, scratch: &Scratch) {
             false => step.borrowed(rank, Role::Input, start, len).unwrap_or_else(|| *step.cell(rank, me, len)),
         };
         if !step.lent.output || step.call.recv.overlaps(step.call.send) {
-            return folder.fold(kernel, own_result(step, scratch), input);
+            return step.fold(folder, kernel, own_result(step, scratch), input);
         }
         // Peers may still hold this buffer's lines from the call before. A copy claims them far faster than a fold's
         // stores do.
@@ -80,7 +80,7 @@ pub fn consume(step: &Step, folder: &mut Folder, scratch: &Scratch) {
         for owner in step.board.peers() {
             let (start, len) = piece_of(step, owner);
             let result = step.borrowed(owner, Role::Output, start, len).unwrap_or_else(|| *step.tile(owner, len));
-            step.call.recv.slice(start, len).copy_from(result);
+            step.deliver(step.call.recv.slice(start, len), result);
         }
     }
 }

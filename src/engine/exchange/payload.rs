@@ -5,10 +5,12 @@
 #![allow(unsafe_code)]
 
 use crate::error::{Result, ensure, error};
-use crate::sys::{View, ViewMut};
+use crate::sys::{View, ViewMut, heap};
 
 pub const ALIGNMENT: usize = 64;
 pub const MOST_PARTS: usize = 1 << 20;
+/// Of parts times stages. It bounds a table, and the empty segments that one poll may have to skip.
+const MOST_SEGMENTS: usize = 1 << 22;
 /// No machine addresses more.
 const MOST_BYTES: usize = 1 << 56;
 
@@ -63,7 +65,8 @@ impl Outline {
     pub fn decode(source: View, chunks: usize, sender: usize) -> Result<Option<Self>> {
         let [parts, table_bytes, data_bytes] = [0, 1, 2].map(|index| source.word(index) as usize);
         let Some(parts) = parts.checked_sub(1) else { return Ok(None) };
-        let is_valid = parts <= MOST_PARTS && table_bytes <= 8 * parts * (1 + chunks) && data_bytes <= MOST_BYTES;
+        let is_valid =
+            parts <= most_parts(chunks) && table_bytes <= 8 * parts * (1 + chunks) && data_bytes <= MOST_BYTES;
         is_valid.then_some(Some(Self { parts, table_bytes, data_bytes })).ok_or_else(|| invalid(sender))
     }
 
@@ -80,7 +83,11 @@ impl Outline {
     }
 }
 
-fn invalid(sender: usize) -> crate::Error {
+fn most_parts(chunks: usize) -> usize {
+    MOST_PARTS.min(MOST_SEGMENTS / (chunks + 1))
+}
+
+fn invalid(sender: usize) -> crate::error::Error {
     error!(Remote, "rank {sender} sent a payload whose sizes do not add up")
 }
 
@@ -96,6 +103,11 @@ impl Manifest {
         self.parts.clear();
     }
 
+    fn make_room(&mut self, parts: usize, chunks: usize) -> Result<()> {
+        heap::make_room(&mut self.parts, parts.next_power_of_two().max(4))?;
+        heap::make_room(&mut self.table, 8 * (parts * (chunks + 1)).next_power_of_two())
+    }
+
     /// Takes in a caller's payload.
     ///
     /// # Safety
@@ -104,7 +116,9 @@ impl Manifest {
         let RawPayload { parts, count } = payload;
         self.clear();
         ensure!(count == 0 || !parts.is_null(), InvalidArgument, "its {count} parts are NULL");
-        ensure!(count <= MOST_PARTS, InvalidArgument, "it has {count} parts, and may have 2^20");
+        let most = most_parts(chunks);
+        ensure!(count <= most, InvalidArgument, "it has {count} parts, and with {chunks} chunks may have {most}");
+        self.make_room(count, chunks)?;
         let mut total = 0usize;
         for index in 0..count {
             // SAFETY: the caller vouches for the array.
@@ -147,6 +161,7 @@ impl Manifest {
             (range.end * 8 <= table.len()).then(|| range.map(|index| table.word(index) as usize))
         };
         self.clear();
+        self.make_room(outline.parts, chunks)?;
         self.table.extend((0..table.len() / 8).flat_map(|index| table.word(index).to_le_bytes()));
         for index in 0..outline.parts {
             let head = words(word..word + 1).and_then(|mut it| it.next()).ok_or_else(|| invalid(sender))?;

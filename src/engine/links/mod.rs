@@ -1,39 +1,43 @@
 //! Collectives over links: runs a plan, tick by tick.
 //!
 //! Every packet's tag is the hash of the sender's calls so far, and is compared before the payload is touched.
+//!
+//! Small calls that are queued behind the current one go with it, as a *convoy*, so that their packets share system calls
+//! and round trips. Each link still carries the packets of one call after those of another, so peers need not group
+//! their calls alike. A follower enters the journal, and the clocks' view, only when it comes to the front.
 
+mod flight;
+mod pump;
 mod stall;
 
 use super::Collective;
 use crate::error::Result;
-use crate::plan::links::{Area, Call, Deadline, Op, Pipeline, Place, Plan, Topology, Tuning};
-use crate::reduce::{DefaultFloatMode, Folder, Kernels, Staged, widen_scalar};
-use crate::sys::{Scratch, View, ViewMut};
-use crate::transport::{Envelope, Fabric, Link, Packet, Ticket, Traffic};
-use crate::types::{Kind, Progress, mix, unmix};
+use crate::plan::links::{Call, Deadline, Op, Plan, Topology, Tuning};
+use crate::transport::{Fabric, Link, Ticket, Traffic};
+use crate::types::Progress;
+use flight::{Flight, Workshop};
+use pump::Pending;
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 
-/// A packet of the current tick that has yet to leave or arrive.
-#[derive(Clone, Copy)]
-struct Pending {
-    peer: usize,
-    /// Among the ops of the tick.
-    index: usize,
-    slot: usize,
-    place: Place,
-}
+const LONGEST_CONVOY: usize = 64;
+/// Of a follower's buffers. Beyond this the bytes cost more than the round trip.
+const FOLLOWER_BYTES: usize = 16 << 10;
+
+/// The queued calls, from the current one, for as far as they may run together.
+pub type Queue<'a> = &'a dyn Fn(usize) -> Option<&'a Collective<'a>>;
 
 pub struct LinkEngine {
     fabric: Arc<Fabric>,
     topology: Topology,
-    kernels: &'static Kernels,
+    workshop: Workshop,
     pub links: Vec<Option<Box<dyn Link>>>,
     pub(super) history: u64,
-    /// Of the call that is under way.
-    plan: Option<Plan>,
-    pipeline: Pipeline,
-    scratch: [Scratch; Pipeline::SLOTS],
-    folder: Folder,
+    /// Kept for reuse. Those in `convoy` are under way, and the first of them is the current call.
+    flights: Vec<Flight>,
+    convoy: Range<usize>,
+    is_in_call: bool,
     sends: Vec<Pending>,
     recvs: Vec<Pending>,
     /// For each peer, the last pass in which its link held a packet back, so that later ones keep their order.
@@ -54,26 +58,32 @@ struct Suspect {
     arrived_bytes: usize,
 }
 
-fn view<'a>(call: &Collective<'a>, scratch: &'a Scratch, place: Place) -> View<'a> {
-    if place.area == Area::Send { call.send.clip(place.offset, place.len) } else { *view_mut(call, scratch, place) }
+fn describe<'a>(call: &'a Collective, topology: &'a Topology, fabric: &Fabric) -> Call<'a> {
+    let in_place = call.send.overlaps(*call.recv);
+    Call { descriptor: &call.descriptor, layout: call.layout, topology, rank: fabric.rank, in_place }
 }
 
-fn view_mut<'a>(call: &Collective<'a>, scratch: &'a Scratch, place: Place) -> ViewMut<'a> {
-    assert!(place.area != Area::Send);
-    (if place.area == Area::Recv { call.recv } else { scratch.view() }).clip(place.offset, place.len)
+fn may_be_in_convoy(call: &Collective, plan: &Plan) -> bool {
+    plan.uses_links_once()
+        && call.layout.is_none()
+        && call.scalar.is_none()
+        && call.send.len().max(call.recv.len()) <= FOLLOWER_BYTES
+}
+
+fn are_independent(a: &Collective, b: &Collective) -> bool {
+    !(a.recv.overlaps(b.send) | a.recv.overlaps(*b.recv) | a.send.overlaps(*b.recv))
 }
 
 impl LinkEngine {
     pub fn new(fabric: Arc<Fabric>) -> Self {
         Self {
             topology: Topology::new(&fabric.hosts),
-            kernels: Kernels::best(),
+            workshop: Workshop::new(fabric.ranks()),
             links: (0..fabric.ranks()).map(|_| None).collect(),
             history: 0,
-            plan: None,
-            pipeline: Pipeline::default(),
-            scratch: Default::default(),
-            folder: Folder::new(fabric.ranks()),
+            flights: Vec::new(),
+            convoy: 0..0,
+            is_in_call: false,
             sends: Vec::new(),
             recvs: Vec::new(),
             held_up: vec![0; fabric.ranks()],
@@ -84,137 +94,89 @@ impl LinkEngine {
         }
     }
 
-    /// Begins the call, if none is under way.
-    pub fn advance(&mut self, call: &Collective) -> Result<Progress> {
-        let plan = match self.plan {
-            Some(plan) => plan,
-            None => {
-                self.history = call.recorded().chain(self.history);
-                self.fabric.board.own_seat().journal.record(call.recorded(), self.history);
-                let plan = Plan::choose(&Self::describe(call, &self.topology, &self.fabric), &Tuning::DEFAULT);
-                self.pipeline.reset();
-                if !self.start_tick(call, &plan)? {
-                    return Ok(self.finish());
-                }
-                *self.plan.insert(plan)
+    /// Advances the first call of the queue, and begins it if none is under way.
+    pub fn advance(&mut self, queue: Queue) -> Result<Progress> {
+        if !std::mem::replace(&mut self.is_in_call, true) {
+            let call = queue(0).expect("there is a call").recorded();
+            self.history = call.chain(self.history);
+            self.fabric.board.own_seat().journal.record(call, self.history);
+            if self.convoy.is_empty() {
+                self.form_convoy(queue)?;
             }
-        };
-        let moved = self.pump(call)?;
-        if !self.sends.is_empty() || !self.recvs.is_empty() {
-            return Ok(Progress::moved_if(moved));
         }
-        self.finish_tick(call, &plan);
-        if self.start_tick(call, &plan)? {
-            return Ok(Progress::Moved);
+        let front = self.convoy.start;
+        if !self.flights[front].is_over {
+            let moved = self.send_all(queue)? | self.receive_all(queue)?;
+            let moved = self.turn_ticks(queue)? | moved;
+            if !self.flights[front].is_over {
+                return Ok(Progress::moved_if(moved));
+            }
         }
-        Ok(self.finish())
-    }
-
-    fn finish(&mut self) -> Progress {
         let seat = self.fabric.board.own_seat();
         seat.done.set(seat.journal.calls());
-        self.plan = None;
-        Progress::Done
+        (self.convoy.start, self.is_in_call) = (front + 1, false);
+        Ok(Progress::Done)
     }
 
-    fn describe<'a>(call: &'a Collective, topology: &'a Topology, fabric: &Fabric) -> Call<'a> {
-        let in_place = call.send.overlaps(*call.recv);
-        Call { descriptor: &call.descriptor, layout: call.layout, topology, rank: fabric.rank, in_place }
-    }
-
-    fn staged(&self, call: &Collective, plan: &Plan) -> Staged {
-        let (element, operator) = (call.descriptor.element, call.descriptor.operator.expect("only reductions fold"));
-        Staged { kernels: self.kernels, element, operator, ranks: self.fabric.ranks(), lifted: plan.lifted }
-    }
-
-    fn start_tick(&mut self, call: &Collective, plan: &Plan) -> Result<bool> {
-        if !self.pipeline.advance(&Self::describe(call, &self.topology, &self.fabric), plan) {
-            return Ok(false);
-        }
-        self.scratch
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(slot, scratch)| scratch.reserve(self.pipeline.scratch_bytes(slot)))?;
-        let _mode = DefaultFloatMode::enter_if(plan.lifted);
-        for (index, (slot, op)) in self.pipeline.ops().enumerate() {
-            let scratch = &self.scratch[slot];
-            match *op {
-                Op::Copy { from, to } => view_mut(call, scratch, to).copy_from(view(call, scratch, from)),
-                Op::Lift { from, to } => {
-                    let scalar = call.scalar.map_or(0, |scalar| widen_scalar(call.descriptor.element, scalar.bits()));
-                    self.staged(call, plan).lift(
-                        &mut self.folder,
-                        scalar,
-                        view(call, scratch, from),
-                        view_mut(call, scratch, to),
-                    );
+    /// A follower has the leader's algorithm and root, so it uses each link in the same round.
+    fn form_convoy(&mut self, queue: Queue) -> Result<()> {
+        self.convoy = 0..0;
+        for (index, call) in (0..LONGEST_CONVOY).map_while(queue).enumerate() {
+            let plan = Plan::choose(&describe(call, &self.topology, &self.fabric), &Tuning::DEFAULT);
+            let history = match index.checked_sub(1).and_then(|before| Some((&self.flights[before], queue(before)?))) {
+                None => self.history,
+                Some((flight, before)) => {
+                    let follows = (may_be_in_convoy(before, &flight.plan) && may_be_in_convoy(call, &plan))
+                        && (plan.algorithm, call.descriptor.root) == (flight.plan.algorithm, before.descriptor.root)
+                        && (0..index).filter_map(queue).all(|earlier| are_independent(earlier, call));
+                    if !follows {
+                        break;
+                    }
+                    call.recorded().chain(flight.history)
                 }
-                Op::Send(peer, place) => self.sends.push(Pending { peer, index, slot, place }),
-                Op::Recv(peer, place) => self.recvs.push(Pending { peer, index, slot, place }),
-                Op::Fold(_) | Op::Unstage { .. } => {}
+            };
+            match self.flights.get_mut(index) {
+                Some(flight) => flight.reuse(plan, history),
+                None => self.flights.push(Flight::new(plan, history)),
             }
+            self.convoy.end += 1;
+            self.start_tick(index, call)?;
         }
-        for &Pending { peer, .. } in self.sends.iter().chain(&self.recvs) {
+        let seat = self.fabric.board.own_seat();
+        seat.activity.reach.store(seat.journal.calls() - 1 + self.convoy.end as u64, Release);
+        Ok(())
+    }
+
+    /// Moves on each flight whose packets have all left and arrived. None overtakes the one before it.
+    fn turn_ticks(&mut self, queue: Queue) -> Result<bool> {
+        let (mut moved, mut ticks_ahead) = (false, usize::MAX);
+        for (index, call) in self.convoy.clone().zip((0..).map_while(queue)) {
+            let flight = &self.flights[index];
+            if !flight.is_over && flight.packets == 0 && flight.ticks < ticks_ahead {
+                flight.finish_tick(call, &mut self.workshop);
+                self.start_tick(index, call)?;
+                moved = true;
+            }
+            ticks_ahead = self.flights[index].ticks;
+        }
+        Ok(moved)
+    }
+
+    fn start_tick(&mut self, number: usize, call: &Collective) -> Result<()> {
+        let flight = &mut self.flights[number];
+        flight.start_tick(call, &describe(call, &self.topology, &self.fabric), &mut self.workshop)?;
+        for (index, (slot, op)) in flight.pipeline.ops().enumerate() {
+            let (list, peer, place) = match *op {
+                Op::Send(peer, place) => (&mut self.sends, peer, place),
+                Op::Recv(peer, place) => (&mut self.recvs, peer, place),
+                _ => continue,
+            };
+            list.push(Pending { peer, flight: number, index, slot, place });
+            flight.packets += 1;
             if self.links[peer].is_none() {
                 self.links[peer] = Some(self.fabric.open(peer, Traffic::Collectives)?);
             }
         }
-        Ok(true)
-    }
-
-    fn finish_tick(&mut self, call: &Collective, plan: &Plan) {
-        let _mode = DefaultFloatMode::enter_if(call.kernel.is_some());
-        for (slot, op) in self.pipeline.ops() {
-            let scratch = &self.scratch[slot];
-            match op {
-                Op::Unstage { from, to } => view_mut(call, scratch, *to).copy_from(view(call, scratch, *from)),
-                Op::Fold(fold) => {
-                    let spare = view_mut(call, scratch, fold.others).clip(0, fold.own.len);
-                    let (input, output) =
-                        (|index| view(call, scratch, fold.input(index)), view_mut(call, scratch, fold.output));
-                    self.staged(call, plan).fold(&mut self.folder, fold.count, input, spare, output, fold.is_last);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Moves the tick's packets as far as the links allow, and returns whether anything moved.
-    fn pump(&mut self, call: &Collective) -> Result<bool> {
-        let mut moved = false;
-        for sending in [true, false] {
-            self.passes += 1;
-            let list = if sending { &mut self.sends } else { &mut self.recvs };
-            let mut kept = 0;
-            for index in 0..list.len() {
-                let Pending { peer, slot, place, .. } = list[index];
-                let (link, scratch) = (self.links[peer].as_mut().expect("opened with the tick"), &self.scratch[slot]);
-                // AlltoAllv's counts are not in the history, so each pair adds its own.
-                let pair_bytes = (call.descriptor.kind == Kind::AlltoAllv)
-                    .then(|| if sending { call.send_block(peer).len() } else { call.recv_block(peer).len() });
-                let tag = pair_bytes.map_or(self.history, |bytes| mix(self.history, bytes as u64));
-                let (envelope, before) = (Envelope { packet: Packet::Data, tag, bytes: place.len }, link.activity());
-                let complete = match sending {
-                    _ if self.held_up[peer] == self.passes => false,
-                    true => link.send(&envelope, view(call, scratch, place))?,
-                    false => match link.peek()? {
-                        Some(arrived) if arrived == envelope => link.receive(view_mut(call, scratch, place))?,
-                        Some(arrived) if self.suspect.is_none() => {
-                            let (ticket, arrived_bytes) =
-                                (self.fabric.glance(peer), unmix(self.history, arrived.tag) as usize);
-                            self.suspect = Some(Suspect { peer, ticket, expected_bytes: pair_bytes, arrived_bytes });
-                            false
-                        }
-                        _ => false,
-                    },
-                };
-                moved |= link.activity() != before;
-                if !complete {
-                    (self.held_up[peer], list[kept], kept) = (self.passes, list[index], kept + 1);
-                }
-            }
-            list.truncate(kept);
-        }
-        Ok(moved)
+        Ok(())
     }
 }

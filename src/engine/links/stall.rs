@@ -1,6 +1,7 @@
 //! Whom a call over links waits for.
 
-use super::{LinkEngine, Pending, Suspect};
+use super::pump::Pending;
+use super::{LinkEngine, Suspect, describe};
 use crate::engine::Collective;
 use crate::error::{Error, Subject, error};
 use crate::health::{self, Need, Reason, Wait};
@@ -9,24 +10,25 @@ use crate::transport::{Answer, Link};
 
 impl LinkEngine {
     pub fn is_in_call(&self) -> bool {
-        self.plan.is_some()
+        self.is_in_call
     }
 
-    /// The links that the tick waits for.
+    /// The links that the current call waits for.
     pub fn awaited(&self) -> impl Iterator<Item = &dyn Link> {
-        self.recvs.iter().chain(&self.sends).filter_map(|pending| self.links[pending.peer].as_deref())
+        let own = self.recvs.iter().chain(&self.sends).filter(|pending| pending.flight == self.convoy.start);
+        own.filter_map(|pending| self.links[pending.peer].as_deref())
     }
 
     /// The plan is stamped afresh each time, so it is the budget of this moment that counts.
     #[cold]
     pub fn describe_wait(&mut self, call: &Collective, wait: &mut Wait) {
-        let Some(plan) = &self.plan else { return };
-        let call = Self::describe(call, &self.topology, &self.fabric);
+        let Some(flight) = self.flights.get_mut(self.convoy.start).filter(|_| self.is_in_call) else { return };
+        let call = describe(call, &self.topology, &self.fabric);
         self.deadlines.clear();
-        self.deadlines.extend(self.pipeline.deadlines(&call, plan, wait.budget_nanos));
+        self.deadlines.extend(flight.pipeline.deadlines(&call, &flight.plan, wait.budget_nanos));
         self.passes += 1;
         let pending = self.recvs.iter().map(|it| (it, true)).chain(self.sends.iter().map(|it| (it, false)));
-        for (&Pending { peer, index, .. }, is_reading) in pending {
+        for (&Pending { peer, index, .. }, is_reading) in pending.filter(|it| it.0.flight == self.convoy.start) {
             // Of a link's packets, the first is the one that is late.
             if let Some(link) = &self.links[peer]
                 && std::mem::replace(&mut self.held_up[peer], self.passes) != self.passes
@@ -39,17 +41,26 @@ impl LinkEngine {
 
     /// Why the call can never finish, unless the next poll makes progress.
     #[cold]
-    pub fn obstacle(&self) -> Option<Error> {
+    pub fn obstacle(&mut self) -> Option<Error> {
         match self.suspect {
             Some(suspect) => self.explain(suspect),
             None => health::departure_before_call(&self.fabric).or_else(|| self.awaited().find_map(Link::loss)),
         }
     }
 
-    fn explain(&self, Suspect { peer, ticket, expected_bytes, arrived_bytes }: Suspect) -> Option<Error> {
+    fn explain(&mut self, suspect: Suspect) -> Option<Error> {
+        let Suspect { peer, ticket, expected_bytes, arrived_bytes } = suspect;
         let (fabric, rank) = (&self.fabric, self.fabric.rank);
         let difference = match fabric.answer(peer, ticket)? {
-            Answer::Report(report) => health::compare(fabric, peer, &report),
+            Answer::Report(report) => {
+                let difference = health::compare(fabric, peer, &report);
+                if difference.is_none() && report.calls() < fabric.board.own_seat().journal.calls() {
+                    // The packet is a follower's, which has yet to enter its sender's journal.
+                    self.suspect = Some(Suspect { ticket: fabric.glance(peer), ..suspect });
+                    return health::departure_before_call(fabric);
+                }
+                difference
+            }
             // It may have seen the difference first.
             Answer::Gone(loss) => Some(loss).filter(|loss| matches!(loss.subject(), Subject::Call(_))),
             Answer::Failed(_) => None,

@@ -15,7 +15,7 @@ impl Monitor {
         let late = absent.filter(|_| look.needs_everyone())?;
         let probe = self.probe(look, late);
         // A rank that went before this time cannot have finished the call.
-        let late_at = probe.report().filter(|report| report.calls() < calls).map(|_| probe.asked_at);
+        let late_at = probe.report().filter(|report| report.reach < calls).map(|_| probe.asked_at);
         for peer in fabric.peers().take(MOST_BYSTANDERS) {
             let probe = self.probe(look, peer);
             let gone = probe.gone().filter(|_| late_at > Some(probe.heard_at)).cloned();

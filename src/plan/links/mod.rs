@@ -111,6 +111,11 @@ impl Plan {
         let stripes = if descriptor.kind == Kind::Barrier { 1 } else { count.div_ceil(piece) };
         Self { algorithm, stripes, piece, grain: tuning.grain, lifted }
     }
+
+    /// Whether all of the call's packets from one rank to another are in one tick.
+    pub fn uses_links_once(&self) -> bool {
+        self.stripes == 1 && !matches!(self.algorithm, Algorithm::TwoPhase | Algorithm::Ring)
+    }
 }
 
 impl Call<'_> {

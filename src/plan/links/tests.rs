@@ -269,11 +269,18 @@ fn check_all(ranks: usize) {
 }
 
 #[test]
-fn every_plan_to_130_ranks_gives_the_tree_and_never_deadlocks() {
-    (2..=130).for_each(check_all);
+fn every_plan_to_40_ranks_gives_the_tree_and_never_deadlocks() {
+    (2..=40).for_each(check_all);
 }
 
 #[test]
+#[ignore = "slow tier"]
+fn so_do_those_to_130_ranks() {
+    (41..=130).for_each(check_all);
+}
+
+#[test]
+#[ignore = "slow tier"]
 fn so_do_those_for_1024_ranks() {
     check_all(1024);
 }

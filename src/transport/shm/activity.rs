@@ -14,6 +14,8 @@ pub struct Activity {
     epoch: AtomicU64,
     /// When the last call ended, in nanoseconds of [`clock::coarse`].
     touched: AtomicU64,
+    /// See [`Report::reach`](crate::transport::report::Report::reach).
+    pub reach: AtomicU64,
     /// Names the shrink that the rank is in, or 0.
     pub regrouping: AtomicU64,
     /// Names the latest shrink that it was ready to finish. Set before `regrouping` is cleared.

@@ -10,7 +10,7 @@ use super::order::{Awaited, Done, Sleepers, Stamp};
 use crate::error::{OrSystem, Result, ensure};
 use crate::plan::board::{Geometry, INLINE_BYTES, POSTS};
 use crate::sys::socket::Doorbell;
-use crate::sys::{Access, Lifeline, Mapping, MemoryFile, PAGE, ViewMut, cpu};
+use crate::sys::{Access, Lifeline, Mapping, MemoryFile, PAGE, ViewMut, cache};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::cell::UnsafeCell;
@@ -58,9 +58,9 @@ impl Post {
     #[inline(always)]
     pub fn prefetch(&self, bytes: usize) {
         let start = std::ptr::from_ref(self).cast::<u8>();
-        cpu::prefetch_for_write(start);
+        cache::prefetch_for_write(start);
         if std::mem::offset_of!(Self, payload) + bytes > 64 {
-            cpu::prefetch_for_write(start.wrapping_add(64));
+            cache::prefetch_for_write(start.wrapping_add(64));
         }
     }
 }
@@ -112,12 +112,69 @@ pub struct Board {
     pub geometry: Geometry,
     pub file: MemoryFile,
     pub doorbell: Doorbell,
+    /// See [`cache::claims_pay`].
+    pub claims_pay: bool,
     mapping: Mapping,
     offsets: Offsets,
     /// Rank r's doorbell is this plus r.
     first_doorbell: u64,
     /// Each seat's rank in the communicator.
     members: Box<[usize]>,
+}
+
+/// Where a board's seats and tiles are. Unlike the board's own fields, a copy stays in registers across atomic stores.
+#[derive(Clone, Copy)]
+pub struct Chart<'a> {
+    pub board: &'a Board,
+    pub rank: usize,
+    pub geometry: Geometry,
+    start: *const u8,
+}
+
+impl<'a> Chart<'a> {
+    /// The same for a board of two ranks, which the compiler then knows.
+    #[inline(always)]
+    pub fn of_pair(self) -> Option<Self> {
+        (self.ranks() == 2).then_some(Self { rank: self.rank % 2, geometry: Geometry::new(2), ..self })
+    }
+
+    #[inline(always)]
+    pub fn ranks(self) -> usize {
+        self.geometry.ranks
+    }
+
+    /// The other ranks, from the next one round, so that they do not all start on the same peer.
+    #[inline(always)]
+    pub fn peers(self) -> impl Iterator<Item = usize> + use<> {
+        let (rank, ranks) = (self.rank, self.ranks());
+        (1..ranks).map(move |step| {
+            if ranks == 2 {
+                rank ^ 1
+            } else if rank + step < ranks {
+                rank + step
+            } else {
+                rank + step - ranks
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub fn seat(self, rank: usize) -> &'a Seat {
+        assert!(rank < self.ranks());
+        // SAFETY: a seat for each rank follows the hall. It is all atomics and cells, and valid when zeroed.
+        unsafe { &*self.start.add(size_of::<Hall>()).cast::<Seat>().add(rank) }
+    }
+
+    #[inline(always)]
+    pub fn own_seat(self) -> &'a Seat {
+        self.seat(self.rank)
+    }
+
+    /// `len` bytes at an offset from [`Geometry`].
+    #[inline(always)]
+    pub fn tiles(self, offset: usize, len: usize) -> ViewMut<'a> {
+        self.board.mapping.view_mut().slice(self.board.offsets.tiles + offset, len)
+    }
 }
 
 impl Board {
@@ -138,7 +195,17 @@ impl Board {
         file.commit((offsets.tiles + rank * geometry.share()) as u64, geometry.share())?;
         let mapping = file.map(0, offsets.lanes, Access::ReadWrite)?.hide_from_children();
         let doorbell = Doorbell::bind(first_doorbell.wrapping_add(rank as u64)).or_system("open a local socket")?;
-        Ok(Self { rank, geometry, file, doorbell, mapping, offsets, first_doorbell, members })
+        Ok(Self {
+            rank,
+            geometry,
+            file,
+            doorbell,
+            claims_pay: cache::claims_pay(),
+            mapping,
+            offsets,
+            first_doorbell,
+            members,
+        })
     }
 
     #[inline(always)]
@@ -148,10 +215,13 @@ impl Board {
     }
 
     #[inline(always)]
+    pub fn chart(&self) -> Chart<'_> {
+        Chart { board: self, rank: self.rank, geometry: self.geometry, start: self.mapping.view().as_ptr() }
+    }
+
+    #[inline(always)]
     pub fn seat(&self, rank: usize) -> &Seat {
-        assert!(rank < self.ranks());
-        // SAFETY: a seat for each rank follows the hall. It is all atomics and cells, and valid when zeroed.
-        unsafe { &*self.mapping.view().as_ptr().add(size_of::<Hall>()).cast::<Seat>().add(rank) }
+        self.chart().seat(rank)
     }
 
     #[inline(always)]
@@ -164,11 +234,9 @@ impl Board {
         self.geometry.ranks
     }
 
-    /// The other ranks, from the next one round, so that they do not all start on the same peer.
     #[inline(always)]
     pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
-        let (rank, ranks) = (self.rank, self.ranks());
-        (rank + 1..rank + ranks).map(move |peer| if peer < ranks { peer } else { peer - ranks })
+        self.chart().peers()
     }
 
     /// The communicator's rank for a seat.
@@ -178,12 +246,6 @@ impl Board {
 
     pub fn seat_of(&self, member: usize) -> usize {
         self.members.binary_search(&member).expect("only members of the board are looked up")
-    }
-
-    /// `len` bytes at an offset from [`Geometry`].
-    #[inline(always)]
-    pub fn tiles(&self, offset: usize, len: usize) -> ViewMut<'_> {
-        self.mapping.view_mut().slice(self.offsets.tiles + offset, len)
     }
 
     /// Maps the two lanes between this rank and `peer`, and tells it so.

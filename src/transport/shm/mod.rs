@@ -10,7 +10,7 @@ mod loans;
 mod order;
 mod presence;
 
-pub use board::{Board, Seat};
+pub use board::{Board, Chart, Seat};
 pub use fate::Departure;
 pub use journal::{Entry, Journal};
 pub use lane::LaneLink;

@@ -11,9 +11,13 @@ use std::time::{Duration, Instant};
 const READS_A_LOOK: u32 = 256;
 /// A card may confirm a write before it reports its arrival, so the connection's last word can overtake that.
 const LAST_WRITES: Duration = Duration::from_millis(10);
+/// A look at a socket spares it a lock that arriving data needs, but is a second system call before each arrival. That
+/// pays only if it is quicker than this.
+const QUICK_LOOK: Duration = Duration::from_nanos(250);
 
 pub struct Conduit {
     pub socket: Socket,
+    looks_first: bool,
     rdma: Option<Box<Rdma>>,
 }
 
@@ -27,7 +31,9 @@ struct Rdma {
 
 impl Conduit {
     pub fn new(socket: Socket, pipe: Option<Pipe>) -> Self {
+        let time_a_look = |_| (clock::now(), socket.is_readable(), clock::now());
         Self {
+            looks_first: (0..4).map(time_a_look).any(|(start, _, end)| end - start < QUICK_LOOK),
             socket,
             rdma: pipe.map(|pipe| Box::new(Rdma { pipe: pipe.into(), reads_to_look: Cell::new(0), stirred_at: None })),
         }
@@ -65,7 +71,8 @@ impl Conduit {
     #[inline]
     pub fn read(&mut self, target: ViewMut, is_unlikely: bool) -> io::Result<Option<usize>> {
         let Some(rdma) = &mut self.rdma else {
-            return if is_unlikely && !self.socket.is_readable() { Ok(None) } else { self.socket.read(target) };
+            let is_empty = is_unlikely && self.looks_first && !self.socket.is_readable();
+            return if is_empty { Ok(None) } else { self.socket.read(target) };
         };
         let has_closed = rdma.peer_has_closed(&self.socket);
         match rdma.pipe.get_mut().read(target) {

@@ -5,7 +5,7 @@ use super::gauge::Gauge;
 use super::{Conduit, Switchboard};
 use crate::error::{Error, Result, ensure, error};
 use crate::sys::socket::PollSet;
-use crate::sys::{View, ViewMut, heap};
+use crate::sys::{Scratch, View, ViewMut, heap};
 use crate::transport::shm::Departure;
 use crate::transport::{Answer, Envelope, Link, Packet, Standing, Ticket, Traffic};
 use crate::types::{ElementType, mix};
@@ -16,6 +16,10 @@ use std::sync::Arc;
 
 /// A frame up to this size takes one system call to read.
 const INBOX_BYTES: usize = 20 << 10;
+/// Frames that fit in this together leave in one system call.
+const OUTBOX_BYTES: usize = 64 << 10;
+/// Up to this size, joining a frame's header and payload costs less than having the kernel gather them.
+const COPIED_BYTES: usize = 2 << 10;
 
 /// In the order of [`Packet::ALL`].
 const OPCODES: [Opcode; 6] =
@@ -38,6 +42,8 @@ pub struct TcpLink {
     arriving: Option<(Header, usize, u32)>,
     inbox: Box<[u8]>,
     unread: Range<usize>,
+    /// Holds nothing between writes.
+    outbox: Scratch,
     frames_sent: u64,
     frames_received: u64,
     activity: u64,
@@ -63,6 +69,7 @@ impl TcpLink {
             leaving: None,
             arriving: None,
             unread: 0..0,
+            outbox: Scratch::default(),
             frames_sent: 0,
             frames_received: 0,
             activity: 0,
@@ -128,6 +135,64 @@ impl TcpLink {
         )
     }
 
+    fn header(&self, number: u64, envelope: &Envelope, payload: View) -> [u8; HEADER_BYTES] {
+        let ours = &self.switchboard;
+        let header = Header {
+            element: Some(ElementType::U8),
+            flags: if payload.is_empty() { 0 } else { Flags::PAYLOAD },
+            destination: self.peer as u32,
+            tag: envelope.tag,
+            count: envelope.bytes as u64,
+            payload_bytes: payload.len() as u64,
+            checksum: payload.crc32(0),
+            ..Header::new(OPCODES[envelope.packet as usize], ours.id, ours.rank as u32, ours.ranks as u32)
+        };
+        Header { sequence: sequence(number, &header), ..header }.encode()
+    }
+
+    /// Returns how much, or `None` if the connection has broken.
+    fn write(&mut self, parts: [View; 2]) -> Result<Option<usize>> {
+        match self.conduit.as_mut().expect("the link is connected").write(parts) {
+            Ok(written) => {
+                let bytes = written.unwrap_or(0);
+                self.gauge.count_sent(bytes);
+                self.activity += u64::from(bytes > 0);
+                Ok(Some(bytes))
+            }
+            Err(cause) => {
+                // The peer may have said why.
+                self.peek()?;
+                self.broke(cause);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Writes copies of the frames at once. One that leaves in part goes on as if [`Link::send`] had begun it.
+    fn send_together<'a>(
+        &mut self,
+        outbox: ViewMut,
+        count: usize,
+        packet: &dyn Fn(usize) -> (Envelope, View<'a>),
+    ) -> Result<usize> {
+        let mut end = 0;
+        for (number, (envelope, payload)) in (self.frames_sent..).zip((0..count).map(packet)) {
+            for part in [View::of(&self.header(number, &envelope, payload)), payload] {
+                outbox.slice(end, part.len()).copy_from(part);
+                end += part.len();
+            }
+        }
+        let mut written = self.write([*outbox.slice(0, end), View::EMPTY])?.unwrap_or(0);
+        for (index, (envelope, payload)) in (0..count).map(packet).enumerate() {
+            let Some(rest) = written.checked_sub(HEADER_BYTES + payload.len()) else {
+                self.leaving = Some((self.header(self.frames_sent, &envelope, payload), written));
+                return Ok(index);
+            };
+            (written, self.frames_sent) = (rest, self.frames_sent + 1);
+        }
+        Ok(count)
+    }
+
     fn next_header(&mut self) -> Result<Option<Header>> {
         if !self.is_connected() || !self.fill(HEADER_BYTES) {
             return Ok(None);
@@ -157,43 +222,37 @@ impl TcpLink {
 
 impl Link for TcpLink {
     fn send(&mut self, envelope: &Envelope, payload: View) -> Result<bool> {
-        let (true, None, Some(conduit)) = (self.is_connected(), &self.loss, &mut self.conduit) else {
+        if !self.is_connected() || self.loss.is_some() {
             return Ok(false);
-        };
-        let (header, sent) = self.leaving.get_or_insert_with(|| {
-            let ours = &self.switchboard;
-            let header = Header {
-                element: Some(ElementType::U8),
-                flags: if payload.is_empty() { 0 } else { Flags::PAYLOAD },
-                destination: self.peer as u32,
-                tag: envelope.tag,
-                count: envelope.bytes as u64,
-                payload_bytes: payload.len() as u64,
-                checksum: payload.crc32(0),
-                ..Header::new(OPCODES[envelope.packet as usize], ours.id, ours.rank as u32, ours.ranks as u32)
-            };
-            (Header { sequence: sequence(self.frames_sent, &header), ..header }.encode(), 0)
-        });
-        let rest =
-            [View::of(header).clip(*sent, HEADER_BYTES), payload.clip(sent.saturating_sub(HEADER_BYTES), usize::MAX)];
-        match conduit.write(rest) {
-            Ok(written) => {
-                let bytes = written.unwrap_or(0);
-                self.gauge.count_sent(bytes);
-                let is_complete = *sent + bytes == HEADER_BYTES + payload.len() && !conduit.is_lending();
-                (*sent, self.activity) = (*sent + bytes, self.activity + u64::from(bytes > 0 || is_complete));
-                if is_complete {
-                    (self.leaving, self.frames_sent) = (None, self.frames_sent + 1);
-                    return Ok(true);
-                }
-            }
-            Err(cause) => {
-                // The peer may have said why.
-                self.peek()?;
-                self.broke(cause);
-            }
         }
-        Ok(false)
+        let (header, before) = self.leaving.unwrap_or_else(|| (self.header(self.frames_sent, envelope, payload), 0));
+        let rest = [
+            View::of(&header).clip(before, HEADER_BYTES),
+            payload.clip(before.saturating_sub(HEADER_BYTES), usize::MAX),
+        ];
+        self.leaving = Some((header, before));
+        let Some(sent) = self.write(rest)?.map(|bytes| before + bytes) else { return Ok(false) };
+        let is_complete =
+            sent == HEADER_BYTES + payload.len() && !self.conduit.as_mut().is_some_and(Conduit::is_lending);
+        self.leaving = (!is_complete).then_some((header, sent));
+        self.frames_sent += u64::from(is_complete);
+        self.activity += u64::from(is_complete);
+        Ok(is_complete)
+    }
+
+    fn send_many<'a>(&mut self, count: usize, packet: &dyn Fn(usize) -> (Envelope, View<'a>)) -> Result<usize> {
+        let mut bytes = 0;
+        let fits = |&index: &usize| (bytes += HEADER_BYTES + packet(index).1.len(), bytes <= OUTBOX_BYTES).1;
+        let together = (0..count).take_while(fits).count();
+        let pays = together > 1 || bytes <= COPIED_BYTES;
+        if !pays || self.leaving.is_some() || !self.is_connected() || self.loss.is_some() {
+            let (envelope, payload) = packet(0);
+            return self.send(&envelope, payload).map(usize::from);
+        }
+        let mut outbox = std::mem::take(&mut self.outbox);
+        let sent = outbox.reserve(OUTBOX_BYTES).and_then(|()| self.send_together(outbox.view(), together, packet));
+        self.outbox = outbox;
+        sent
     }
 
     fn peek(&mut self) -> Result<Option<Envelope>> {

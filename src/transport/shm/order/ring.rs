@@ -34,7 +34,10 @@ impl<const WORDS: usize, const DEPTH: usize> Ring<WORDS, DEPTH> {
         let number = self.count.load(Relaxed);
         // A reader that sees any new word also sees a count that rules the old record out.
         fence(Release);
-        self.records[number as usize % DEPTH].iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
+        let record = &self.records[number as usize % DEPTH];
+        for index in 0..WORDS {
+            record[index].store(words[index], Relaxed);
+        }
         self.count.store(number + 1, Release);
     }
 

@@ -1,9 +1,9 @@
 /* Times a layer whose compute takes as long as its transfer: exchanging first, and overlapped in eight chunks.
- * scripts/bench-shaped runs it on shaped links. Usage: exchange_timing BYTES_FOR_EACH_PEER */
+ * scripts/bench-shaped runs it on shaped links. Usage: bench_exchange BYTES_FOR_EACH_PEER */
 #define _POSIX_C_SOURCE 200809L
 #include <time.h>
 
-#include "check.h"
+#include "../c_tests/check.h"
 
 enum { CHUNKS = 8, TURNS = 7, MOST_RANKS = 64 };
 

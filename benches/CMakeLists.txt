@@ -1,0 +1,5 @@
+foreach(name exchange group)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} PRIVATE gxcl::gxcl)
+  target_compile_options(bench_${name} PRIVATE ${GXCL_C_WARNINGS})
+endforeach()
