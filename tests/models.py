@@ -124,7 +124,7 @@ class Plan(InFolder):
     def test_sharded_safetensors(self):
         self.write_safetensors()
         self.assertEqual(self.entries(self.folder), [2000, 1000, 1000, 1000, 1818])
-        self.assert_says(gxcl("plan", self.folder, "--gpu", "1G", "-c", "9"), 1, "--kv-bytes")
+        self.assert_says(gxcl("plan", self.folder, "--gpu", "1G", "-c", "9"), 1, "config.json: No such file")
         self.assertEqual(self.entries(self.folder, "-c", "9", "--kv-bytes", "2", field="kv_bytes"), [0, 18, 18, 18, 0])
         config = {"text_config": {"hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}}
         (self.folder / "config.json").write_text(json.dumps(config))

@@ -51,8 +51,9 @@ fn gpus(options: &Options) -> Result<Vec<Gpu>> {
 fn items(model: &Model, options: &Options) -> Result<Vec<Item>> {
     let cache = |layer| {
         let Some(tokens) = options.context.filter(|&tokens| tokens > 0) else { return Ok(0) };
-        let unknown = "the model does not give the size of its attention heads; give --kv-bytes";
-        let token = options.kv_bytes.or_else(|| model.attention.cache_bytes(layer)).context(unknown)?;
+        let cause = model.attention.fault.as_deref().unwrap_or("the model gives no whole numbers for it");
+        let unknown = || format!("the size of the attention heads is unknown ({cause}); give --kv-bytes");
+        let token = options.kv_bytes.or_else(|| model.attention.cache_bytes(layer)).with_context(unknown)?;
         token.checked_mul(tokens).filter(|&bytes| bytes < 1 << 47).context("the KV cache is more than any machine has")
     };
     let item = |name: &str, weight_bytes, kv_bytes| Item { name: name.into(), weight_bytes, kv_bytes };

@@ -10,6 +10,8 @@ pub struct Attention {
     kv_heads: Vec<u64>,
     key_size: Vec<u64>,
     value_size: Vec<u64>,
+    /// Why the file that has these could not be read.
+    pub fault: Option<String>,
 }
 
 impl Attention {
@@ -34,10 +36,24 @@ impl Attention {
         let heads = field(&["num_attention_heads", "n_head", "n_heads"]);
         // Latent attention keeps one compressed vector, from which both keys and values are made.
         if let Some((latent, rotary)) = config["kv_lora_rank"].as_u64().zip(config["qk_rope_head_dim"].as_u64()) {
-            return Self { width, heads, kv_heads: vec![1], key_size: vec![latent], value_size: vec![rotary] };
+            return Self {
+                width,
+                heads,
+                kv_heads: vec![1],
+                key_size: vec![latent],
+                value_size: vec![rotary],
+                fault: None,
+            };
         }
         let kv_heads = if shares_one_head { vec![1] } else { field(&["num_key_value_heads", "num_kv_heads"]) };
-        Self { width, heads, kv_heads, key_size: field(&["head_dim"]), value_size: field(&["v_head_dim", "head_dim"]) }
+        Self {
+            width,
+            heads,
+            kv_heads,
+            key_size: field(&["head_dim"]),
+            value_size: field(&["v_head_dim", "head_dim"]),
+            fault: None,
+        }
     }
 
     /// For one token in a layer, at 16 bits a value.

@@ -61,9 +61,10 @@ impl Model {
             format = read.with_context(|| named(shard))?;
         }
         if format == "safetensors" {
-            attention = files::read_json(&shards[0].with_file_name("config.json"), 1 << 20)
-                .map(Attention::from_config)
-                .unwrap_or_default();
+            match files::read_json(&shards[0].with_file_name("config.json"), 1 << 20) {
+                Ok(config) => attention = Attention::from_config(config),
+                Err(fault) => attention.fault = Some(format!("config.json: {fault}")),
+            }
         }
         Ok(Self { format, files: shards.len(), attention, ..tally.finish().with_context(|| named(path))? })
     }
