@@ -9,7 +9,7 @@ use crate::reduce::Kernels;
 
 /// The instruction sets that reductions can use here, the chosen one first.
 pub fn kernels() -> Vec<&'static str> {
-    Kernels::available().skip_while(|it| it.name != Kernels::best().name).map(|it| it.name).collect()
+    Kernels::available().map(|it| it.name).collect()
 }
 
 /// The cgroup's limit, in whole CPUs.

@@ -5,11 +5,13 @@
 //!
 //! Under a limit on a stage's time, a device that starts at an entry does best to take all that it can, so one pass over
 //! the entries for each device gives the least that is left to the CPU. A bisection over the bits of an f64 finds the
-//! lowest limit that leaves no more than no limit does. That is 64 x devices x entries steps.
+//! lowest limit that leaves no more than no limit does. Most of its limits cut the entries as an earlier one did, and
+//! need no pass, so it takes about log(devices x entries) of them.
 
 use super::Tier;
 use crate::error::{Result, ensure, error};
 use crate::sys::heap;
+use std::ops::RangeInclusive;
 
 /// Of (entries + 1) x (devices + 1). The table then takes 64 MiB.
 const MOST_CELLS: usize = 1 << 22;
@@ -39,30 +41,54 @@ struct Table<'a> {
     left_over: Vec<Load>,
 }
 
+fn cost_limit(device: Device, time: f64) -> u64 {
+    (time * device.speed) as u64
+}
+
 /// Whether a device can hold a load, and run it within a time.
 fn capacity(device: Device, time: f64) -> impl Fn(Load) -> bool {
-    let cost = (time * device.speed) as u64;
+    let cost = cost_limit(device, time);
     move |load| (load >> 64) as usize <= device.budget && load as u64 <= cost
 }
 
+struct Pass {
+    /// To the CPU, in all.
+    left_over: Load,
+    /// For each device, from the last, limits of cost under which the pass would have gone the same way.
+    alike: Vec<RangeInclusive<u64>>,
+}
+
+impl Pass {
+    fn covers(&self, devices: &[Device], time: f64) -> bool {
+        self.alike.iter().zip(devices.iter().rev()).all(|(limits, &device)| limits.contains(&cost_limit(device, time)))
+    }
+}
+
 impl Table<'_> {
-    /// Returns what is left to the CPU in all.
-    fn fill(&mut self, time: f64) -> Load {
+    fn fill(&mut self, time: f64) -> Pass {
+        let mut alike = Vec::with_capacity(self.devices.len());
         let (before, entries) = (&self.before, self.before.len() - 1);
         let mut rows = self.left_over.chunks_exact_mut(entries + 1).rev();
         let mut later = rows.next().expect("there is a row for no device");
         later.iter_mut().zip(before).for_each(|(cell, load)| *cell = before[entries] - load);
         for (row, &device) in rows.zip(self.devices.iter().rev()) {
-            let (fits, mut end) = (capacity(device, time), entries);
+            let (limit, mut end, mut lowest, mut highest) = (cost_limit(device, time), entries, 0, u64::MAX);
             for start in (0..entries).rev() {
-                while !fits(before[end] - before[start]) {
-                    end -= 1;
+                loop {
+                    let load = before[end] - before[start];
+                    let (is_held, cost) = ((load >> 64) as usize <= device.budget, load as u64);
+                    if is_held && cost <= limit {
+                        lowest = lowest.max(cost);
+                        break;
+                    }
+                    (highest, end) = (if is_held { highest.min(cost - 1) } else { highest }, end - 1);
                 }
                 row[start] = later[end].min(row[start + 1] + (before[start + 1] - before[start]));
             }
+            alike.push(lowest..=highest);
             later = row;
         }
-        later[0]
+        Pass { left_over: later[0], alike }
     }
 
     /// Follows the last fill. Of equal placements it gives the one that uses the first devices for the first entries.
@@ -110,10 +136,21 @@ pub fn plan(entries: impl ExactSizeIterator<Item = Entry>, devices: &[Device]) -
         table.before.push((total.0 as Load) << 64 | Load::from(total.1));
     }
     // Positive floats are in the order of their bits.
-    let (least, mut low, mut high) = (table.fill(f64::INFINITY), 0, f64::INFINITY.to_bits());
+    let (mut low, mut high) = (0, f64::INFINITY.to_bits());
+    let (mut enough, mut short) = (table.fill(f64::INFINITY), None::<Pass>);
     while low < high {
         let middle = low.midpoint(high);
-        if table.fill(f64::from_bits(middle)) == least { high = middle } else { low = middle + 1 }
+        let time = f64::from_bits(middle);
+        if enough.covers(devices, time) {
+            high = middle;
+        } else if short.as_ref().is_some_and(|pass| pass.covers(devices, time)) {
+            low = middle + 1;
+        } else {
+            match table.fill(time) {
+                pass if pass.left_over == enough.left_over => (enough, high) = (pass, middle),
+                pass => (short, low) = (Some(pass), middle + 1),
+            }
+        }
     }
     table.fill(f64::from_bits(high));
     Ok(table.trace(f64::from_bits(high)))

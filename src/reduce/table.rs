@@ -3,7 +3,6 @@
 use super::format::{Bf16, Bool, E4M3Fn, E4M3Fnuz, E5M2, E5M2Fnuz, Half, Mini};
 use super::number::op::*;
 use super::tree::{self, Block, Extras, Lanes};
-use crate::sys::cache;
 use crate::types::{ElementType, Operator};
 
 /// The arguments and conditions are those of [`tree::fold`].
@@ -117,7 +116,7 @@ impl Kernels {
         Self { name: I::NAME, rows }
     }
 
-    /// The sets that this CPU can run, widest first.
+    /// The sets that this CPU can run, fastest first.
     pub fn available() -> impl Iterator<Item = &'static Self> {
         static BASELINE: Kernels = Kernels::of::<Baseline>();
         #[cfg(target_arch = "x86_64")]
@@ -125,7 +124,16 @@ impl Kernels {
             use super::{avx2::Avx2, avx512::Avx512};
             static AVX512: Kernels = Kernels::of::<Avx512>();
             static AVX2: Kernels = Kernels::of::<Avx2>();
-            [Avx512::detected().then_some(&AVX512), Avx2::detected().then_some(&AVX2)]
+            // There a 512-bit instruction slows the whole core for a long while, which only conversions make up for.
+            static SKYLAKE: Kernels = {
+                let (mut rows, wide) = (AVX2.rows, &AVX512.rows);
+                let (f16, bf16) = (ElementType::F16 as usize - 1, ElementType::Bf16 as usize - 1);
+                (rows[f16], rows[bf16]) = (wide[f16], wide[bf16]);
+                Kernels { name: "AVX2 with AVX-512 for 16-bit floats", rows }
+            };
+            let (has_avx512, has_avx2) = (Avx512::detected(), Avx2::detected());
+            let is_skylake = has_avx512 && has_avx2 && crate::sys::cache::is_skylake();
+            [is_skylake.then_some(&SKYLAKE), has_avx512.then_some(&AVX512), has_avx2.then_some(&AVX2)]
         };
         #[cfg(not(target_arch = "x86_64"))]
         let extensions = [None];
@@ -133,8 +141,7 @@ impl Kernels {
     }
 
     pub fn best() -> &'static Self {
-        // There a single 512-bit instruction slows everything on the core, the caller's code too, for a long while.
-        Self::available().nth(usize::from(cache::is_skylake())).expect("the baseline is always available")
+        Self::available().next().expect("the baseline is always available")
     }
 
     /// `None` where the operator has no meaning for the type.
