@@ -43,11 +43,24 @@ pub fn is_skylake() -> bool {
 /// On Intel's servers, reading a line that another core has written leaves it shared, so that writing it next costs a
 /// second round trip. There a reader that will write the lines does better to *claim* them, by [`prefetch_for_write`].
 pub fn claims_pay() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unused_unsafe, reason = "older compilers need it")]
+    has_avx512_by(*b"Genu")
+}
+
+/// On AMD's, overwriting lines that another core has read is several times slower than going through memory, most of
+/// all between chiplets. There a writer that cannot trade places with its reader does better to [stream](Way::Stream).
+pub fn streams_pay() -> bool {
+    has_avx512_by(*b"Auth")
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe, reason = "older compilers need it")]
+fn has_avx512_by(vendor_prefix: [u8; 4]) -> bool {
     // SAFETY: every x86-64 CPU has the instruction.
-    return is_x86_feature_detected!("avx512f") && unsafe { x86::__cpuid(0) }.ebx.to_le_bytes() == *b"Genu";
-    #[cfg(not(target_arch = "x86_64"))]
+    is_x86_feature_detected!("avx512f") && unsafe { x86::__cpuid(0) }.ebx.to_le_bytes() == vendor_prefix
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_avx512_by(_: [u8; 4]) -> bool {
     false
 }
 
@@ -100,6 +113,12 @@ impl Way {
             STREAM_BYTES.. if may_stream => Some(Self::Stream),
             _ => None,
         }
+    }
+
+    /// For a piece whose target another core has read last. A short one is not worth the trip through memory.
+    #[inline(always)]
+    pub fn over_readers_lines(bytes: usize, streams_pay: bool) -> Option<Self> {
+        (streams_pay && bytes >= 4096).then_some(Self::Stream)
     }
 
     /// # Safety

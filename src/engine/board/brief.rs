@@ -46,7 +46,8 @@ impl BoardEngine {
             return Attempt::Declined;
         }
         let history = call.descriptor.chain(self.history);
-        let step = &Step { board, call, schedule, lent: Lent::default(), index: 0, number, borrower: None };
+        let (lent, overwrites_reader) = (Lent::default(), self.tenancy.enter(board, schedule, number));
+        let step = &Step { board, call, schedule, lent, index: 0, number, overwrites_reader, borrower: None };
         let deals = schedule.algorithm == Algorithm::Deal;
         seat.journal.record(&call.descriptor, history);
         match (writes, deals) {

@@ -25,13 +25,14 @@ use crate::transport::shm::{Board, Borrower, Floor, Role};
 use crate::types::{Kind, Progress};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use step::{Lent, Step};
+use step::{Lent, Step, Tenancy};
 
 pub struct BoardEngine {
     board: Arc<Board>,
     /// The first step of the current or next call.
     base: u64,
     floor: Floor,
+    tenancy: Tenancy,
     pub(super) history: u64,
     /// Whether all peers have been seen to share `history`.
     agreed: bool,
@@ -72,6 +73,7 @@ impl Run {
             lent: *lent,
             index,
             number: base + index,
+            overwrites_reader: false,
             borrower: Some(borrower),
         }
     }
@@ -93,6 +95,7 @@ impl BoardEngine {
             board,
             base: 0,
             floor: Floor::default(),
+            tenancy: Tenancy::default(),
             history: 0,
             agreed: true,
             awaited: 0,
@@ -146,7 +149,8 @@ impl BoardEngine {
         if index == 0 && (run.schedule.lendable || call.scalar.is_some()) {
             self.declare(call, run, writes);
         }
-        let step = run.step((&self.board, &self.borrower, self.base), call, index);
+        let overwrites_reader = self.tenancy.enter(self.board.chart(), &run.schedule, number);
+        let step = Step { overwrites_reader, ..run.step((&self.board, &self.borrower, self.base), call, index) };
         let counts = counts::is_due(&step);
         match run.schedule.algorithm {
             _ if !writes => {}

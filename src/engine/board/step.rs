@@ -1,7 +1,7 @@
 //! Where the bytes of one step are.
 
 use crate::engine::Collective;
-use crate::plan::board::{Algorithm, Ranks, Schedule, peer_index};
+use crate::plan::board::{Algorithm, Ranks, SLOTS, Schedule, peer_index};
 use crate::reduce::{Folder, Kernel};
 use crate::sys::cache::Way;
 use crate::sys::{View, ViewMut};
@@ -21,6 +21,27 @@ impl Lent {
     }
 }
 
+/// For each slot, the step that will find its broadcast tile in this rank's cache alone, having been read here a lap before.
+#[derive(Default)]
+pub struct Tenancy([u64; SLOTS as usize]);
+
+impl Tenancy {
+    /// Notes a step, and gives its [`Step::overwrites_reader`]. Where all ranks write, they trade tiles instead.
+    #[inline(always)]
+    pub fn enter(&mut self, board: Chart, schedule: &Schedule, number: u64) -> bool {
+        if schedule.writers == Ranks::All || schedule.inline {
+            return false;
+        }
+        let Ranks::Only(root) = schedule.writers else { return true };
+        let held_until = &mut self.0[(number % SLOTS) as usize];
+        let is_shared_by_pair = board.ranks() == 2 && schedule.algorithm == Algorithm::Spread;
+        if is_shared_by_pair && root as usize != board.rank {
+            *held_until = number + SLOTS;
+        }
+        !is_shared_by_pair || *held_until != number
+    }
+}
+
 pub struct Step<'a> {
     pub board: Chart<'a>,
     pub call: &'a Collective<'a>,
@@ -30,6 +51,8 @@ pub struct Step<'a> {
     pub index: u64,
     /// On the board.
     pub number: u64,
+    /// The lines that this rank writes are likely to be in a reader's cache.
+    pub overwrites_reader: bool,
     /// `None` in a brief call.
     pub borrower: Option<&'a Borrower>,
 }
@@ -48,7 +71,8 @@ impl<'a> Step<'a> {
     /// Copies a piece of the send buffer to the board.
     #[inline(always)]
     pub fn put(&self, target: ViewMut, piece: View) {
-        target.copy_by(self.way(false).filter(|_| self.call.kernel.is_none()), piece);
+        let way = Way::over_readers_lines(piece.len(), self.overwrites_reader && self.board.board.streams_pay);
+        target.copy_by(way.or(self.way(false).filter(|_| self.call.kernel.is_none())), piece);
     }
 
     /// Copies a piece to its place in the receive buffer.
@@ -106,7 +130,7 @@ impl<'a> Step<'a> {
         let geometry = &self.board.geometry;
         match self.schedule.writers {
             _ if self.schedule.inline => self.post_payload(writer).slice(0, len),
-            // Whoever the root is, it has read or written these lines last.
+            // A root that has just been a reader finds these lines in its own cache.
             Ranks::Only(_) => self.board.tiles(geometry.fixed_tile_at(self.number, 0), len),
             _ => self.board.tiles(geometry.tile_at(self.number, writer), len),
         }

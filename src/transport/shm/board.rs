@@ -114,6 +114,8 @@ pub struct Board {
     pub doorbell: Doorbell,
     /// See [`cache::claims_pay`].
     pub claims_pay: bool,
+    /// See [`cache::streams_pay`].
+    pub streams_pay: bool,
     mapping: Mapping,
     offsets: Offsets,
     /// Rank r's doorbell is this plus r.
@@ -201,6 +203,7 @@ impl Board {
             file,
             doorbell,
             claims_pay: cache::claims_pay(),
+            streams_pay: cache::streams_pay(),
             mapping,
             offsets,
             first_doorbell,

@@ -4,6 +4,7 @@
 
 use super::board::{Apart, Board};
 use crate::error::{Error, Result, ensure, error};
+use crate::sys::cache::Way;
 use crate::sys::{Mapping, PAGE, View, ViewMut};
 use crate::transport::{Envelope, Link, Packet, Traffic};
 use std::cell::UnsafeCell;
@@ -142,7 +143,7 @@ impl Link for LaneLink {
                 }
             }
             let head = lane.head(at);
-            lane.chunk(at, chunk.len()).copy_from(chunk);
+            lane.chunk(at, chunk.len()).copy_by(Way::over_readers_lines(chunk.len(), self.board.streams_pay), chunk);
             head.tag.store(envelope.tag, Relaxed);
             head.bytes.store(envelope.bytes as u64, Relaxed);
             head.packet.store(envelope.packet as u32, Relaxed);
