@@ -72,15 +72,14 @@ fn has_avx512_by(_: [u8; 4]) -> bool {
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    {
-        // Zen 3 and 4 crawl when the target is just ahead of the source within a page.
-        let aliased = || (1..32).contains(&((to as usize).wrapping_sub(from as usize) % 4096));
-        if len >= 2048
-            && (to as usize).abs_diff(from as usize) >= len
-            && !aliased()
-            && is_x86_feature_detected!("ermsb")
-            && !is_skylake()
-        {
+    if len >= 2048 && (to as usize).abs_diff(from as usize) >= len && !is_skylake() {
+        // On Zen 3 and 4 the instruction crawls when the target is just ahead of the source within a page, and so does
+        // a memmove that uses it.
+        if (1..32).contains(&((to as usize).wrapping_sub(from as usize) % 4096)) {
+            // SAFETY: the ranges are valid and apart.
+            return unsafe { Way::Prefetch.copy(from, to, len) };
+        }
+        if is_x86_feature_detected!("ermsb") {
             // SAFETY: the ranges are valid and apart.
             return unsafe {
                 asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") len => _, options(nostack, preserves_flags))
@@ -136,7 +135,7 @@ impl Way {
                 Self::Stream if is_x86_feature_detected!("avx512f") => stream_lines(from, to, lines),
                 #[cfg(target_arch = "x86_64")]
                 Self::Prefetch if is_x86_feature_detected!("avx") => prefetch_lines(from, to, lines),
-                _ => copy(from, to, lines),
+                _ => to.copy_from_nonoverlapping(from, lines),
             }
             to.add(lines).copy_from_nonoverlapping(from.add(lines), rest);
         }
@@ -177,5 +176,17 @@ fn each_way_copies_its_bytes_and_no_others() {
             super::ViewMut::of(&mut target[start..]).copy_by(Some(way), super::View::of(&source[3..][..len]));
             assert_eq!(target, expected);
         }
+    }
+}
+
+#[test]
+fn a_copy_is_exact_at_every_distance_within_a_page() {
+    let original: Vec<u8> = (0..12_000).map(|at| (at % 251) as u8).collect();
+    for (distance, len) in (4090..4140).flat_map(|distance| [2048, 3001, 5000].map(|len| (distance, len))) {
+        let (mut memory, mut expected) = (original.clone(), original.clone());
+        expected.copy_within(5..5 + len, 5 + distance);
+        let whole = super::ViewMut::of(&mut memory);
+        whole.slice(5 + distance, len).copy_from(*whole.slice(5, len));
+        assert!(memory == expected, "{len} bytes, {distance} apart");
     }
 }

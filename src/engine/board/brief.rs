@@ -69,18 +69,20 @@ impl BoardEngine {
         if schedule.readers.contains(board.rank) {
             let _mode = DefaultFloatMode::enter_if(call.kernel.is_some());
             let mut spins = if may_spin { SPINS } else { 0 };
+            let inline_bytes = if schedule.inline { schedule.piece } else { 0 };
             for peer in board.peers() {
-                let stamp = &board.seat(peer).post(number).stamp;
-                while stamp.history_at(number) != Some(history) {
+                let post = board.seat(peer).post(number);
+                while post.stamp.history_at(number) != Some(history) {
                     if spins == 0 {
                         return Attempt::Posted;
                     }
                     spins -= 1;
                     std::hint::spin_loop();
                 }
+                post.fetch_rest(inline_bytes);
             }
             // The next call is likely to be like this one.
-            seat.post(number + 1).prefetch(if schedule.inline { schedule.piece } else { 0 });
+            seat.post(number + 1).claim(inline_bytes);
             if deals {
                 deal::consume(step, &mut self.folder)
             } else {

@@ -56,12 +56,21 @@ impl Post {
 
     /// Takes the lines that a payload of `bytes` would fill, so that writing it need not wait for them.
     #[inline(always)]
-    pub fn prefetch(&self, bytes: usize) {
-        let start = std::ptr::from_ref(self).cast::<u8>();
-        cache::prefetch_for_write(start);
-        if std::mem::offset_of!(Self, payload) + bytes > 64 {
-            cache::prefetch_for_write(start.wrapping_add(64));
-        }
+    pub fn claim(&self, bytes: usize) {
+        cache::prefetch_for_write(std::ptr::from_ref(self).cast());
+        self.second_line(bytes).into_iter().for_each(cache::prefetch_for_write);
+    }
+
+    /// Starts to fetch what did not come with the stamp.
+    #[inline(always)]
+    pub fn fetch_rest(&self, bytes: usize) {
+        self.second_line(bytes).into_iter().for_each(cache::prefetch);
+    }
+
+    #[inline(always)]
+    fn second_line(&self, bytes: usize) -> Option<*const u8> {
+        let is_reached = std::mem::offset_of!(Self, payload) + bytes > cache::LINE;
+        is_reached.then_some(std::ptr::from_ref(self).cast::<u8>().wrapping_add(cache::LINE))
     }
 }
 
