@@ -2,8 +2,8 @@
 
 use super::types::gxclResult_t;
 use crate::comm::{Status, group};
-use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, Result, ensure, error, panicked};
+use crate::log;
 use crate::sys::lock;
 use crate::sys::process::PerProcess;
 use std::ffi::{CStr, c_char};
@@ -37,7 +37,7 @@ pub fn groupable(name: &'static str, body: impl FnOnce() -> Result<Status>) -> g
 #[cold]
 fn report(name: &str, failure: &Error) -> gxclResult_t {
     let message = format!("{name}: {failure}");
-    LogLevel::Warn.log(&message);
+    log::warn(&message);
     *lock(LAST_ERROR.get()) = message;
     match failure.kind() {
         ErrorKind::Cuda => gxclResult_t::gxclUnhandledCudaError,

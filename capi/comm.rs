@@ -108,7 +108,8 @@ pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResul
 
 /// Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then owns. Drive
 /// them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device devlist[r]; with a
-/// NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored. It blocks until all are ready.
+/// NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored. It blocks until all are ready, even
+/// inside a group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, devlist: *const c_int) -> gxclResult_t {
     // SAFETY: the caller's arrays are NULL or have `ndev` elements.

@@ -3,8 +3,8 @@ use super::types::gxclResult_t;
 use crate::comm::group;
 
 /// Opens a group on this thread; groups nest. Until the outermost one ends, calls are checked and collected, and their
-/// buffers must stay valid. A group holds either inits or other calls, on any number of communicators. It does not
-/// block.
+/// buffers must stay valid. A group holds either inits or other calls, on any number of communicators, which are
+/// all blocking or all non-blocking. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclGroupStart() -> gxclResult_t {
     group::start();

@@ -1,6 +1,6 @@
 use super::boundary::{Output, call};
 use super::types::*;
-use crate::comm::calls;
+use crate::comm::operators;
 use crate::engine::Scalar;
 use crate::error::{ensure, error};
 use crate::sys::View;
@@ -41,12 +41,12 @@ pub unsafe extern "C" fn gxclRedOpCreatePreMulSum(
                 other => Err(error!(InvalidArgument, "{other} is not a gxclScalarResidence_t")),
             }
         })?;
-        calls::create_operator(handle(comm), element, scalar).map(|id| output.set(id))
+        operators::create(handle(comm), element, scalar).map(|id| output.set(id))
     })
 }
 
 /// Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclRedOpDestroy(op: RawRedOp, comm: gxclComm_t) -> gxclResult_t {
-    call("RedOpDestroy", || calls::destroy_operator(handle(comm), op))
+    call("RedOpDestroy", || operators::destroy(handle(comm), op))
 }

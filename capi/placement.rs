@@ -10,8 +10,8 @@ pub const GXCL_PLACEMENT_CPU: c_int = -1;
 /// Gives each device one run of entries, in device order and within its budget of bytes, and the rest to the CPU. Of all
 /// such placements it finds one with the fewest bytes on the CPU, then the least cost there, then the shortest slowest
 /// stage, where a stage takes its entries' costs divided by its device's speed. Costs are in any unit; NULL means the
-/// bytes. NULL speeds are equal. (nEntries + 1) x (nDevices + 1) may be 2^22. It fills the caller's deviceForEntry, keeps
-/// nothing and waits for no rank.
+/// bytes. NULL speeds are equal. (nEntries + 1) x (nDevices + 1) may be 2^22, and nDevices 4096. It fills the caller's
+/// deviceForEntry, keeps nothing and waits for no rank.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclPlanPlacement(
     entryBytes: *const usize,

@@ -88,7 +88,7 @@ pub unsafe extern "C" fn gxclCommGetFailedRanks(
 }
 
 /// Makes a communicator of the ranks that are not in the list, numbered in their old order. Those alone call it, all
-/// with the same ranks in the list; comm may have failed, and the excluded ranks may be dead. It blocks, and stores
+/// with the same ranks in the list, at least one; comm may have failed, and the excluded ranks may be dead. It blocks, and stores
 /// *newcomm, as gxclCommInitRankConfig does. If it fails because another rank is lost, exclude that too and call it
 /// again. The caller still ends comm, afterwards. A NULL config inherits comm's.
 #[unsafe(no_mangle)]

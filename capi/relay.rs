@@ -35,7 +35,7 @@ pub unsafe extern "C" fn gxclCommInitRelay(
 }
 
 /// Sets how long the coordinator lets each later collective wait for a rank. It is itself a collective: all ranks of the
-/// session call it, with the same value, and it blocks until they have. ruCCL's ranks call set_timeout.
+/// session call it, with the same value above 0, and it blocks until they have. ruCCL's ranks call set_timeout.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSetRelayTimeout(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
     groupable("CommSetRelayTimeout", || {

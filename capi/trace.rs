@@ -22,7 +22,8 @@ static TRACES: Handles<Index<TraceFile>> = Handles::new("trace");
 /// cbindgen:ignore
 static WRITERS: Handles<Mutex<Writer>> = Handles::new("trace writer");
 
-/// A tensor in host memory, to be recorded.
+/// A tensor in host memory, to be recorded. It has up to 64 dimensions, each below 2^31, up to 2^16 bytes in each text,
+/// and up to 2^16 inputs.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct gxclTensor_t {
@@ -108,8 +109,9 @@ pub unsafe extern "C" fn gxclTraceTensor(tensor: *const gxclTensor_t, id: *mut u
 pub unsafe extern "C" fn gxclTraceWriterCreate(writer: *mut gxclTraceWriter_t, path: *const c_char) -> gxclResult_t {
     call("TraceWriterCreate", || {
         // SAFETY: the caller's pointers are NULL or valid.
-        let (output, path) = unsafe { (Output::new("writer", writer)?, file_path(path)?) };
+        let (output, path) = unsafe { (Output::new("writer", writer)?, file_path(path)) };
         output.set(std::ptr::null_mut());
+        let path = path?;
         let exists = || error!(InvalidArgument, "{} exists; remove it, or choose another name", path.display());
         output.set(WRITERS.insert(Mutex::new(Writer::create(path)?.ok_or_else(exists)?)));
         Ok(())
@@ -149,10 +151,12 @@ pub unsafe extern "C" fn gxclTraceOpen(
     call("TraceOpen", || {
         // SAFETY: the caller's pointers are NULL or valid.
         let (output, count, is_cut, path) = unsafe {
-            (Output::new("trace", trace)?, Output::new("nRecords", nRecords)?, Output::new("", isCut), file_path(path)?)
+            (Output::new("trace", trace)?, Output::new("nRecords", nRecords), Output::new("", isCut), file_path(path))
         };
         output.set(std::ptr::null_mut());
-        let index = Index::new(TraceFile::open(path)?).map_err(|fault| fault.within(path.display()))?;
+        let (count, path) = (count?, path?);
+        // SAFETY: the caller leaves the file's bytes as they are.
+        let index = Index::new(unsafe { TraceFile::open(path) }?).map_err(|fault| fault.within(path.display()))?;
         match is_cut {
             Ok(is_cut) => is_cut.set(index.is_cut.into()),
             Err(_) if index.is_cut => return Err(Error::from(Fault::Cut(index.count())).within(path.display())),

@@ -311,7 +311,8 @@ typedef struct gxclCommProperties_t {
   uint8_t cftCountedSupport;
 } gxclCommProperties_t;
 
-// A tensor in host memory, to be recorded.
+// A tensor in host memory, to be recorded. It has up to 64 dimensions, each below 2^31, up to 2^16 bytes in each text,
+// and up to 2^16 inputs.
 typedef struct gxclTensor_t {
   // What made it, in UTF-8.
   const char *operation;
@@ -511,7 +512,8 @@ enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
 
 // Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then owns. Drive
 // them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device devlist[r]; with a
-// NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored. It blocks until all are ready.
+// NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored. It blocks until all are ready, even
+// inside a group.
 enum gxclResult_t gxclCommInitAll(gxclComm_t *comms, int ndev, const int *devlist);
 
 // Makes a communicator of the ranks that give the same color, ordered by key and then by their rank in comm. All
@@ -682,8 +684,8 @@ enum gxclResult_t gxclGatherParts(const struct gxclPart_t *parts,
                                   gxclComm_t comm);
 
 // Opens a group on this thread; groups nest. Until the outermost one ends, calls are checked and collected, and their
-// buffers must stay valid. A group holds either inits or other calls, on any number of communicators. It does not
-// block.
+// buffers must stay valid. A group holds either inits or other calls, on any number of communicators, which are
+// all blocking or all non-blocking. It does not block.
 enum gxclResult_t gxclGroupStart(void);
 
 // Closes a group. The outermost end runs its calls together, and blocks until they are complete unless the
@@ -757,8 +759,8 @@ enum gxclResult_t gxclRedOpDestroy(gxclRedOp_t op, gxclComm_t comm);
 // Gives each device one run of entries, in device order and within its budget of bytes, and the rest to the CPU. Of all
 // such placements it finds one with the fewest bytes on the CPU, then the least cost there, then the shortest slowest
 // stage, where a stage takes its entries' costs divided by its device's speed. Costs are in any unit; NULL means the
-// bytes. NULL speeds are equal. (nEntries + 1) x (nDevices + 1) may be 2^22. It fills the caller's deviceForEntry, keeps
-// nothing and waits for no rank.
+// bytes. NULL speeds are equal. (nEntries + 1) x (nDevices + 1) may be 2^22, and nDevices 4096. It fills the caller's
+// deviceForEntry, keeps nothing and waits for no rank.
 enum gxclResult_t gxclPlanPlacement(const size_t *entryBytes,
                                     const uint64_t *entryCosts,
                                     int nEntries,
@@ -796,7 +798,7 @@ enum gxclResult_t gxclCommGetFailedRanks(gxclComm_t comm,
                                          int *count);
 
 // Makes a communicator of the ranks that are not in the list, numbered in their old order. Those alone call it, all
-// with the same ranks in the list; comm may have failed, and the excluded ranks may be dead. It blocks, and stores
+// with the same ranks in the list, at least one; comm may have failed, and the excluded ranks may be dead. It blocks, and stores
 // *newcomm, as gxclCommInitRankConfig does. If it fails because another rank is lost, exclude that too and call it
 // again. The caller still ends comm, afterwards. A NULL config inherits comm's.
 enum gxclResult_t gxclCommShrink(gxclComm_t comm,
@@ -827,7 +829,7 @@ enum gxclResult_t gxclCommGrow(gxclComm_t comm,
 enum gxclResult_t gxclCommInitRelay(gxclComm_t *comm, int nranks, const char *address, const char *id, int rank);
 
 // Sets how long the coordinator lets each later collective wait for a rank. It is itself a collective: all ranks of the
-// session call it, with the same value, and it blocks until they have. ruCCL's ranks call set_timeout.
+// session call it, with the same value above 0, and it blocks until they have. ruCCL's ranks call set_timeout.
 enum gxclResult_t gxclCommSetRelayTimeout(gxclComm_t comm, int64_t milliseconds);
 
 // Adds a tensor to this rank's file under GXCL_TRACE, and stores the record's id unless id is NULL. Without GXCL_TRACE

@@ -1,11 +1,11 @@
 //! Settings from the environment, read once for each communicator.
 
 use crate::error::{Error, Result, ensure, error};
+use std::ffi::OsString;
 use std::fmt::Display;
-use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The program has asked for encryption. If it overlooks the refusal, it must not go on in plain text.
@@ -19,18 +19,21 @@ pub(crate) struct Variable {
 }
 
 /// Where variables come from; tests supply their own.
-pub(crate) struct Environment<'a>(pub &'a dyn Fn(&str) -> Option<String>);
+pub(crate) struct Environment<'a>(pub &'a dyn Fn(&str) -> Option<OsString>);
 
 impl Environment<'_> {
-    pub const PROCESS: Environment<'static> = Environment(&|name| {
-        let value = std::env::var_os(name)?;
-        // Escaped rather than replaced, so that different secrets stay different.
-        Some(value.into_string().unwrap_or_else(|raw| raw.as_encoded_bytes().escape_ascii().to_string()))
-    });
+    pub const PROCESS: Environment<'static> = Environment(&|name| std::env::var_os(name));
+
+    /// Empty means unset.
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        (self.0)(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+    }
 
     /// The variable with exactly this name. Empty means unset.
     pub fn exact(&self, name: &str) -> Option<Variable> {
-        let value = (self.0)(name).filter(|value| !value.is_empty())?;
+        let value = (self.0)(name).filter(|value| !value.is_empty())?.into_string();
+        // Escaped rather than replaced, so that different secrets stay different.
+        let value = value.unwrap_or_else(|raw| raw.as_encoded_bytes().escape_ascii().to_string());
         Some(Variable { name: name.to_owned(), value })
     }
 
@@ -84,39 +87,36 @@ impl Variable {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LogLevel {
-    None,
+    None = 1,
+    Alert,
     Version,
     Warn,
     Info,
 }
 
+/// As of the last init, or 0. gxcl's own threads must not read the environment, which the program may be changing.
+static LOG_LEVEL: AtomicU8 = AtomicU8::new(0);
+
 impl LogLevel {
     fn read(environment: &Environment) -> Result<Self> {
         use LogLevel::*;
-        let Some(variable) = environment.either("DEBUG") else { return Ok(None) };
+        let Some(variable) = environment.either("DEBUG") else { return Ok(Alert) };
         let levels =
             [("NONE", None), ("VERSION", Version), ("WARN", Warn), ("INFO", Info), ("ABORT", Info), ("TRACE", Info)];
         let level = variable.keyword(&levels);
-        if variable.name.starts_with("NCCL") { Ok(level.unwrap_or(None)) } else { level }
+        if variable.name.starts_with("NCCL") { Ok(level.unwrap_or(Alert)) } else { level }
     }
 
-    /// Writes a line to stderr if `GXCL_DEBUG` asks for this level.
-    pub fn log(self, message: impl Display) {
-        if Self::read(&Environment::PROCESS).is_ok_and(|level| level >= self) {
-            print(message);
+    fn refresh() {
+        LOG_LEVEL.store(Self::read(&Environment::PROCESS).unwrap_or(Self::Alert) as u8, Relaxed);
+    }
+
+    pub fn is_on(self) -> bool {
+        if LOG_LEVEL.load(Relaxed) == 0 {
+            Self::refresh();
         }
+        LOG_LEVEL.load(Relaxed) >= self as u8
     }
-}
-
-/// Writes a line to stderr unless `GXCL_DEBUG` says `NONE`: for what no return value could tell.
-pub(crate) fn alert(message: impl Display) {
-    if Environment::PROCESS.trimmed("GXCL_DEBUG").is_none_or(|level| !level.value.eq_ignore_ascii_case("NONE")) {
-        print(message);
-    }
-}
-
-fn print(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("gxcl: {message}\n").as_bytes());
 }
 
 /// The clocks of a communicator. `None` is no limit.
@@ -231,6 +231,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn from_process() -> Result<Self> {
+        LogLevel::refresh();
         let remedy = "set the mode to none if the network is trusted";
         ensure!(
             !WANTS_ENCRYPTION.load(Relaxed),
@@ -262,7 +263,7 @@ impl Settings {
             blocking: flag("COMM_BLOCKING")?,
             wants_cuda: wants_cuda(environment)?,
             orders_graphs: flag("GRAPH_MIXING_SUPPORT")? != Some(false),
-            trace: environment.exact("GXCL_TRACE").map(|folder| TracePlace { folder: folder.value.into(), stem: None }),
+            trace: environment.path("GXCL_TRACE").map(|folder| TracePlace { folder, stem: None }),
         })
     }
 }
@@ -272,7 +273,7 @@ pub(crate) mod tests {
     use super::*;
 
     pub fn with_variables<T>(pairs: &[(&str, &str)], read: impl FnOnce(&Environment) -> T) -> T {
-        read(&Environment(&|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned())))
+        read(&Environment(&|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into())))
     }
 
     fn settings(pairs: &[(&str, &str)]) -> Result<Settings> {
@@ -294,6 +295,13 @@ pub(crate) mod tests {
         assert_eq!(blocking(&[("NCCL_COMM_BLOCKING", "0"), ("GXCL_COMM_BLOCKING", "1")]), Some(true));
         assert!(!settings(&[("NCCL_SHM_DISABLE", "1")]).unwrap().transports.shm);
         assert!(settings(&[("NCCL_DEBUG", "chatty")]).is_ok());
+    }
+
+    #[test]
+    fn a_folder_need_not_be_utf_8() {
+        let folder: OsString = std::os::unix::ffi::OsStringExt::from_vec(b"a\xff".to_vec());
+        let read = Settings::read(&Environment(&|name| (name == "GXCL_TRACE").then(|| folder.clone())));
+        assert_eq!(read.unwrap().trace.unwrap().folder, folder);
     }
 
     #[test]

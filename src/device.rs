@@ -56,6 +56,7 @@ impl Memory {
     }
 
     pub fn download(&self, bytes: &mut [u8]) -> Result<()> {
+        ensure!(bytes.len() <= self.len, InvalidArgument, "{} bytes are more than {}", bytes.len(), self.len);
         self.context.download(bytes, self.address)
     }
 }

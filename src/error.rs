@@ -128,6 +128,14 @@ pub(crate) fn panicked() -> Error {
     error!(Internal, "gxcl hit a bug; see stderr, and please report it")
 }
 
+pub(crate) fn counts_differ(from: usize, sent: impl Display, to: usize, expected: impl Display) -> Error {
+    error!(
+        InvalidUsage,
+        "the counts of AlltoAllv differ: rank {from} sends {sent} bytes to rank {to}, which expects {expected}; each \
+         receive count must equal the peer's send count"
+    )
+}
+
 /// Turns a failed system call into an error that says what was being done.
 pub(crate) trait OrSystem<T> {
     fn or_system(self, doing: impl Display) -> Result<T>;

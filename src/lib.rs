@@ -12,6 +12,8 @@ mod types;
 
 mod sys;
 
+mod log;
+
 pub mod placement;
 pub mod trace;
 pub mod wire;

@@ -1,4 +1,5 @@
 //! The MTRC reader and writer, beside `fxtranslate`'s reader.
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 use gxcl::ElementType;
 use gxcl::trace::{Fault, Index, Records, Tensor, TraceFile, Writer};
@@ -29,8 +30,10 @@ fn fxtranslate_reads_every_type_that_is_written() {
             id
         );
     }
-    let (theirs, ours) =
-        (fxtranslate::trace::Trace::load(&path).unwrap(), Index::new(TraceFile::open(&path).unwrap()).unwrap());
+    let (theirs, ours) = (
+        fxtranslate::trace::Trace::load(&path).unwrap(),
+        Index::new(unsafe { TraceFile::open(&path) }.unwrap()).unwrap(),
+    );
     std::fs::remove_file(&path).unwrap();
     assert_eq!([theirs.len(), ours.count()], [ElementType::ALL.len(); 2]);
     for ((number, element), record) in ElementType::ALL.into_iter().enumerate().zip(&theirs.records) {

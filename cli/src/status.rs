@@ -1,5 +1,6 @@
 //! `gxcl status`.
 
+use crate::run::process::{Pid, children_of};
 use anyhow::{Result, bail};
 use std::collections::VecDeque;
 use std::io::Write;
@@ -12,12 +13,6 @@ use std::io::Write;
 pub struct Options {
     /// The process of any rank, or of the launcher that started it.
     pub pid: u32,
-}
-
-fn children_of(pid: u32) -> Vec<u32> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok());
-    lists.flat_map(|list| list.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<_>>()).collect()
 }
 
 pub fn main(&Options { pid }: &Options) -> Result<u8> {
@@ -33,7 +28,7 @@ pub fn main(&Options { pid }: &Options) -> Result<u8> {
             Err(cause) if candidate == pid => return Err(cause.into()),
             Err(cause) => failure = failure.or(Some(cause)),
         }
-        candidates.extend(children_of(candidate));
+        candidates.extend(children_of(candidate as Pid).into_iter().map(|child| child as u32));
     }
     match failure {
         Some(failure) => Err(failure.into()),

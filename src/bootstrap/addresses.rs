@@ -1,6 +1,6 @@
 //! Which addresses a rank offers, and in which order it tries a peer's.
 
-use super::id::{Reader, encode_address};
+use super::codec::{Reader, encode_address};
 use crate::config::{Settings, selects};
 use crate::error::Result;
 use crate::sys::interfaces::{Interface, bits_of, interfaces};

@@ -1,10 +1,10 @@
 //! What a rank tells the others about itself in the first round.
 
-use super::id::{Reader, encode_address};
+use super::codec::{Reader, encode_address};
 use crate::config::{Settings, Transports};
 use crate::error::{Result, ensure, error};
 use crate::sys::socket::Address;
-use crate::sys::{cpu, process};
+use crate::sys::{cpu, identity};
 use crate::wire::handshake::digest;
 
 /// Ranks share memory layouts and algorithms, so they must be the same release.
@@ -27,7 +27,7 @@ pub struct Card {
 
 impl Card {
     pub fn new(id: [u8; 16], service: Address, settings: &Settings, gpu: Vec<u8>) -> Self {
-        let ([boot, network], mut cpus) = (process::locality(), [0; 128]);
+        let ([boot, network], mut cpus) = (identity::locality(), [0; 128]);
         cpu::allowed().into_iter().for_each(|cpu| cpus[cpu / 8] |= 1 << (cpu % 8));
         let (machine, locality) = (digest(&[boot.as_bytes()]), digest(&[boot.as_bytes(), network.as_bytes()]));
         Self { id, machine, locality, transports: settings.transports, service, gpu, cpus }

@@ -1,10 +1,13 @@
+//! Unique ids: where a communicator's ranks meet, and the secret that admits them.
+
+use super::codec::{Reader, encode_address};
 use super::service::Service;
 use crate::config::{Settings, Variable};
 use crate::error::{Result, ensure, error};
 use crate::sys::socket::Address;
 use crate::wire::handshake::{Credentials, digest};
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 
 const MAGIC: [u8; 5] = *b"GXID\x01";
 
@@ -76,8 +79,9 @@ impl Rendezvous {
     /// With settings, other hosts can reach it too.
     pub fn fresh(settings: Option<&Settings>) -> Result<Self> {
         let service = Service::get()?;
-        let endpoints =
-            settings.filter(|it| it.transports.tcp).map(|settings| service.listen(settings, true)).transpose()?;
+        // RDMA links start over TCP too.
+        let networked = settings.filter(|it| it.transports.tcp || it.transports.rdma);
+        let endpoints = networked.map(|settings| service.listen(settings, true)).transpose()?;
         let on_network = endpoints.into_iter().flatten().map(|endpoint| Address::Tcp(endpoint.address));
         let addresses = [service.address()].into_iter().chain(on_network).collect();
         Ok(Self { credentials: service.issue()?, root: Root::Maker, addresses })
@@ -151,39 +155,6 @@ impl Rendezvous {
         let rendezvous = read().ok_or_else(|| error!(InvalidArgument, "{invalid}"))?;
         ensure!(!rendezvous.addresses.is_empty(), InvalidArgument, "{invalid}");
         Ok(rendezvous)
-    }
-}
-
-pub fn encode_address(address: &Address) -> Vec<u8> {
-    match address {
-        Address::Local(token) => [&[1][..], &token.to_le_bytes()].concat(),
-        Address::Tcp(SocketAddr::V4(tcp)) => [&[4][..], &tcp.ip().octets(), &tcp.port().to_le_bytes()].concat(),
-        Address::Tcp(SocketAddr::V6(tcp)) => [&[6][..], &tcp.ip().octets(), &tcp.port().to_le_bytes()].concat(),
-    }
-}
-
-/// Takes fields off the front of some bytes.
-pub struct Reader<'a>(pub &'a [u8]);
-
-impl<'a> Reader<'a> {
-    pub fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
-    }
-
-    /// Bytes that follow their `u32` length.
-    pub fn sized(&mut self) -> Option<&'a [u8]> {
-        let len = u32::from_le_bytes(self.take()?);
-        self.0.split_off(..len as usize)
-    }
-
-    pub fn address(&mut self) -> Option<Address> {
-        let ip = match self.take()? {
-            [1] => return Some(Address::Local(u64::from_le_bytes(self.take()?))),
-            [4] => IpAddr::from(self.take::<4>()?),
-            [6] => IpAddr::from(self.take::<16>()?),
-            _ => return None,
-        };
-        Some(Address::Tcp(SocketAddr::new(ip, u16::from_le_bytes(self.take()?))))
     }
 }
 

@@ -69,7 +69,7 @@ impl Launcher {
             }
             // Hydra names no job, but each rank holds a socket to the same proxy process.
             Self::Hydra if all_here("MPI_LOCALNRANKS") => {
-                let proxy = number("PMI_FD").and_then(|fd| crate::sys::process::at_other_end_of(fd as i32));
+                let proxy = number("PMI_FD").and_then(|fd| crate::sys::identity::at_other_end_of(fd as i32));
                 Some(local(proxy.unwrap_or_else(std::os::unix::process::parent_id).to_string()))
             }
             Self::OpenMpi | Self::Hydra => None,

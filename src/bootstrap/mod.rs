@@ -8,6 +8,7 @@
 mod addresses;
 mod card;
 mod channel;
+mod codec;
 mod dialer;
 mod errands;
 mod heartbeats;

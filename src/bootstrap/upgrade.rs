@@ -5,8 +5,8 @@
 //! after the same round, and keep to TCP if both allow it.
 
 use super::channel::Channel;
-use crate::config::LogLevel;
 use crate::error::{Result, error};
+use crate::log;
 use crate::sys::socket::PollSet;
 use crate::transport::Traffic;
 use crate::transport::rdma::{Outlet, Outlets, Pipe, PipeAddress, Post};
@@ -111,8 +111,7 @@ impl Upgrade {
                     self.round = Round::Probing(pipe, outlet, now + PROBE_LIMIT);
                 }
                 Round::Probed(pipe, outlet) | Round::Probing(pipe, outlet, _) => {
-                    LogLevel::Info
-                        .log(format_args!("rank {} reaches rank {} by RDMA, from {outlet}", self.rank, self.peer));
+                    log::info(format_args!("rank {} reaches rank {} by RDMA, from {outlet}", self.rank, self.peer));
                     return Outcome::Over(Ok(Conduit::new(self.channel.socket, Some(pipe))));
                 }
             }
@@ -147,7 +146,7 @@ impl Upgrade {
         let (rank, peer, at) = (self.rank, self.peer, if is_ours { self.rank } else { self.peer });
         let failure = format!("rank {rank} cannot reach rank {peer} by RDMA; on rank {at}: {cause}");
         if self.offer.allows_tcp && peer_allows_tcp {
-            LogLevel::Warn.log(format_args!("{failure}; using TCP"));
+            log::warn(format_args!("{failure}; using TCP"));
             return Outcome::Over(Ok(Conduit::new(self.channel.socket, None)));
         }
         Outcome::Over(Err(error!(System, "{failure}; or allow tcp in GXCL_TRANSPORTS")))

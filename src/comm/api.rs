@@ -80,7 +80,7 @@ fn bounded(time: Duration) -> Duration {
     time.min(Duration::from_secs(u32::MAX.into()))
 }
 
-fn saturate(rank: usize) -> i32 {
+pub(super) fn saturate(rank: usize) -> i32 {
     rank.try_into().unwrap_or(i32::MAX)
 }
 

@@ -10,10 +10,9 @@ use super::task::{Task, Work};
 use super::wait::drive;
 use super::{Status, device, group, relayed, worker};
 use crate::cuda::Stream;
+use crate::engine::Collectives;
 use crate::engine::board::Attempt;
-use crate::engine::{Collectives, Scalar};
 use crate::error::{Result, error, panicked};
-use crate::types::ElementType;
 
 /// Whether a call may wait for the end of an open group. Borrowed buffers cannot.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -135,16 +134,6 @@ fn issue(mut core: Entered, work: Work, stream: Option<Stream>, when: When) -> R
 /// Runs what is queued.
 pub(super) fn launch(core: Entered) -> Result<Status> {
     if core.control.blocking { drive(&mut [Some(core)]).map(|()| Status::Done) } else { worker::hand_off(core) }
-}
-
-pub fn create_operator(handle: Handle, element: ElementType, scalar: Scalar<'static>) -> Result<i32> {
-    let mut core = handle.enter()?;
-    core.operators.create(element, scalar).map_err(|refusal| core.control.sign(refusal))
-}
-
-pub fn destroy_operator(handle: Handle, id: i32) -> Result<()> {
-    let mut core = handle.enter()?;
-    core.operators.destroy(id).map_err(|refusal| core.control.sign(refusal))
 }
 
 /// Records a caller's event on the stream, ahead of a call's launch.

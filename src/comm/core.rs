@@ -10,11 +10,11 @@ use super::seated::Seated;
 use super::task::{Task, Work};
 use super::worker::Worker;
 use crate::bootstrap::{Join, Membership};
-use crate::config::LogLevel;
 use crate::cuda::{Driver, Stream};
 use crate::engine::{Exchange, Transfer, serve_self};
 use crate::error::{Error, Result, Subject, ensure, error};
 use crate::health;
+use crate::log;
 use crate::plan::Layout;
 use crate::reduce::Kernels;
 use crate::relay::Relay;
@@ -49,8 +49,6 @@ pub struct Core {
     pub front: Option<Box<Front>>,
     /// In a relay session it does so too.
     pub relay: Option<Box<Relay>>,
-    /// Until init is complete. It is dropped after the queue, which may refer to its memory.
-    pub outfit: Option<Box<Outfit>>,
     /// For a host communicator in a process that uses CUDA.
     pub driver: Option<&'static Driver>,
     /// Calls block, and the engines work straight on buffers that need no look.
@@ -60,6 +58,8 @@ pub struct Core {
     pub(super) join: Option<Box<Join>>,
     pub(super) tasks: VecDeque<Task>,
     pub(super) transfers: Vec<Transfer>,
+    /// Until init is complete. It is dropped after the queue, which may refer to its memory.
+    pub outfit: Option<Box<Outfit>>,
     /// What the next poll fails with, unless it makes progress.
     pub(super) obstacle: Option<Error>,
     /// The failure of the call, while the peers are being told.
@@ -133,11 +133,10 @@ impl Core {
         self.crowded |= membership.crowded;
         if *rank == 0 {
             let (version, transports) = (env!("CARGO_PKG_VERSION"), fabric.transports(membership.roster.has_rdma()));
-            LogLevel::Version
-                .log(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
+            log::version(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
         }
         let waiting = if self.crowded { "yields at once: ranks outnumber CPUs" } else { "spins first" };
-        LogLevel::Info.log(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", self.kernels.name));
+        log::info(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", self.kernels.name));
         self.control.place.get_or_init(|| (fabric.clone(), membership.roster.clone()));
         let (place, id) = (membership.trace.clone(), fabric.id);
         (self.seated, self.join) = (Some(Seated::new(membership, self.control.limits())), None);

@@ -37,25 +37,6 @@ impl Blocking {
     }
 }
 
-impl Offspring {
-    /// `blocking` is the parent's if `None`. The child has at most `ranks` ranks; 0 if this rank is not among them.
-    pub(super) fn of(
-        parent: &Control,
-        ranks: usize,
-        blocking: Option<Blocking>,
-        output: ViewMut<'static>,
-    ) -> Result<Self> {
-        let settings = parent.child_settings()?;
-        let context = parent.gpu.map(|gpu| gpu.0.context).filter(|_| ranks > 0);
-        Ok(Self {
-            outfit: Outfit::on(context, ranks, &settings)?,
-            blocking: blocking.map_or(parent.blocking, |blocking| blocking.resolve(&settings)),
-            settings,
-            output,
-        })
-    }
-}
-
 pub(super) fn check_size(ranks: i64) -> Result<usize> {
     ensure!(
         (1..=MAX_RANKS as i64).contains(&ranks),

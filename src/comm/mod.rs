@@ -11,7 +11,7 @@ pub(crate) mod group;
 pub(crate) mod hints;
 mod layout;
 pub(crate) mod lifecycle;
-mod operators;
+pub(crate) mod operators;
 mod payloads;
 mod poll;
 mod recorder;

@@ -1,5 +1,6 @@
 //! The pre-multiplied sums that have been created on a communicator.
 
+use super::Handle;
 use crate::engine::Scalar;
 use crate::error::{Result, ensure, error};
 use crate::types::{ElementType, Operator};
@@ -41,4 +42,14 @@ impl CreatedOperators {
         position
             .ok_or_else(|| error!(InvalidArgument, "operator {id} is unknown, destroyed, or of another communicator"))
     }
+}
+
+pub fn create(handle: Handle, element: ElementType, scalar: Scalar<'static>) -> Result<i32> {
+    let mut core = handle.enter()?;
+    core.operators.create(element, scalar).map_err(|refusal| core.control.sign(refusal))
+}
+
+pub fn destroy(handle: Handle, id: i32) -> Result<()> {
+    let mut core = handle.enter()?;
+    core.operators.destroy(id).map_err(|refusal| core.control.sign(refusal))
 }

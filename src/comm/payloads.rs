@@ -207,7 +207,7 @@ impl Communicator {
 
     /// Collects every rank's early parts on `root`. The others receive nothing.
     pub fn gather_parts<'pool>(&self, parts: &[Part], root: usize, pool: &'pool SparePool) -> Result<Received<'pool>> {
-        self.collect(&[Payload::of(parts)], Some(root.try_into().unwrap_or(i32::MAX)), pool)
+        self.collect(&[Payload::of(parts)], Some(super::api::saturate(root)), pool)
     }
 
     fn collect<'pool>(&self, sends: &[Payload], root: Option<i32>, pool: &'pool SparePool) -> Result<Received<'pool>> {

@@ -4,9 +4,10 @@
 use super::core::Core;
 use super::request::Request;
 use super::task::Task;
-use crate::config::{TracePlace, alert};
+use crate::config::TracePlace;
 use crate::engine::{Collective, Exchange};
 use crate::error::{OrSystem, Result};
+use crate::log;
 use crate::sys::{View, lock};
 use crate::trace::{Label, Side, Tensor, Writer};
 use crate::types::{Descriptor, ElementType, Kind, Progress};
@@ -50,7 +51,7 @@ impl Recorder {
             }
         };
         if copies > 1 {
-            alert(format_args!("{} has a {usual}.mtrc already, so this trace is {stem}.mtrc", folder.display()));
+            log::alert(format_args!("{} has a {usual}.mtrc already, so this trace is {stem}.mtrc", folder.display()));
         }
         let name = &format!("id={:032x} rank={rank} ranks={ranks}", u128::from_be_bytes(id));
         writer.write(&Tensor {
@@ -88,7 +89,7 @@ impl Recorder {
                 self.write(&Tensor { operation, name, element, shape: &[data.len() / element.bytes()], inputs, data });
             let report = |failure| {
                 if !self.has_failed.swap(true, Relaxed) {
-                    alert(format_args!("on rank {}: the trace ends here: {failure}", self.rank));
+                    log::alert(format_args!("on rank {}: the trace ends here: {failure}", self.rank));
                 }
             };
             written.map_err(report).ok()
@@ -168,8 +169,8 @@ impl Core {
             return self.advance();
         };
         control.check()?;
-        if let (Some(Task::Collective(call, layout)), None) = (self.tasks.front(), &self.recorded) {
-            self.recorded = recorder.begin_collective(&Collective { layout: layout.as_deref(), ..*call });
+        if let (Some(call), None) = (self.tasks.front().and_then(Task::collective), &self.recorded) {
+            self.recorded = recorder.begin_collective(&call);
         }
         let progress = self.advance()?;
         self.recorded.take_if(|_| self.tasks.len() < queued).inspect(|call| recorder.finish(call));

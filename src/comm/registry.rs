@@ -152,9 +152,10 @@ impl Handle {
                 InvalidArgument,
                 "a non-blocking call is still in progress; poll gxclCommGetAsyncError until it reports success"
             )),
-            Ok(control) => {
-                control.sign(error!(InvalidUsage, "another thread is in a call on this communicator; take turns"))
-            }
+            // A query or a revoke may be telling the peers of a failure.
+            Ok(control) => control.sign(control.check().err().unwrap_or_else(|| {
+                error!(InvalidUsage, "another thread is in a call on this communicator; take turns")
+            })),
             Err(unknown) => unknown,
         }
     }

@@ -63,20 +63,14 @@ pub fn set_timeout(handle: Handle, milliseconds: u64, when: When) -> Result<Stat
 /// Refuses what a session cannot express.
 pub fn check(work: &Work, ranks: usize) -> Result<()> {
     match work {
-        Work::Task(Task::Collective(call, layout)) => {
-            relay::check_collective(&Collective { layout: layout.as_deref(), ..*call }, ranks)
-        }
-        Work::Task(_) => Ok(()),
+        Work::Task(task) => task.collective().map_or(Ok(()), |call| relay::check_collective(&call, ranks)),
         Work::Transfer(transfer) => relay::check_transfer(transfer),
     }
 }
 
 /// Takes a task off the queue when it is complete.
 pub fn advance(relay: &mut Relay, tasks: &mut VecDeque<Task>, control: &Control) -> Result<Progress> {
-    let call = match tasks.front() {
-        Some(Task::Collective(call, layout)) => Some(Collective { layout: layout.as_deref(), ..*call }),
-        _ => None,
-    };
+    let call = tasks.front().and_then(Task::collective);
     let (progress, is_complete) = relay.advance(call.as_ref(), control.limits())?;
     if is_complete || call.is_none() {
         tasks.pop_front();

@@ -4,6 +4,7 @@
 use super::control::Control;
 use super::core::Core;
 use super::device::Outfit;
+use super::lifecycle::Blocking;
 use super::registry::Handle;
 use crate::bootstrap::{Invitation, Join, Membership, UniqueId};
 use crate::config::Settings;
@@ -59,6 +60,25 @@ pub struct Offspring {
     pub outfit: Outfit,
     /// Gets its handle.
     pub output: ViewMut<'static>,
+}
+
+impl Offspring {
+    /// `blocking` is the parent's if `None`. The child has at most `ranks` ranks; 0 if this rank is not among them.
+    pub(super) fn of(
+        parent: &Control,
+        ranks: usize,
+        blocking: Option<Blocking>,
+        output: ViewMut<'static>,
+    ) -> Result<Self> {
+        let settings = parent.child_settings()?;
+        let context = parent.gpu.map(|gpu| gpu.0.context).filter(|_| ranks > 0);
+        Ok(Self {
+            outfit: Outfit::on(context, ranks, &settings)?,
+            blocking: blocking.map_or(parent.blocking, |blocking| blocking.resolve(&settings)),
+            settings,
+            output,
+        })
+    }
 }
 
 pub struct Split {

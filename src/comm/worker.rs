@@ -6,7 +6,7 @@ use super::core::Core;
 use super::registry::{Entered, Handle};
 use super::wait::drive;
 use crate::error::{Result, panicked};
-use crate::sys::thread::{Letterbox, Thread};
+use crate::sys::thread::{Attendant, Letterbox};
 use crate::types::Progress;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -18,25 +18,22 @@ const POLLS_IN_PLACE: usize = 8;
 
 /// It must be dropped after its handle has been retired, and not from inside the communicator.
 pub struct Worker {
-    thread: Option<Thread>,
-    bell: Arc<Letterbox<()>>,
+    thread: Option<Attendant>,
     control: Arc<Control>,
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.bell.put(());
-        self.thread.take().into_iter().for_each(Thread::join);
+        self.thread = None;
         self.control.gate.come_to_rest(|| ());
     }
 }
 
 pub fn hire(core: &mut Core) -> Result<()> {
     if core.worker.is_none() {
-        let (handle, control, bell) = (core.handle, core.control.clone(), Arc::new(Letterbox::default()));
-        let (their_control, their_bell) = (control.clone(), bell.clone());
-        let thread = Some(Thread::spawn(c"gxcl-worker", move || work(handle, &their_control, &their_bell))?);
-        core.worker = Some(Worker { thread, bell, control });
+        let (handle, control, theirs) = (core.handle, core.control.clone(), core.control.clone());
+        let thread = Some(Attendant::spawn(c"gxcl-worker", move |bell| work(handle, &theirs, bell))?);
+        core.worker = Some(Worker { thread, control });
     }
     Ok(())
 }
@@ -52,7 +49,7 @@ pub fn hand_off(mut core: Entered) -> Result<Status> {
         }
     }
     hire(&mut core).map_err(|failure| control.sign(core.fail(failure)))?;
-    let bell = core.worker.as_ref().map(|worker| worker.bell.clone());
+    let bell = core.worker.as_ref().and_then(|worker| Some(worker.thread.as_ref()?.bell.clone()));
     control.in_progress.store(true, Release);
     drop(core);
     bell.inspect(|bell| bell.put(()));

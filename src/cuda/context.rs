@@ -2,8 +2,8 @@
 
 use super::Driver;
 use super::driver::fetch;
-use crate::config::LogLevel;
 use crate::error::{Result, ensure};
+use crate::log;
 use cudarc::driver::sys::{CUcontext, CUdevice_attribute, CUstreamCaptureMode};
 use std::ffi::CStr;
 
@@ -59,7 +59,7 @@ impl Context {
             Ok(loaded) => loaded,
             Err(absence) if wants_cuda.is_some() => return Err(absence.within("GXCL_DEVICE=cuda cannot be met")),
             Err(absence) => {
-                LogLevel::Info.log(format_args!("using host memory: {absence}"));
+                log::info(format_args!("using host memory: {absence}"));
                 return Ok(None);
             }
         };

@@ -1,5 +1,5 @@
 //! Everything that calls the CUDA driver. The threads that serve kernels never come here while a kernel waits for them:
-//! any CUDA call may block behind that very kernel.
+//! any CUDA call may block behind that very kernel. The trial at init must, and so it has a watchdog.
 #![allow(unsafe_code)]
 
 mod context;

@@ -4,9 +4,9 @@
 use super::driver::fetch;
 use super::rig::CURSOR_BYTES;
 use super::{Gpu, Lease, Sibling, Stream};
-use crate::config::LogLevel;
 use crate::engine::staging::peer::{MOST_RANKS, REGION_BYTES};
 use crate::error::{Result, error};
+use crate::log;
 use crate::sys::lock;
 use crate::transport::gpu::LANES;
 use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle, CUresult};
@@ -35,7 +35,7 @@ impl Scratch {
             let scratch = spare.map_or_else(allocate, Ok)?;
             driver.cuMemsetD8Async(scratch.address, 0, Self::FLAG_BYTES, stream.raw()).map(|()| scratch)
         };
-        let log = |refusal| LogLevel::Warn.log(crate::error::Error::from(refusal).within("no memory for cuda-peer"));
+        let log = |refusal| log::warn(crate::error::Error::from(refusal).within("no memory for cuda-peer"));
         make().map_err(log).ok()
     }
 }

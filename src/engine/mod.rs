@@ -1,4 +1,4 @@
-//! State machines that carry out calls. They never block and never read a clock.
+//! State machines that carry out calls. They do not block, except briefly to explain a failure, and keep no clocks.
 
 pub mod board;
 mod collective;

@@ -1,4 +1,4 @@
-//! Finding out what is wrong. Nothing here runs while calls go well, reads a clock, or does I/O of its own.
+//! Finding out what is wrong. It is given the time, and reaches peers only through the fabric.
 
 mod cycle;
 mod escort;

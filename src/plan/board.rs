@@ -3,6 +3,7 @@
 //! In a step, each writer fills its part of a *slot* and stamps a *post*; each reader waits for the stamps and takes
 //! what it needs. A slot has a *tile* for each rank, and a tile has a *cell* for each peer.
 
+use crate::sys::cache::LINE;
 use crate::types::{Descriptor, Kind};
 
 /// Steps whose posts can be outstanding.
@@ -15,7 +16,6 @@ pub const WINDOW: u64 = SLOTS / 2;
 /// Payloads up to this size travel in the post itself.
 pub const INLINE_BYTES: usize = 104;
 
-const LINE: usize = 64;
 /// What a rank writes in a step: long enough to hide the cost of a stamp, short enough to stay in L2.
 const TILE_BYTES: usize = 256 << 10;
 const LARGEST_PIECE: usize = 64 << 10;

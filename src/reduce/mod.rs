@@ -44,10 +44,6 @@ impl Folder {
         self.extras.scalars[rank] = scalar;
     }
 
-    fn set_divisor(&mut self, divisor: usize) {
-        self.extras.scalars[self.inputs.len()] = divisor as u64;
-    }
-
     /// Fills `output` with the reduction of the ranks' inputs. An input may be the output itself. The caller
     /// must be in [`DefaultFloatMode`].
     #[inline(always)]

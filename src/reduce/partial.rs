@@ -43,13 +43,12 @@ fn conversions(element: ElementType) -> Option<(Conversion, Conversion)> {
     }
 }
 
-/// One reduction among `ranks` ranks. Its callers must be in the default float mode.
+/// One reduction. Its callers must be in the default float mode.
 #[derive(Clone, Copy)]
 pub struct Staged {
     pub kernels: &'static Kernels,
     pub element: ElementType,
     pub operator: Operator,
-    pub ranks: usize,
     /// The inputs of folds have been through [`Self::lift`].
     pub lifted: bool,
 }
@@ -85,7 +84,6 @@ impl Staged {
         };
         let element = if self.lifted { self.element.widened() } else { self.element };
         let kernel = self.kernels.get(element, operator).expect("the wide type has every operator of the narrow one");
-        folder.set_divisor(self.ranks);
         match conversions(self.element).filter(|_| self.lifted && is_last) {
             None => folder.fold_some(kernel, count, None, output, input_of),
             Some((_, narrow)) => {

@@ -9,7 +9,7 @@ use crate::error::{Error, Result, error};
 use crate::health::Stopwatch;
 use crate::reduce::Folder;
 use crate::sys::socket::PollSet;
-use crate::sys::thread::{Letterbox, Thread};
+use crate::sys::thread::{Attendant, Letterbox};
 use crate::sys::{View, clock, lock};
 use crate::types::Progress;
 use crate::wire::{ANY_RANK, Header, Opcode};
@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub struct Relay {
     session: Arc<Mutex<Session>>,
-    heart: Option<(Thread, Arc<Letterbox<()>>)>,
+    heart: Option<Attendant>,
     folder: Folder,
     init_timeout: Option<Duration>,
     /// The request that awaits its reply, and the count of those before it.
@@ -55,17 +55,22 @@ impl Relay {
         })?;
         let session =
             Arc::new(Mutex::new(Session::new(addresses, id, place, rails as usize, settings.limits.liveness)));
-        let stop = Arc::new(Letterbox::default());
-        let (theirs, their_stop) = (session.clone(), stop.clone());
-        let beat = move || {
-            while their_stop.take(HEARTBEAT / 2).is_none() {
+        let theirs = session.clone();
+        let beat = move |stop: &Letterbox<()>| {
+            while stop.take(HEARTBEAT / 2).is_none() {
                 let session = &mut *lock(&theirs);
-                session.is_joined().then(|| session.pump(clock::now()).unwrap_or_else(&on_end));
+                // A call whose reply came before the end must still get it.
+                if session.is_joined()
+                    && let Err(ending) = session.pump(clock::now())
+                    && session.replies.is_empty()
+                {
+                    on_end(ending);
+                }
             }
         };
         Ok(Self {
             session,
-            heart: Some((Thread::spawn(c"gxcl-relay", beat)?, stop)),
+            heart: Some(Attendant::spawn(c"gxcl-relay", beat)?),
             folder: Folder::new(place[1]),
             init_timeout: settings.init_timeout,
             asked: None,
@@ -151,7 +156,7 @@ impl Relay {
                 "after {millis} ms, {}; start what is missing, or raise GXCL_INIT_TIMEOUT_MS",
                 session.hindrance()
             )
-        } else if let Some(millis) = expired(limits.liveness, self.activity[0].1) {
+        } else if let Some(millis) = expired(limits.liveness.map(|it| it.max(4 * HEARTBEAT)), self.activity[0].1) {
             error!(
                 Timeout,
                 "the coordinator at {} has been silent for {millis} ms; see its host and the network",
@@ -178,10 +183,7 @@ impl Relay {
 
     /// Leaves the session, or with a failure ends it for all ranks. It blocks for a moment at most.
     pub fn part(&mut self, failure: Option<&Error>) {
-        if let Some((thread, stop)) = self.heart.take() {
-            stop.put(());
-            thread.join();
-        }
+        self.heart = None;
         self.transfers.clear();
         let session = &mut *lock(&self.session);
         session.part(failure);

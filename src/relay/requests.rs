@@ -2,7 +2,7 @@
 
 use super::line::Frame;
 use crate::engine::{Collective, Transfer};
-use crate::error::{Result, Subject, ensure, error};
+use crate::error::{Result, Subject, counts_differ, ensure, error};
 use crate::reduce::{DefaultFloatMode, Folder};
 use crate::sys::{View, ViewMut, heap};
 use crate::types::{Descriptor, Kind, Operator};
@@ -95,13 +95,7 @@ pub fn conclude(call: &Collective, asked: &Header, reply: &Frame, folder: &mut F
     if kind == Kind::AlltoAllv && data.len() >= 8 * ranks {
         let lens = |peer| (data.word(peer).saturating_mul(element.bytes() as u64), call.recv_block(peer).len() as u64);
         if let Some((peer, (sent, expected))) = (0..ranks).map(|peer| (peer, lens(peer))).find(|(_, it)| it.0 != it.1) {
-            let misfit = error!(
-                InvalidUsage,
-                "the counts of AlltoAllv differ: rank {peer} sends {sent} bytes to rank {}, which expects {expected}; each \
-                 receive count must equal the peer's send count",
-                asked.source
-            );
-            return Err(misfit.about(Subject::Sender(peer)));
+            return Err(counts_differ(peer, sent, asked.source as usize, expected).about(Subject::Sender(peer)));
         }
     }
     let fits = (reply.header.opcode, reply.header.sequence, data.len()) == (asked.opcode, asked.sequence, expected);

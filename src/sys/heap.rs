@@ -102,7 +102,7 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// Makes room for `len` items, or fails. It leaves the reserve alone.
+/// Makes room for `len` items, or fails. Growing discards the contents. It leaves the reserve alone.
 pub fn make_room<T>(buffer: &mut Vec<T>, len: usize) -> Result<()> {
     if buffer.capacity() < len {
         *buffer = Vec::new();

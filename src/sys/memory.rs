@@ -121,8 +121,9 @@ impl Mapping {
         Ok(Self { start: start.cast(), len, access: Access::Read })
     }
 
-    /// For a file that its user has promised not to change.
-    pub fn unchanging_bytes(&self) -> &[u8] {
+    /// # Safety
+    /// Nothing may change the mapped bytes while they are borrowed.
+    pub unsafe fn unchanging_bytes(&self) -> &[u8] {
         assert!(self.access == Access::Read);
         // SAFETY: the range stays mapped while `self` is borrowed, and nothing writes the file.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }

@@ -6,6 +6,7 @@ pub mod cache;
 pub mod clock;
 pub mod cpu;
 pub mod heap;
+pub mod identity;
 pub mod interfaces;
 mod lifeline;
 mod lock;

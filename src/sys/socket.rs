@@ -108,7 +108,7 @@ impl Socket {
 
     /// Whether this is a local socket whose other end is of this process's user, or of root.
     pub fn peer_is_own_user(&self) -> bool {
-        super::process::credentials_at(self.as_fd().as_raw_fd())
+        super::identity::credentials_at(self.as_fd().as_raw_fd())
             .is_some_and(|peer| peer.uid == 0 || peer.uid == rustix::process::geteuid().as_raw())
     }
 
@@ -131,11 +131,12 @@ impl Socket {
             .and(sockopt::set_socket_keepalive(self, true));
     }
 
-    /// Whether a read would find anything. Unlike a read, this takes no lock that arriving data needs.
+    /// Whether a read would find anything. Unlike a read, this takes no lock that arriving data needs. A
+    /// signal can make it miss something once.
     pub fn is_readable(&self) -> bool {
         let mut entry = libc::pollfd { fd: self.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: the one entry outlives the call.
-        unsafe { libc::poll(&mut entry, 1, 0) != 0 }
+        unsafe { libc::poll(&mut entry, 1, 0) > 0 }
     }
 
     /// The bytes sent that the peer's host has not confirmed.

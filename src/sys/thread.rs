@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
-use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 const STACK_BYTES: usize = 512 << 10;
@@ -66,6 +66,23 @@ impl Thread {
     }
 }
 
+/// Runs a write to what may be a pipe without a reader, which must not end the program.
+pub fn without_sigpipe(write: impl FnOnce() -> std::io::Result<()>) -> std::io::Result<()> {
+    let (mut pipe, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is written before it is read.
+    unsafe {
+        libc::sigemptyset(pipe.as_mut_ptr());
+        libc::sigaddset(pipe.as_mut_ptr(), libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, pipe.as_ptr(), before.as_mut_ptr());
+        let outcome = write();
+        if outcome.as_ref().is_err_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
+            libc::sigtimedwait(pipe.as_ptr(), ptr::null_mut(), &std::mem::zeroed());
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        outcome
+    }
+}
+
 /// Hands one value at a time from thread to thread.
 pub struct Letterbox<T>(Mutex<Option<T>>, Condvar);
 
@@ -85,6 +102,27 @@ impl<T> Letterbox<T> {
     pub fn take(&self, limit: Duration) -> Option<T> {
         let waited = self.1.wait_timeout_while(lock(&self.0), limit, |value| value.is_none());
         waited.unwrap_or_else(PoisonError::into_inner).0.take()
+    }
+}
+
+/// A thread with a bell. Dropping it rings the bell and waits for the thread to end.
+pub struct Attendant {
+    pub bell: Arc<Letterbox<()>>,
+    thread: Option<Thread>,
+}
+
+impl Attendant {
+    pub fn spawn(name: &'static CStr, body: impl FnOnce(&Letterbox<()>) + Send + 'static) -> Result<Self> {
+        let bell = Arc::new(Letterbox::default());
+        let theirs = bell.clone();
+        Ok(Self { thread: Some(Thread::spawn(name, move || body(&theirs))?), bell })
+    }
+}
+
+impl Drop for Attendant {
+    fn drop(&mut self) {
+        self.bell.put(());
+        self.thread.take().into_iter().for_each(Thread::join);
     }
 }
 

@@ -1,4 +1,5 @@
 //! Reading a trace. No count in the file is trusted, and only an [`Index`] allocates.
+#![allow(unsafe_code)]
 
 use super::{MAGIC, Record, VERSION, ValueType};
 use crate::error::{Error, OrSystem, Result, ensure, error};
@@ -92,11 +93,13 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-/// A file, mapped. It may grow while it is open, but must not otherwise change.
+/// A file, mapped.
 pub struct TraceFile(Mapping);
 
 impl TraceFile {
-    pub fn open(path: &Path) -> Result<Self> {
+    /// # Safety
+    /// The file may grow while it is open, but must not otherwise change.
+    pub unsafe fn open(path: &Path) -> Result<Self> {
         let doing = format!("read {}", path.display());
         let metadata = path.metadata().or_system(&doing)?;
         ensure!(metadata.is_file(), InvalidArgument, "{} is not a regular file", path.display());
@@ -113,7 +116,8 @@ impl TraceFile {
 
 impl AsRef<[u8]> for TraceFile {
     fn as_ref(&self) -> &[u8] {
-        self.0.unchanging_bytes()
+        // SAFETY: whoever opened the file has promised that.
+        unsafe { self.0.unchanging_bytes() }
     }
 }
 

@@ -172,6 +172,29 @@ network_tests! {
         });
     }
 
+    fn an_id_reaches_other_hosts_where_only_rdma_is_allowed() {
+        Lab::run(2, |lab| {
+            lab.switch("eth0", "10.0.0.");
+            let (reader, writer) = std::io::pipe().unwrap();
+            let start = |rank| {
+                lab.spawn(rank, || {
+                    set_env("GXCL_TRANSPORTS", "shm,rdma");
+                    set_env("GXCL_IB_HCA", "=none");
+                    set_env("GXCL_INIT_TIMEOUT_MS", 5000);
+                    let mut id = UniqueId([0; 128]);
+                    if rank == 0 {
+                        (&writer).write_all(&UniqueId::new().unwrap().0.repeat(2)).unwrap();
+                    }
+                    (&reader).read_exact(&mut id.0).unwrap();
+                    // They meet, and find that they have no device.
+                    let failure = Communicator::init_rank(id, rank, 2).and_then(|comm| comm.barrier()).unwrap_err();
+                    assert!(failure.message().contains("GXCL_TRANSPORTS"), "{failure}");
+                })
+            };
+            [0, 1].map(start).into_iter().for_each(Child::join);
+        });
+    }
+
     fn a_peer_that_cannot_be_reached_is_named_with_what_was_tried() {
         Lab::run(3, |lab| {
             lab.cable(0, 1);

@@ -163,3 +163,13 @@ fn nothing_has_a_name_in_the_file_system_and_nothing_survives_exec() {
         assert!(!names.is_empty() && names.iter().all(|name| name.starts_with('@')));
     });
 }
+
+#[test]
+fn a_log_that_nobody_reads_does_not_end_the_program() {
+    isolated(|| {
+        let writer = std::io::pipe().unwrap().1;
+        unsafe { libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&writer), 2) };
+        set_env("GXCL_DEBUG", "INFO");
+        processes(2, |comm| comm.assert_sums(10));
+    });
+}

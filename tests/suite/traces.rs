@@ -82,7 +82,7 @@ fn a_wrong_bit_in_any_output_is_found() {
         crate::exchange::random_patterns(comm, 4);
     });
     let path = folder.0.join("rank1.mtrc");
-    let (good, file) = (std::fs::read(&path).unwrap(), TraceFile::open(&path).unwrap());
+    let (good, file) = (std::fs::read(&path).unwrap(), unsafe { TraceFile::open(&path) }.unwrap());
     let outputs = file.records().map(Result::unwrap).filter_map(|record| {
         let label = Label::parse(record.name).filter(|label| label.side == Side::Output && !record.data.is_empty())?;
         Some((label.call, record.data.as_ptr().addr() - file.as_ref().as_ptr().addr()))

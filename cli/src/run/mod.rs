@@ -6,7 +6,7 @@
 
 mod cpus;
 mod preload;
-mod process;
+pub mod process;
 
 use anyhow::{Context, Result};
 use libc::{SIGHUP, SIGKILL, SIGTERM, c_int};
@@ -60,7 +60,7 @@ pub fn main(options: &Options) -> Result<u8> {
     let Some(count) = options.ranks else { return Ok(cannot_run(options, &command().exec())) };
     let signals = Signals::block();
     // A shell can leave children to the program that it becomes, as with `> >(tee log)`. They are not the job's.
-    let (tool, inherited) = (process::own_pid(), process::children());
+    let (tool, inherited) = (process::own_pid(), process::children_of(process::own_pid()));
     let supervisor = process::fork().context("cannot start the supervisor")?;
     process::adopt_orphans().context("cannot adopt the ranks' children")?;
     if let Some(supervisor) = supervisor {

@@ -137,12 +137,12 @@ pub fn reap() -> impl Iterator<Item = (Pid, Ending)> {
     std::iter::from_fn(|| wait(libc::WNOHANG))
 }
 
-pub fn children() -> Vec<Pid> {
+pub fn children_of(wanted: Pid) -> Vec<Pid> {
     let child = |entry: io::Result<std::fs::DirEntry>| {
         let pid: Pid = entry.ok()?.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
         let parent: Pid = String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?;
-        (parent == own_pid()).then_some(pid)
+        (parent == wanted).then_some(pid)
     };
     std::fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
 }
@@ -150,7 +150,7 @@ pub fn children() -> Vec<Pid> {
 /// Kills every child that is not spared, then the orphans that this leaves, and so on down.
 pub fn end_children_but(spared: &[Pid]) {
     while let children @ [_, ..] =
-        children().into_iter().filter(|child| !spared.contains(child)).collect::<Vec<_>>().as_slice()
+        children_of(own_pid()).into_iter().filter(|child| !spared.contains(child)).collect::<Vec<_>>().as_slice()
     {
         children.iter().for_each(|&child| kill(child, libc::SIGKILL));
         // One that has changed its user cannot be killed, and is not waited for.

@@ -131,7 +131,7 @@ pub fn main(options: &Options, out: &mut impl Write) -> Result<bool> {
             bail!("{other} and {} are of the same rank and communicator; remove one", path.display());
         }
     }
-    let mut is_sound = true;
+    let (mut is_sound, mut checked) = (true, 0);
     let mut communicators: Vec<_> = communicators.into_iter().map(|((_, ranks), traces)| (ranks, traces)).collect();
     communicators.sort_by_key(|(_, traces)| traces.values().next().map(|trace| trace.path.clone()));
     for (ranks, traces) in communicators {
@@ -143,9 +143,13 @@ pub fn main(options: &Options, out: &mut impl Write) -> Result<bool> {
         }
         ensure!(traces.len() == ranks, "the communicator of {first} has more traces than ranks");
         match check(&Vec::from_iter(traces.into_values()))? {
-            Ok(calls) => writeln!(out, "{first} and its peers: {calls} calls on {ranks} ranks are right")?,
+            Ok(calls) => {
+                writeln!(out, "{first} and its peers: {calls} calls on {ranks} ranks are right")?;
+                checked += calls;
+            }
             Err(fault) => (writeln!(out, "{fault}")?, is_sound = false).1,
         }
     }
+    ensure!(checked > 0 || !is_sound, "there is no collective to check; note that device ranks record none");
     Ok(is_sound)
 }

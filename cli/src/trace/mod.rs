@@ -53,7 +53,10 @@ type Numbered<'a> = (usize, Record<'a>);
 
 impl Trace {
     fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.to_owned(), file: TraceFile::open(path)? })
+        #[allow(unsafe_code)]
+        // SAFETY: gxcl only appends to traces, and never overwrites one.
+        let file = unsafe { TraceFile::open(path) }?;
+        Ok(Self { path: path.to_owned(), file })
     }
 
     /// Up to a cut, of which it warns.

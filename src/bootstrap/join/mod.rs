@@ -6,14 +6,16 @@ mod root;
 use super::addresses::{Endpoint, in_order_of_trial};
 use super::card::Card;
 use super::channel::Channel;
+use super::codec::Reader;
 use super::dialer::{Dialer, Persistence};
-use super::id::{Reader, Rendezvous, Root, UniqueId};
+use super::id::{Rendezvous, Root, UniqueId};
 use super::roster::{Contact, Roster};
 use super::service::{Registration, Service};
 use super::upgrade::Offer;
-use crate::config::{Limits, LogLevel, Settings, TracePlace};
+use crate::config::{Limits, Settings, TracePlace};
 use crate::error::{OrSystem, Result, error};
 use crate::health::Stopwatch;
+use crate::log;
 use crate::sys::interfaces::interfaces;
 use crate::sys::socket::PollSet;
 use crate::sys::{self, MemoryFile, heap};
@@ -256,7 +258,7 @@ impl Join {
                  {rank} cannot use RDMA: {absence}"
             ));
         }
-        LogLevel::Info.log(format_args!("rank {rank} does without RDMA: {absence}"));
+        log::info(format_args!("rank {rank} does without RDMA: {absence}"));
         Ok(None)
     }
 

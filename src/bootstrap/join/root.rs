@@ -1,11 +1,12 @@
 //! A rank's side of the conversation with the root.
 
 use super::Join;
+use crate::bootstrap::codec::Reader;
 use crate::bootstrap::dialer::Dialer;
-use crate::bootstrap::id::{Reader, Root};
+use crate::bootstrap::id::Root;
 use crate::bootstrap::session::absent;
-use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, OrSystem, Result, Subject, error};
+use crate::log;
 use crate::sys::socket::{Address, Socket};
 use crate::wire::handshake::{Frame, PAYLOAD_LIMIT};
 use crate::wire::{Header, Opcode};
@@ -24,8 +25,7 @@ impl Join {
         let listener = match address {
             Address::Tcp(tcp) if self.rendezvous.root == Root::FirstRankAnywhere => {
                 if self.settings.secret.is_empty() {
-                    LogLevel::Warn
-                        .log(format_args!("anyone who can reach {address} can join this job; set GXCL_SECRET"));
+                    log::warn(format_args!("anyone who can reach {address} can join this job; set GXCL_SECRET"));
                 }
                 Socket::listen_anywhere(tcp.port())
             }

@@ -89,6 +89,11 @@ impl Door {
                         }
                         break;
                     }
+                    (Err(_), _) => {
+                        // The caller may still be in the queue, and this thread must not spin on it.
+                        clock::sleep(Duration::from_millis(1));
+                        break;
+                    }
                     _ => break,
                 }
             }

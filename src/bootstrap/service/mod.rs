@@ -1,5 +1,5 @@
-//! The one thread that gxcl keeps in a process. It sleeps until someone dials, and never blocks on anything else.
-//! It is the root of the process's unique ids, hands out boards, holds the lifelines of the process's ranks, makes
+//! The one thread that gxcl keeps in a process. It sleeps until someone dials, and blocks on nothing else but an RDMA
+//! card's setup. It is the root of the process's unique ids, hands out boards, holds the lifelines of the process's ranks, makes
 //! their connections, and answers for them.
 
 mod door;

@@ -7,7 +7,7 @@ use crate::bootstrap::channel::Channel;
 use crate::bootstrap::errands::Errands;
 use crate::bootstrap::roster::ROOT_PREFIX;
 use crate::bootstrap::session::Session;
-use crate::error::{Error, OrSystem, Result, Subject, error};
+use crate::error::{Error, OrSystem, Result, Subject, ensure, error};
 use crate::sys::socket::{Doorbell, PollSet, Ready, Socket};
 use crate::sys::{MemoryFile, clock};
 use crate::transport::Fabric;
@@ -173,6 +173,7 @@ impl State {
 
     fn pass_board(&mut self, transcript: &Transcript, channel: &mut Channel) -> Result<()> {
         let rank = self.ranks.get_mut(&transcript.hello.id).expect("its secret was found");
+        ensure!(rank.fabric.is_none(), InvalidUsage, "that communicator's init is over, and it has no seat left");
         let board = match &mut rank.board {
             Some(board) => board,
             none => none.insert(Board::create(transcript.hello.ranks)?),

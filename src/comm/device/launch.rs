@@ -3,10 +3,10 @@
 use super::front::{Prepared, check_same_capture};
 use crate::comm::core::Core;
 use crate::comm::registry::Entered;
-use crate::config::alert;
 use crate::cuda::{Arrival, Capture, Gpu, Launch, Part, Stream};
 use crate::error::{Result, error};
 use crate::health::Stopwatch;
+use crate::log;
 use crate::sys::clock;
 use std::time::Duration;
 
@@ -88,7 +88,7 @@ fn await_siblings(mut arrivals: Vec<Arrival>, parties: &[Party]) -> Result<()> {
         if control.limits().arrival.is_some_and(|limit| waited >= limit) {
             return Err(error!(Timeout, "{}; check the control flow there, or raise GXCL_TIMEOUT_MS", absence()));
         } else if waited >= WARN_AFTER && !std::mem::replace(&mut has_warned, true) {
-            alert(format_args!(
+            log::alert(format_args!(
                 "on rank {}: {}; one thread must put such ranks' calls in a group",
                 control.rank,
                 absence()

@@ -6,12 +6,14 @@
 //! So calls take their sequence numbers when they run, and a graph's replay is like any launch.
 
 mod batch;
+mod checks;
 mod front;
 mod launch;
 mod outfit;
 mod runner;
 mod trial;
 
+pub use checks::{check_call, check_on_host};
 pub use front::Front;
 pub use launch::launch;
-pub use outfit::{Outfit, check_call, check_on_host, fit_out};
+pub use outfit::{Outfit, fit_out};

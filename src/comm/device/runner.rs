@@ -4,9 +4,9 @@ use super::batch::{Batch, Plans};
 use crate::comm::control::Control;
 use crate::comm::core::Core;
 use crate::comm::wait::drive;
-use crate::config::alert;
 use crate::engine::staging;
 use crate::error::{Error, Result, error, panicked};
+use crate::log;
 use crate::sys::socket::PollSet;
 use crate::sys::{TryLock, clock, lock};
 use crate::transport::gpu::Announcement;
@@ -64,7 +64,9 @@ impl Runner {
         let cause = failure.as_ref().map_or("the communicator was destroyed".into(), Error::to_string);
         let mut is_reported = lease.is_running.load(Relaxed) || self.is_due();
         let report = || {
-            alert(format_args!("on rank {rank}: a call on a stream has failed, and its output is 0xFF bytes: {cause}"))
+            log::alert(format_args!(
+                "on rank {rank}: a call on a stream has failed, and its output is 0xFF bytes: {cause}"
+            ))
         };
         if is_reported {
             report();

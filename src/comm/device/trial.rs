@@ -4,13 +4,13 @@
 //! vote after each of the three. Unless all have passed, all stage through the host.
 #![allow(unsafe_code)]
 
-use crate::config::alert;
 use crate::cuda::{Arrival, GpuCard, Launch, Lease, Part, Sibling};
 use crate::engine::Collective;
 use crate::engine::staging::{self, Copier, peer};
 use crate::error::{Result, ensure};
 use crate::health::Stopwatch;
-use crate::sys::thread::{Letterbox, Thread};
+use crate::log;
+use crate::sys::thread::Attendant;
 use crate::sys::{View, ViewMut, clock};
 use crate::transport::gpu::{Announcement, StagingArea};
 use crate::types::{Descriptor, ElementType, Kind, Operator, Progress};
@@ -55,26 +55,12 @@ pub struct Trial {
     /// Of the all-reduces.
     bytes: usize,
     has_passed: bool,
-    watchdog: Option<Watchdog>,
+    watchdog: Option<Attendant>,
 }
 
 /// Ends the kernel if the trial does not. The thread that serves it also calls CUDA, and can be held up behind it.
-struct Watchdog(Arc<Letterbox<()>>, Option<Thread>);
-
-impl Watchdog {
-    fn start(area: Arc<StagingArea>) -> Result<Self> {
-        let recall = Arc::new(Letterbox::default());
-        let theirs = recall.clone();
-        let thread = Thread::spawn(c"gxcl-watchdog", move || theirs.take(2 * LIMIT).unwrap_or_else(|| area.abort()))?;
-        Ok(Self(recall, Some(thread)))
-    }
-}
-
-impl Drop for Watchdog {
-    fn drop(&mut self) {
-        self.0.put(());
-        self.1.take().into_iter().for_each(Thread::join);
-    }
+fn watchdog(area: Arc<StagingArea>) -> Result<Attendant> {
+    Attendant::spawn(c"gxcl-watchdog", move |recall| recall.take(2 * LIMIT).unwrap_or_else(|| area.abort()))
 }
 
 impl Trial {
@@ -113,7 +99,7 @@ impl Trial {
     }
 
     fn object(&self, cause: impl Display) {
-        alert(format_args!(
+        log::alert(format_args!(
             "on rank {}: cuda-peer is not used, and calls are staged through the host: {cause}",
             self.rank
         ));
@@ -139,7 +125,7 @@ impl Trial {
             }
             (Stage::Opened, _) if ballot.word(0) == 0 => Stage::Over,
             (Stage::Opened, _) => {
-                self.watchdog = Some(Watchdog::start(self.lease.area().clone())?);
+                self.watchdog = Some(watchdog(self.lease.area().clone())?);
                 Stage::Meeting(Arrival::new(Launch::alone(self.part.clone()))?)
             }
             (Stage::Meeting(arrival), _) => match arrival.poll()? {

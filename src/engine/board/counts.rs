@@ -5,7 +5,7 @@
 //! by reading n words. The counts themselves go in the tile, where they are read only to name a pair that differs.
 
 use super::step::Step;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, counts_differ, error};
 use crate::sys::ViewMut;
 use crate::types::Kind;
 
@@ -65,10 +65,9 @@ fn differing_pair(step: &Step) -> Error {
     let differing = ranks.clone().flat_map(|from| ranks.clone().map(move |to| (from, to))).find_map(|(from, to)| {
         let (sent, expected) = (table(step, from).word(2 * to), table(step, to).word(2 * from + 1));
         let (from, to) = (step.board.board.member(from), step.board.board.member(to));
-        (sent != expected).then(|| format!("rank {from} sends {sent} bytes to rank {to}, which expects {expected}"))
+        (sent != expected).then(|| counts_differ(from, sent, to, expected))
     });
-    let pair = differing.unwrap_or_default();
-    error!(InvalidUsage, "the counts of AlltoAllv differ: {pair}; each receive count must equal the peer's send count")
+    differing.unwrap_or_else(|| error!(InvalidUsage, "the counts of AlltoAllv differ between ranks"))
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod deal;
 mod spread;
 mod stall;
 mod step;
+mod tenancy;
 mod two_shot;
 
 pub use brief::Attempt;
@@ -25,7 +26,8 @@ use crate::transport::shm::{Board, Borrower, Floor, Role};
 use crate::types::{Kind, Progress};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use step::{Lent, Step, Tenancy};
+use step::{Lent, Step};
+use tenancy::Tenancy;
 
 pub struct BoardEngine {
     board: Arc<Board>,

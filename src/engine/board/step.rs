@@ -1,7 +1,7 @@
 //! Where the bytes of one step are.
 
 use crate::engine::Collective;
-use crate::plan::board::{Algorithm, Ranks, SLOTS, Schedule, peer_index};
+use crate::plan::board::{Algorithm, Ranks, Schedule, peer_index};
 use crate::reduce::{Folder, Kernel};
 use crate::sys::cache::Way;
 use crate::sys::{View, ViewMut};
@@ -18,27 +18,6 @@ impl Lent {
     #[inline]
     pub fn any(self) -> bool {
         self.input | self.output
-    }
-}
-
-/// For each slot, the step that will find its broadcast tile in this rank's cache alone, having been read here a lap before.
-#[derive(Default)]
-pub struct Tenancy([u64; SLOTS as usize]);
-
-impl Tenancy {
-    /// Notes a step, and gives its [`Step::overwrites_reader`]. Where all ranks write, they trade tiles instead.
-    #[inline(always)]
-    pub fn enter(&mut self, board: Chart, schedule: &Schedule, number: u64) -> bool {
-        if schedule.writers == Ranks::All || schedule.inline {
-            return false;
-        }
-        let Ranks::Only(root) = schedule.writers else { return true };
-        let held_until = &mut self.0[(number % SLOTS) as usize];
-        let is_shared_by_pair = board.ranks() == 2 && schedule.algorithm == Algorithm::Spread;
-        if is_shared_by_pair && root as usize != board.rank {
-            *held_until = number + SLOTS;
-        }
-        !is_shared_by_pair || *held_until != number
     }
 }
 
@@ -65,6 +44,7 @@ impl<'a> Step<'a> {
 
     #[inline(always)]
     fn way(&self, may_stream: bool) -> Option<Way> {
+        // A brief call is small, and this lets its compiled form drop the question.
         self.borrower.and(Way::of_buffer(self.call.recv.len().max(self.call.send.len()), may_stream))
     }
 

@@ -189,9 +189,12 @@ impl Exchange {
         }
     }
 
-    /// Lets go of the buffers.
+    /// Lets go of the buffers, and of the views into them.
     pub fn retire(&mut self) {
-        self.inflows.iter_mut().for_each(|inflow| inflow.place = None);
+        for inflow in &mut self.inflows {
+            inflow.manifest.clear();
+            inflow.place = None;
+        }
         self.pool = None;
     }
 

@@ -11,17 +11,16 @@ use crate::sys::{Scratch, View, ViewMut};
 pub struct Workshop {
     kernels: &'static Kernels,
     folder: Folder,
-    ranks: usize,
 }
 
 impl Workshop {
     pub fn new(ranks: usize) -> Self {
-        Self { kernels: Kernels::best(), folder: Folder::new(ranks), ranks }
+        Self { kernels: Kernels::best(), folder: Folder::new(ranks) }
     }
 
     fn staged(&self, call: &Collective, plan: &Plan) -> Staged {
         let (element, operator) = (call.descriptor.element, call.descriptor.operator.expect("only reductions fold"));
-        Staged { kernels: self.kernels, element, operator, ranks: self.ranks, lifted: plan.lifted }
+        Staged { kernels: self.kernels, element, operator, lifted: plan.lifted }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::pump::Pending;
 use super::{LinkEngine, Suspect, describe};
 use crate::engine::Collective;
-use crate::error::{Error, Subject, error};
+use crate::error::{Error, Subject, counts_differ, error};
 use crate::health::{self, Need, Reason, Wait};
 use crate::plan::links::Deadline;
 use crate::transport::{Answer, Link};
@@ -69,11 +69,7 @@ impl LinkEngine {
         difference.or_else(|| {
             // A hash of another call unmixes to noise.
             let misfit = match expected_bytes.filter(|_| arrived_bytes >> 56 == 0) {
-                Some(expected) => error!(
-                    InvalidUsage,
-                    "the counts of AlltoAllv differ: rank {peer} sends {arrived_bytes} bytes to rank {rank}, which \
-                     expects {expected}; each receive count must equal the peer's send count"
-                ),
+                Some(expected) => counts_differ(peer, arrived_bytes, rank, expected),
                 None => error!(
                     InvalidUsage,
                     "rank {peer} sent the data of another call to rank {rank}, which is at call {}, {}; every rank \

@@ -15,7 +15,7 @@ pub use packets::PacketSlots;
 
 use super::{Collective, Collectives, Mailbox, Scalar};
 use crate::config::Limits;
-use crate::error::{Error, Result, Subject, ensure, error, name_ranks};
+use crate::error::{Error, Result, Subject, counts_differ, error, name_ranks};
 use crate::health::{Need, Reason, Stopwatch, Wait};
 use crate::plan::links::Deadline;
 use crate::reduce::Kernels;
@@ -162,16 +162,10 @@ impl Staging {
         (0..self.fabric.ranks()).try_fold(0, |largest: usize, peer| {
             let (sent, expected, rank) =
                 (counts.word(2 * peer) as usize, call.recv_block(peer).len(), self.fabric.rank);
-            let check = || {
-                ensure!(
-                    sent == expected,
-                    InvalidUsage,
-                    "the counts of AlltoAllv differ: rank {peer} sends {sent} bytes to rank {rank}, which expects \
-                     {expected}; each receive count must equal the peer's send count"
-                );
-                Ok(largest.max(counts.word(2 * peer + 1) as usize))
-            };
-            check().map_err(|misfit| misfit.about(Subject::Sender(peer)))
+            if sent != expected {
+                return Err(counts_differ(peer, sent, rank, expected).about(Subject::Sender(peer)));
+            }
+            Ok(largest.max(counts.word(2 * peer + 1) as usize))
         })
     }
 

@@ -1,10 +1,10 @@
 //! The arrival clock: a peer has not made its call.
 
 use super::{Look, Monitor};
-use crate::config::alert;
 use crate::error::{Error, error, name_ranks};
 use crate::health::Need;
 use crate::health::probe::SUSPICIOUS;
+use crate::log;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -54,7 +54,9 @@ impl Monitor {
         {
             self.has_warned = true;
             let (rank, process) = (look.fabric.rank, std::process::id());
-            alert(format_args!("on rank {rank}: {absence}, and waits on; `gxcl status {process}` shows all ranks"));
+            log::alert(format_args!(
+                "on rank {rank}: {absence}, and waits on; `gxcl status {process}` shows all ranks"
+            ));
         }
         let absence = self.absence(look, look.limits.arrival?)?;
         Some(error!(Timeout, "{absence}; check the control flow there, or raise GXCL_TIMEOUT_MS"))

@@ -45,7 +45,7 @@ pub struct Fold {
 
 impl Fold {
     pub fn input(&self, index: usize) -> Place {
-        let position = index - usize::from(index > self.own_index);
+        let position = crate::plan::board::peer_index(self.own_index, index);
         if index == self.own_index { self.own } else { self.others.clip(position * self.own.len, self.own.len) }
     }
 }

@@ -165,6 +165,7 @@ functions! {
     "1.1" ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
     "1.1" ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
     "1.1" ibv_query_gid(*mut ibv_context, u8, c_int, *mut Gid) -> c_int;
+    "1.1" ibv_close_device(*mut ibv_context) -> c_int;
     "1.1" ibv_alloc_pd(*mut ibv_context) -> Opaque;
     "1.1" ibv_reg_mr(Opaque, Opaque, usize, u32) -> *mut ibv_mr;
     "1.1" ibv_dereg_mr(*mut ibv_mr) -> c_int;

@@ -73,8 +73,10 @@ impl Device {
                 } else if let Some(&known) = open.iter().find(|known| known.name == name) {
                     return Some(known);
                 }
-                let opened =
-                    made((library.ibv_open_device)(device)).and_then(|it| Ok((it, made((library.ibv_alloc_pd)(it))?)));
+                let opened = made((library.ibv_open_device)(device)).and_then(|context| {
+                    let domain = made((library.ibv_alloc_pd)(context));
+                    Ok((context, domain.inspect_err(|_| _ = (library.ibv_close_device)(context))?))
+                });
                 let (context, domain) =
                     opened.map_err(|cause| absence = format!("cannot open {name}: {cause}")).ok()?;
                 open.push(Box::leak(Box::new(Self { name, library, context, domain })));

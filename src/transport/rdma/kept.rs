@@ -4,7 +4,7 @@
 //! success. So each is made at the first send from a kept buffer, and ends with the keeping.
 #![allow(unsafe_code)]
 
-use crate::config::LogLevel;
+use crate::log;
 use crate::sys::process::PerProcess;
 use crate::sys::verbs::{Device, Region};
 use crate::sys::{View, lock};
@@ -53,7 +53,7 @@ impl Kept {
         let region = unsafe { device.register(View::from_raw(start as _, buffer.len), false) };
         let log = |cause| {
             let (len, name) = (buffer.len, &device.name);
-            LogLevel::Warn.log(format_args!(
+            log::warn(format_args!(
                 "a buffer of {len} bytes is copied for RDMA, since {name} cannot register it: {cause}; see ulimit -l"
             ));
         };

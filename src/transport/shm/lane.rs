@@ -2,7 +2,8 @@
 //! A packet is cut into chunks, so that the reader copies one out while the writer copies the next one in.
 #![allow(unsafe_code)]
 
-use super::board::{Apart, Board};
+use super::board::Board;
+use super::layout::Apart;
 use crate::error::{Error, Result, ensure, error};
 use crate::sys::cache::Way;
 use crate::sys::{Mapping, PAGE, View, ViewMut};

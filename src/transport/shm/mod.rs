@@ -6,14 +6,16 @@ mod board;
 mod fate;
 mod journal;
 mod lane;
+mod layout;
 mod loans;
 mod order;
 mod presence;
 
-pub use board::{Board, Chart, Seat};
+pub use board::{Board, Chart};
 pub use fate::Departure;
 pub use journal::{Entry, Journal};
 pub use lane::LaneLink;
+pub use layout::Seat;
 pub use loans::{Borrower, Role};
 pub use order::{Awaited, Floor};
 pub use presence::HeldLifeline;

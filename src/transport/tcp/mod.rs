@@ -1,4 +1,5 @@
-//! Links over TCP. The service thread makes the connections, on demand; the rank's own thread uses them.
+//! Links over TCP, or over an RDMA pipe beside it. The service thread makes the connections, on demand; the rank's own
+//! thread uses them.
 
 mod conduit;
 mod gauge;
