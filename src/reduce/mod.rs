@@ -51,7 +51,7 @@ impl Folder {
         self.fold_some(kernel, self.inputs.len(), None, output, input_of);
     }
 
-    /// [`Self::fold`] of the first `count` inputs. Of two, one may be [claimed](cache::claims_pay).
+    /// [`Self::fold`] of the first `count` inputs. Of two, one may be [claimed](crate::sys::cpu_model::claims_pay).
     #[inline(always)]
     pub fn fold_some<'a>(
         &mut self,

@@ -132,7 +132,7 @@ impl Kernels {
                 Kernels { name: "AVX2 with AVX-512 for 16-bit floats", rows }
             };
             let (has_avx512, has_avx2) = (Avx512::detected(), Avx2::detected());
-            let is_skylake = has_avx512 && has_avx2 && crate::sys::cache::is_skylake();
+            let is_skylake = has_avx512 && has_avx2 && crate::sys::cpu_model::is_skylake();
             [is_skylake.then_some(&SKYLAKE), has_avx512.then_some(&AVX512), has_avx2.then_some(&AVX2)]
         };
         #[cfg(not(target_arch = "x86_64"))]

@@ -1,5 +1,6 @@
 //! Moving cache lines about: prefetches, and copies that suit where the bytes are.
 
+use super::cpu_model;
 use std::arch::asm;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64 as x86;
@@ -30,40 +31,6 @@ pub fn prefetch_for_write(at: *const u8) {
     }
 }
 
-/// Intel's servers from Skylake to Cooper Lake. They slow down for 512-bit instructions, and neither `rep movsb` nor
-/// streaming stores keep as many lines in flight there as prefetches do.
-#[inline(always)]
-pub fn is_skylake() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512f") && !is_x86_feature_detected!("avx512vbmi");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-}
-
-/// On Intel's servers, reading a line that another core has written leaves it shared, so that writing it next costs a
-/// second round trip. There a reader that will write the lines does better to *claim* them, by [`prefetch_for_write`].
-pub fn claims_pay() -> bool {
-    has_avx512_by(*b"Genu")
-}
-
-/// On AMD's, overwriting lines that another core has read is several times slower than going through memory, most of
-/// all between chiplets. There a writer that cannot trade places with its reader does better to [stream](Way::Stream).
-pub fn streams_pay() -> bool {
-    has_avx512_by(*b"Auth")
-}
-
-#[cfg(target_arch = "x86_64")]
-#[allow(unused_unsafe, reason = "older compilers need it")]
-fn has_avx512_by(vendor_prefix: [u8; 4]) -> bool {
-    // SAFETY: every x86-64 CPU has the instruction.
-    is_x86_feature_detected!("avx512f") && unsafe { x86::__cpuid(0) }.ebx.to_le_bytes() == vendor_prefix
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn has_avx512_by(_: [u8; 4]) -> bool {
-    false
-}
-
 /// [`std::ptr::copy`], by `rep movsb` where that pays. The instruction claims whole lines without fetching them, which
 /// halves the time to overwrite what another core has read; whether memmove uses it depends on the C library.
 ///
@@ -72,10 +39,10 @@ fn has_avx512_by(_: [u8; 4]) -> bool {
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if len >= 2048 && (to as usize).abs_diff(from as usize) >= len && !is_skylake() {
+    if len >= 2048 && (to as usize).abs_diff(from as usize) >= len && !cpu_model::is_skylake() {
         // On Zen 3 and 4 the instruction crawls when the target is just ahead of the source within a page, and so does
         // a memmove that uses it.
-        if (1..32).contains(&((to as usize).wrapping_sub(from as usize) % 4096)) {
+        if (1..32).contains(&((to as usize).wrapping_sub(from as usize) % 4096)) && cpu_model::is_recent_zen() {
             // SAFETY: the ranges are valid and apart.
             return unsafe { Way::Prefetch.copy(from, to, len) };
         }
@@ -90,10 +57,10 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe { std::ptr::copy(from, to, len) }
 }
 
-/// A way to copy a piece of a buffer that does not stay in the caches.
+/// A way to copy, other than the plain one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Way {
-    /// With stores that bypass them. That takes AVX-512: stores narrower than a line gain next to nothing.
+    /// With stores that bypass the caches.
     Stream,
     /// With both sides fetched ahead.
     Prefetch,
@@ -108,8 +75,8 @@ impl Way {
         /// With its input and its peers', an output of this size does not stay in a shared cache.
         const STREAM_BYTES: usize = 12 << 20;
         match bytes {
-            PREFETCH_BYTES.. if is_skylake() => Some(Self::Prefetch),
-            STREAM_BYTES.. if may_stream => Some(Self::Stream),
+            PREFETCH_BYTES.. if cpu_model::is_skylake() => Some(Self::Prefetch),
+            STREAM_BYTES.. if may_stream && cpu_model::streams_well() => Some(Self::Stream),
             _ => None,
         }
     }
@@ -134,6 +101,8 @@ impl Way {
                 #[cfg(target_arch = "x86_64")]
                 Self::Stream if is_x86_feature_detected!("avx512f") => stream_lines(from, to, lines),
                 #[cfg(target_arch = "x86_64")]
+                Self::Stream if is_x86_feature_detected!("avx") => stream_half_lines(from, to, lines),
+                #[cfg(target_arch = "x86_64")]
                 Self::Prefetch if is_x86_feature_detected!("avx") => prefetch_lines(from, to, lines),
                 _ => to.copy_from_nonoverlapping(from, lines),
             }
@@ -149,6 +118,18 @@ unsafe fn stream_lines(from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: the caller gives whole lines of the target.
         unsafe { x86::_mm512_stream_si512(to.add(at).cast(), x86::_mm512_loadu_si512(from.add(at).cast())) };
     }
+    // A later store with release order does not wait for streaming ones, and the board's stamps rely on that order.
+    x86::_mm_sfence();
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn stream_half_lines(from: *const u8, to: *mut u8, len: usize) {
+    for at in (0..len).step_by(LINE / 2) {
+        // SAFETY: the caller gives whole lines of the target.
+        unsafe { x86::_mm256_stream_si256(to.add(at).cast(), x86::_mm256_loadu_si256(from.add(at).cast())) };
+    }
+    // As above.
     x86::_mm_sfence();
 }
 
@@ -158,7 +139,8 @@ unsafe fn prefetch_lines(from: *const u8, to: *mut u8, len: usize) {
     const LOOKAHEAD: usize = 2048;
     for line in (0..len).step_by(LINE) {
         prefetch(from.wrapping_add(line + LOOKAHEAD));
-        prefetch_for_write(to.wrapping_add(line + LOOKAHEAD));
+        // What lies beyond the target may be in a peer's hands.
+        prefetch_for_write(to.wrapping_add((line + LOOKAHEAD).min(len - LINE)));
         for at in [line, line + LINE / 2] {
             // SAFETY: the caller gives whole lines of the target.
             unsafe { x86::_mm256_store_si256(to.add(at).cast(), x86::_mm256_loadu_si256(from.add(at).cast())) };
@@ -180,7 +162,7 @@ fn each_way_copies_its_bytes_and_no_others() {
 }
 
 #[test]
-fn a_copy_is_exact_at_every_distance_within_a_page() {
+fn a_copy_is_exact_when_the_target_is_about_a_page_ahead() {
     let original: Vec<u8> = (0..12_000).map(|at| (at % 251) as u8).collect();
     for (distance, len) in (4090..4140).flat_map(|distance| [2048, 3001, 5000].map(|len| (distance, len))) {
         let (mut memory, mut expected) = (original.clone(), original.clone());

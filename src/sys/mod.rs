@@ -5,6 +5,7 @@ mod address;
 pub mod cache;
 pub mod clock;
 pub mod cpu;
+pub mod cpu_model;
 pub mod heap;
 pub mod identity;
 pub mod interfaces;

@@ -69,7 +69,8 @@ impl BoardEngine {
         if schedule.readers.contains(board.rank) {
             let _mode = DefaultFloatMode::enter_if(call.kernel.is_some());
             let mut spins = if may_spin { SPINS } else { 0 };
-            let inline_bytes = if schedule.inline { schedule.piece } else { 0 };
+            let pieces = if deals { board.ranks() - 1 } else { 1 };
+            let inline_bytes = if schedule.inline { pieces * schedule.piece } else { 0 };
             for peer in board.peers() {
                 let post = board.seat(peer).post(number);
                 while post.stamp.history_at(number) != Some(history) {
@@ -79,7 +80,7 @@ impl BoardEngine {
                     spins -= 1;
                     std::hint::spin_loop();
                 }
-                post.fetch_rest(inline_bytes);
+                post.fetch_rest(if schedule.writers.contains(peer) { inline_bytes } else { 0 });
             }
             // The next call is likely to be like this one.
             seat.post(number + 1).claim(inline_bytes);

@@ -7,7 +7,7 @@ use super::order::{Awaited, Sleepers};
 use crate::error::{OrSystem, Result, ensure};
 use crate::plan::board::Geometry;
 use crate::sys::socket::Doorbell;
-use crate::sys::{Access, Mapping, MemoryFile, ViewMut, cache};
+use crate::sys::{Access, Mapping, MemoryFile, ViewMut, cpu_model};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::sync::atomic::{Ordering::*, compiler_fence};
@@ -17,9 +17,9 @@ pub struct Board {
     pub geometry: Geometry,
     pub file: MemoryFile,
     pub doorbell: Doorbell,
-    /// See [`cache::claims_pay`].
+    /// See [`cpu_model::claims_pay`].
     pub claims_pay: bool,
-    /// See [`cache::streams_pay`].
+    /// See [`cpu_model::streams_pay`].
     pub streams_pay: bool,
     mapping: Mapping,
     offsets: Offsets,
@@ -107,8 +107,8 @@ impl Board {
             geometry,
             file,
             doorbell,
-            claims_pay: cache::claims_pay(),
-            streams_pay: cache::streams_pay(),
+            claims_pay: cpu_model::claims_pay(),
+            streams_pay: cpu_model::streams_pay(),
             mapping,
             offsets,
             first_doorbell,
