@@ -1,78 +1,70 @@
-/* Times a layer whose compute takes as long as its transfer: exchanging first, and overlapped in eight chunks.
- * scripts/bench-shaped runs it on shaped links. Usage: bench_exchange BYTES_FOR_EACH_PEER */
-#define _POSIX_C_SOURCE 200809L
-#include <time.h>
+/* Times a layer whose compute takes as long as its exchange: once with the exchange first, and once with the two
+ * overlapped in eight chunks. `scripts/bench-shaped --exchange BYTES` runs it on shaped links.
+ * Usage: bench_exchange BYTES_FOR_EACH_PEER */
+#include "timing.h"
 
-#include "../c_tests/check.h"
-
-enum { CHUNKS = 8, TURNS = 7, MOST_RANKS = 64 };
+enum { CHUNKS = 8, MAX_RANKS = 64 };
 
 static int rank, ranks;
 static gxclComm_t comm;
 static gxclSparePool_t pool;
+/* Every peer is sent this one part. */
 static gxclPart_t part;
-static size_t ends[CHUNKS];
-static volatile uint64_t sink;
+static gxclPayload_t sends[MAX_RANKS];
+static size_t chunk_ends[CHUNKS];
+static uint64_t compute_steps;
 
-static double seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+static void exchange_alone(void) {
+    gxclPayload_t received[MAX_RANKS];
+    part.nChunks = 0;
+    OK(gxclExchange(sends, received, pool, comm));
+    OK(gxclSparePoolRecycle(pool, received, (size_t)ranks));
 }
 
-/* A fixed amount of work, which takes longer if the transfer takes the CPU from it. */
-static void compute(double steps) {
-    uint64_t state = sink;
-    for (uint64_t step = 0; step < (uint64_t)steps; step++) state = (state ^ state >> 29) * 0x9e3779b97f4a7c15u + 1;
-    sink = state;
+static void compute_alone(void) { compute(compute_steps); }
+
+static void exchange_then_compute(void) {
+    exchange_alone();
+    compute_alone();
 }
 
-static void layer(int overlaps, double steps) {
-    gxclPayload_t sends[MOST_RANKS], got[MOST_RANKS];
-    part.nChunks = overlaps ? CHUNKS : 0;
-    for (int peer = 0; peer < ranks; peer++) sends[peer] = (gxclPayload_t){peer == rank ? NULL : &part, peer != rank};
-    OK(overlaps ? gxclExchangeBegin(sends, got, ends, CHUNKS, pool, comm) : gxclExchange(sends, got, pool, comm));
+static void exchange_beside_compute(void) {
+    gxclPayload_t received[MAX_RANKS];
+    part.nChunks = CHUNKS;
+    OK(gxclExchangeBegin(sends, received, chunk_ends, CHUNKS, pool, comm));
     for (size_t chunk = 0; chunk < CHUNKS; chunk++) {
-        if (overlaps) OK(gxclExchangeWait(chunk, comm));
-        compute(steps / CHUNKS);
+        OK(gxclExchangeWait(chunk, comm));
+        compute(compute_steps / CHUNKS);
     }
-    if (overlaps) OK(gxclExchangeEnd(comm));
-    OK(gxclSparePoolRecycle(pool, got, (size_t)ranks));
+    OK(gxclExchangeEnd(comm));
+    OK(gxclSparePoolRecycle(pool, received, (size_t)ranks));
 }
 
-static void compute_alone(int unused, double steps) { (void)unused, compute(steps); }
-
-static int ascending(const void *a, const void *b) { return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b); }
-
-/* The median, over the turns, of the slowest rank's time. */
-static double timed(void (*work)(int, double), int overlaps, double steps) {
-    double times[TURNS];
-    for (int turn = 0; turn < TURNS; turn++) {
-        OK(gxclBarrier(comm, NULL));
-        double start = seconds();
-        work(overlaps, steps);
-        times[turn] = seconds() - start;
-    }
-    OK(gxclAllReduce(times, times, TURNS, gxclFloat64, gxclMax, comm, NULL));
-    qsort(times, TURNS, sizeof *times, ascending);
-    return times[TURNS / 2];
+static void prepare_payloads(size_t bytes) {
+    for (size_t chunk = 0; chunk < CHUNKS; chunk++) chunk_ends[chunk] = bytes * (chunk + 1) / CHUNKS;
+    part = (gxclPart_t){calloc(bytes, 1), bytes, chunk_ends, 0};
+    for (int peer = 0; peer < ranks; peer++)
+        if (peer != rank) sends[peer] = (gxclPayload_t){&part, 1};
 }
 
 int main(int argc, char **argv) {
     OK(gxclCommInitFromEnv(&comm));
     OK(gxclCommUserRank(comm, &rank));
     OK(gxclCommCount(comm, &ranks));
-    CHECK(argc == 2 && ranks <= MOST_RANKS);
-    size_t bytes = strtoul(argv[1], NULL, 10);
-    for (size_t chunk = 0; chunk < CHUNKS; chunk++) ends[chunk] = bytes * (chunk + 1) / CHUNKS;
-    part = (gxclPart_t){calloc(bytes, 1), bytes, ends, 0};
+    CHECK(argc == 2 && ranks <= MAX_RANKS);
+    prepare_payloads(strtoul(argv[1], NULL, 10));
     OK(gxclSparePoolCreate(&pool, 0, 0));
 
-    double transfer = timed(layer, 0, 0), steps = 3e7 * transfer / timed(compute_alone, 0, 3e7);
-    double alone = timed(compute_alone, 0, steps), serial = timed(layer, 0, steps), overlapped = timed(layer, 1, steps);
-    if (rank == 0)
-        printf("transfer %.1f ms, compute %.1f ms\none after the other %.1f ms, overlapped %.1f ms: a ratio of %.2f\n",
-               1e3 * transfer, 1e3 * alone, 1e3 * serial, 1e3 * overlapped, overlapped / serial);
+    double exchange_seconds = time_on_all_ranks(exchange_alone, comm);
+    compute_steps = compute_steps_lasting(exchange_seconds, comm);
+    double compute_seconds = time_on_all_ranks(compute_alone, comm);
+    double serial_seconds = time_on_all_ranks(exchange_then_compute, comm);
+    double overlapped_seconds = time_on_all_ranks(exchange_beside_compute, comm);
+    if (rank == 0) {
+        printf("transfer %.1f ms, compute %.1f ms\n", 1e3 * exchange_seconds, 1e3 * compute_seconds);
+        printf("one after the other %.1f ms, overlapped %.1f ms: a ratio of %.2f\n", 1e3 * serial_seconds,
+               1e3 * overlapped_seconds, overlapped_seconds / serial_seconds);
+    }
     OK(gxclCommDestroy(comm));
     return 0;
 }

@@ -1,4 +1,4 @@
-"""The loop of sweep.c on Gloo, through PyTorch. Usage: gloo.py RANKS OP BYTES..."""
+"""Time Gloo, through PyTorch, with the same loop as sweep.c. Usage: gloo.py RANKS OP BYTES..."""
 
 import os
 import statistics
@@ -11,14 +11,15 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
-BATCHES, BATCH_SECONDS = 9, 0.005
+BATCHES = 9
+BATCH_SECONDS = 0.005
 Call = Callable[[torch.Tensor, torch.Tensor, int], torch.Tensor]
 
 
 def call_of(op: str, part: int, ranks: int) -> Call:
-    """It takes the input, the other buffer and the call's number, and returns the output."""
+    """Make a function that takes the input, a second buffer and the call's number, and returns the output."""
 
-    def call(source: torch.Tensor, target: torch.Tensor, turn: int) -> torch.Tensor:
+    def call(source: torch.Tensor, target: torch.Tensor, call_number: int) -> torch.Tensor:
         match op:
             case "allreduce":
                 target = source
@@ -33,33 +34,48 @@ def call_of(op: str, part: int, ranks: int) -> Call:
                 dist.all_to_all_single(target[: part * ranks], source[: part * ranks])
             case _:
                 target = source
-                dist.broadcast(target, turn % ranks)
+                dist.broadcast(target, call_number % ranks)
         return target
 
     return call
 
 
-def seconds_a_call(call: Call, source: torch.Tensor, spare: torch.Tensor, calls: int) -> float:
-    """Averaged over the ranks. Each call's input is the output of the one before."""
+def seconds_per_call(call: Call, source: torch.Tensor, spare: torch.Tensor, calls: int) -> float:
+    """Time the calls, and average over the ranks. Each call's input is the output of the one before."""
     dist.barrier()
     start = time.perf_counter()
-    for turn in range(calls):
-        if call(source, spare, turn) is spare:
+    for call_number in range(calls):
+        if call(source, spare, call_number) is spare:
             source, spare = spare, source
     elapsed = torch.tensor((time.perf_counter() - start) / calls / dist.get_world_size())
     dist.all_reduce(elapsed)
     return float(elapsed)
 
 
+def expected_last_element(op: str, ranks: int) -> int:
+    """The last element of the first call's output, where every input element of rank r is r + 1."""
+    match op:
+        case "allgather" | "alltoall":
+            return ranks
+        case "broadcast":
+            return 1
+        case _:
+            return ranks * (ranks + 1) // 2
+
+
 def sweep(op: str, sizes: list[int], rank: int, ranks: int) -> None:
     for size in sizes:
-        part, source, spare = size // 4 // ranks, torch.full([size // 4], rank + 1.0), torch.zeros(size // 4)
+        count = size // 4
+        part = count // ranks
+        source = torch.full([count], rank + 1.0)
+        spare = torch.zeros(count)
         call = call_of(op, part, ranks)
-        last = call(source, spare, 0)[part * (1 if op == "reducescatter" else ranks) - 1]
-        if last != {"allgather": ranks, "alltoall": ranks, "broadcast": 1}.get(op, ranks * (ranks + 1) // 2):
+        output = call(source, spare, 0)
+        output_count = part if op == "reducescatter" else part * ranks
+        if output[output_count - 1] != expected_last_element(op, ranks):
             raise RuntimeError("wrong result")
-        calls = max(2, int(BATCH_SECONDS / seconds_a_call(call, source, spare, 2)))
-        median = statistics.median(seconds_a_call(call, source, spare, calls) for _ in range(BATCHES))
+        calls = max(2, int(BATCH_SECONDS / seconds_per_call(call, source, spare, 2)))
+        median = statistics.median(seconds_per_call(call, source, spare, calls) for _ in range(BATCHES))
         if rank == 0:
             print(f"{op} {size} {median * 1e6:.3f}", flush=True)
 

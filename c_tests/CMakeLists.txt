@@ -1,9 +1,19 @@
 enable_language(CXX)
 
-# Each test is built as C99 against the shared library, and as C++ against the static one.
-foreach(name collectives engine_kit exchange lifecycle)
+# Runs a program on three ranks, once on shared memory and once on TCP.
+function(gxcl_three_rank_test test)
+  target_compile_options(${test} PRIVATE ${GXCL_C_WARNINGS})
+  add_test(NAME ${test} COMMAND "${GXCL_TOOL}" run -n 3 -- $<TARGET_FILE:${test}>)
+  add_test(NAME ${test}_tcp COMMAND "${GXCL_TOOL}" run -n 3 -- env GXCL_TRANSPORTS=tcp $<TARGET_FILE:${test}>)
+  set_tests_properties(${test} ${test}_tcp PROPERTIES TIMEOUT 60 ENVIRONMENT GXCL_SOCKET_IFNAME==lo)
+endfunction()
+
+find_package(Threads REQUIRED)
+
+# Each C test is built as C99 against the shared library, and as C++ against the static one.
+foreach(name collectives engine_kit exchange lifecycle requests)
   add_executable(${name}_c99 ${name}.c)
-  target_link_libraries(${name}_c99 PRIVATE gxcl::gxcl)
+  target_link_libraries(${name}_c99 PRIVATE gxcl::gxcl Threads::Threads)
 
   file(CONFIGURE OUTPUT ${name}.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/${name}.c\"\n")
   add_executable(${name}_cxx "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
@@ -11,12 +21,22 @@ foreach(name collectives engine_kit exchange lifecycle)
 
   foreach(test ${name}_c99 ${name}_cxx)
     set_target_properties(${test} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 11 CXX_EXTENSIONS OFF)
-    target_compile_options(${test} PRIVATE ${GXCL_C_WARNINGS})
-    add_test(NAME ${test} COMMAND "${GXCL_TOOL}" run -n 3 -- $<TARGET_FILE:${test}>)
-    add_test(NAME ${test}_tcp COMMAND "${GXCL_TOOL}" run -n 3 -- env GXCL_TRANSPORTS=tcp $<TARGET_FILE:${test}>)
-    set_tests_properties(${test} ${test}_tcp PROPERTIES TIMEOUT 60 ENVIRONMENT GXCL_SOCKET_IFNAME==lo)
+    gxcl_three_rank_test(${test})
   endforeach()
 endforeach()
+
+# The tests of gxcl.hpp also cover std::span when they are built as C++20. Without optimisation they build much sooner.
+foreach(standard 17 20)
+  set(test header_cxx${standard})
+  add_executable(${test} cpp/main.cpp cpp/collectives.cpp cpp/groups.cpp cpp/lifecycle.cpp)
+  target_link_libraries(${test} PRIVATE gxcl::gxcl Threads::Threads)
+  target_compile_options(${test} PRIVATE -O0 -Wshadow -Wconversion)
+  set_target_properties(${test} PROPERTIES CXX_STANDARD ${standard} CXX_STANDARD_REQUIRED ON CXX_EXTENSIONS OFF)
+  gxcl_three_rank_test(${test})
+endforeach()
+
+add_test(NAME overlap_example COMMAND "${GXCL_TOOL}" run -n 4 -- $<TARGET_FILE:overlap>)
+set_tests_properties(overlap_example PROPERTIES TIMEOUT 60 PASS_REGULAR_EXPRESSION "^sum over 4 ranks: 10\n$")
 
 add_test(NAME all_reduce_example COMMAND "${GXCL_TOOL}" run -n 4 -- $<TARGET_FILE:all_reduce>)
 set_tests_properties(all_reduce_example PROPERTIES TIMEOUT 60 PASS_REGULAR_EXPRESSION "^sum over 4 ranks: 10 20 30 40\n$")
@@ -40,7 +60,7 @@ add_executable(nccl_client nccl/main.c nccl/ranks.c nccl/alone.c)
 target_link_libraries(nccl_client PRIVATE gxcl::nccl)
 target_compile_options(nccl_client PRIVATE ${GXCL_C_WARNINGS})
 set_target_properties(nccl_client PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
-# With what vLLM sets for batch invariance.
+# These are the variables that vLLM sets for batch invariance.
 set(tuning "NCCL_ALGO=ring,tree\;allreduce:tree" NCCL_PROTO=Simple NCCL_MAX_NCHANNELS=1 NCCL_NTHREADS=1)
 foreach(transports shm tcp)
   add_test(NAME nccl_client_${transports} COMMAND nccl_client)
@@ -49,7 +69,7 @@ foreach(transports shm tcp)
     PASS_REGULAR_EXPRESSION "gxcl: version [0-9.]+ is in use, for 4 ranks. transports: ${transports}.*passed")
 endforeach()
 
-# They need a CUDA driver, so scripts/test and scripts/gpu-check run them.
+# These need a CUDA driver, so scripts/test and scripts/gpu-check run them.
 foreach(name conformance timing)
   add_executable(device_${name} device/${name}.c)
   target_link_libraries(device_${name} PRIVATE gxcl::nccl ${CMAKE_DL_LIBS})

@@ -1,49 +1,56 @@
+//! The collectives.
+
 use super::boundary::groupable;
 use super::types::*;
-use crate::comm::calls::{self, When};
-use crate::comm::request::{Counts, Request};
-use crate::cuda::Stream;
 use crate::error::Result;
-use crate::types::Kind;
+use crate::raw::{CollectiveArgs, CollectiveKind, Counts, Stream};
 use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 
+/// The arguments that every collective has.
 #[inline(always)]
-fn request(kind: Kind, send: *const c_void, recv: *mut c_void, count: usize, datatype: RawDataType) -> Result<Request> {
-    Ok(Request::new(kind, send.cast(), recv.cast(), count, element(datatype)?))
+fn common_args(
+    kind: CollectiveKind,
+    send: *const c_void,
+    recv: *mut c_void,
+    count: usize,
+    datatype: RawDataType,
+) -> Result<CollectiveArgs> {
+    Ok(CollectiveArgs::new(kind, send.cast(), recv.cast(), count, element(datatype)?))
 }
 
-/// The request's pointers must be as `Request::check` needs them.
+/// Makes the call, or adds it to the open group. The pointers must be as `CommHandle::collective` needs them.
 #[inline(always)]
 unsafe fn issue(
     name: &'static str,
     comm: gxclComm_t,
     stream: *mut c_void,
-    request: impl FnOnce() -> Result<Request>,
+    args: impl FnOnce() -> Result<CollectiveArgs>,
 ) -> gxclResult_t {
     groupable(
         name,
         #[inline(always)]
-        || {
-            let request = convert(comm, request)?;
-            // SAFETY: the conditions are ours.
-            unsafe { calls::collective(handle(comm), request, Stream(stream as usize), When::GroupEnd) }
+        |group| {
+            let args = check_arguments(comm, args)?;
+            // SAFETY: this function's caller guarantees the same.
+            unsafe { handle(comm).collective(args, Stream(stream as usize), group) }
         },
     )
 }
 
-/// The pointers must be as `Request::check_variable` needs them.
+/// The pointers must be as `CommHandle::variable_collective` needs them.
 unsafe fn issue_variable(
     name: &'static str,
     comm: gxclComm_t,
     stream: *mut c_void,
-    counts: [Counts; 2],
-    request: impl FnOnce() -> Result<Request>,
+    send_counts: Counts,
+    recv_counts: Counts,
+    args: impl FnOnce() -> Result<CollectiveArgs>,
 ) -> gxclResult_t {
-    groupable(name, || {
-        let request = convert(comm, request)?;
-        // SAFETY: the conditions are ours.
-        unsafe { calls::variable_collective(handle(comm), request, counts, Stream(stream as usize), When::GroupEnd) }
+    groupable(name, |group| {
+        let args = check_arguments(comm, args)?;
+        // SAFETY: this function's caller guarantees the same.
+        unsafe { handle(comm).variable_collective(args, send_counts, recv_counts, Stream(stream as usize), group) }
     })
 }
 
@@ -59,10 +66,14 @@ pub unsafe extern "C" fn gxclAllReduce(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request =
-        || Ok(Request { reduction: reduction(op), ..request(Kind::AllReduce, sendbuff, recvbuff, count, datatype)? });
+    let args = || {
+        Ok(CollectiveArgs {
+            reduction: reduction(op),
+            ..common_args(CollectiveKind::AllReduce, sendbuff, recvbuff, count, datatype)?
+        })
+    };
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("AllReduce", comm, stream, request) }
+    unsafe { issue("AllReduce", comm, stream, args) }
 }
 
 /// Copies count elements from root's sendbuff to every rank's recvbuff. Off the root, sendbuff is ignored. In place:
@@ -77,9 +88,10 @@ pub unsafe extern "C" fn gxclBroadcast(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || Ok(Request { root, ..request(Kind::Broadcast, sendbuff, recvbuff, count, datatype)? });
+    let args =
+        || Ok(CollectiveArgs { root, ..common_args(CollectiveKind::Broadcast, sendbuff, recvbuff, count, datatype)? });
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("Broadcast", comm, stream, request) }
+    unsafe { issue("Broadcast", comm, stream, args) }
 }
 
 /// gxclBroadcast in place. It borrows the buffers, and blocks as all calls that communicate do.
@@ -92,9 +104,9 @@ pub unsafe extern "C" fn gxclBcast(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || Ok(Request { root, ..request(Kind::Broadcast, buff, buff, count, datatype)? });
+    let args = || Ok(CollectiveArgs { root, ..common_args(CollectiveKind::Broadcast, buff, buff, count, datatype)? });
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("Bcast", comm, stream, request) }
+    unsafe { issue("Bcast", comm, stream, args) }
 }
 
 /// Reduces every rank's count elements into root's recvbuff. Off the root, recvbuff is ignored. In place: sendbuff ==
@@ -110,11 +122,15 @@ pub unsafe extern "C" fn gxclReduce(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || {
-        Ok(Request { reduction: reduction(op), root, ..request(Kind::Reduce, sendbuff, recvbuff, count, datatype)? })
+    let args = || {
+        Ok(CollectiveArgs {
+            reduction: reduction(op),
+            root,
+            ..common_args(CollectiveKind::Reduce, sendbuff, recvbuff, count, datatype)?
+        })
     };
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("Reduce", comm, stream, request) }
+    unsafe { issue("Reduce", comm, stream, args) }
 }
 
 /// Puts rank r's sendcount elements at r * sendcount of every rank's recvbuff. In place: sendbuff == recvbuff + rank *
@@ -128,9 +144,9 @@ pub unsafe extern "C" fn gxclAllGather(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || request(Kind::AllGather, sendbuff, recvbuff, sendcount, datatype);
+    let args = || common_args(CollectiveKind::AllGather, sendbuff, recvbuff, sendcount, datatype);
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("AllGather", comm, stream, request) }
+    unsafe { issue("AllGather", comm, stream, args) }
 }
 
 /// Reduces every rank's nranks * recvcount elements, and gives rank r those from r * recvcount. In place: recvbuff ==
@@ -145,14 +161,14 @@ pub unsafe extern "C" fn gxclReduceScatter(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || {
-        Ok(Request {
+    let args = || {
+        Ok(CollectiveArgs {
             reduction: reduction(op),
-            ..request(Kind::ReduceScatter, sendbuff, recvbuff, recvcount, datatype)?
+            ..common_args(CollectiveKind::ReduceScatter, sendbuff, recvbuff, recvcount, datatype)?
         })
     };
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("ReduceScatter", comm, stream, request) }
+    unsafe { issue("ReduceScatter", comm, stream, args) }
 }
 
 /// Puts rank r's count elements at r * count of root's recvbuff. Off the root, recvbuff is ignored. In place: sendbuff
@@ -167,9 +183,10 @@ pub unsafe extern "C" fn gxclGather(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || Ok(Request { root, ..request(Kind::Gather, sendbuff, recvbuff, count, datatype)? });
+    let args =
+        || Ok(CollectiveArgs { root, ..common_args(CollectiveKind::Gather, sendbuff, recvbuff, count, datatype)? });
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("Gather", comm, stream, request) }
+    unsafe { issue("Gather", comm, stream, args) }
 }
 
 /// Gives rank r the count elements at r * count of root's sendbuff. Off the root, sendbuff is ignored. In place:
@@ -184,9 +201,10 @@ pub unsafe extern "C" fn gxclScatter(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || Ok(Request { root, ..request(Kind::Scatter, sendbuff, recvbuff, count, datatype)? });
+    let args =
+        || Ok(CollectiveArgs { root, ..common_args(CollectiveKind::Scatter, sendbuff, recvbuff, count, datatype)? });
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("Scatter", comm, stream, request) }
+    unsafe { issue("Scatter", comm, stream, args) }
 }
 
 /// Puts the count elements at j * count of rank i's sendbuff at i * count of rank j's recvbuff. In place: sendbuff ==
@@ -200,17 +218,17 @@ pub unsafe extern "C" fn gxclAlltoAll(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let request = || request(Kind::AlltoAll, sendbuff, recvbuff, count, datatype);
+    let args = || common_args(CollectiveKind::AlltoAll, sendbuff, recvbuff, count, datatype);
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("AlltoAll", comm, stream, request) }
+    unsafe { issue("AlltoAll", comm, stream, args) }
 }
 
 /// Blocks until every rank has called it. On a device communicator it is the stream that waits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclBarrier(comm: gxclComm_t, stream: *mut c_void) -> gxclResult_t {
-    let request = || request(Kind::Barrier, null(), null_mut(), 0, gxclDataType_t::gxclUint8 as RawDataType);
+    let args = || common_args(CollectiveKind::Barrier, null(), null_mut(), 0, gxclDataType_t::gxclUint8 as RawDataType);
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue("Barrier", comm, stream, request) }
+    unsafe { issue("Barrier", comm, stream, args) }
 }
 
 /// Sends rank r the sendcounts[r] elements at sdispls[r], and receives its recvcounts[r] elements at rdispls[r]. Each
@@ -229,11 +247,11 @@ pub unsafe extern "C" fn gxclAlltoAllv(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let counts =
-        [Counts { counts: sendcounts, displacements: sdispls }, Counts { counts: recvcounts, displacements: rdispls }];
-    let request = || request(Kind::AlltoAllv, sendbuff, recvbuff, 0, datatype);
+    let send_counts = Counts { counts: sendcounts, displacements: sdispls };
+    let recv_counts = Counts { counts: recvcounts, displacements: rdispls };
+    let args = || common_args(CollectiveKind::AlltoAllv, sendbuff, recvbuff, 0, datatype);
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue_variable("AlltoAllv", comm, stream, counts, request) }
+    unsafe { issue_variable("AlltoAllv", comm, stream, send_counts, recv_counts, args) }
 }
 
 /// Puts rank r's counts[r] elements at displs[r] of every rank's recvbuff. All ranks give the same counts. The arrays
@@ -249,10 +267,10 @@ pub unsafe extern "C" fn gxclAllGatherv(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let counts = [Counts { counts, displacements: displs }; 2];
-    let request = || request(Kind::AllGatherv, sendbuff, recvbuff, 0, datatype);
+    let counts = Counts { counts, displacements: displs };
+    let args = || common_args(CollectiveKind::AllGatherv, sendbuff, recvbuff, 0, datatype);
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue_variable("AllGatherv", comm, stream, counts, request) }
+    unsafe { issue_variable("AllGatherv", comm, stream, counts, counts, args) }
 }
 
 /// Reduces every rank's sendbuff, which holds a block of counts[r] elements for each rank r in turn, and gives rank r
@@ -268,9 +286,13 @@ pub unsafe extern "C" fn gxclReduceScatterv(
     comm: gxclComm_t,
     stream: *mut c_void,
 ) -> gxclResult_t {
-    let counts = [Counts { counts, displacements: null() }; 2];
-    let request =
-        || Ok(Request { reduction: reduction(op), ..request(Kind::ReduceScatterv, sendbuff, recvbuff, 0, datatype)? });
+    let counts = Counts { counts, displacements: null() };
+    let args = || {
+        Ok(CollectiveArgs {
+            reduction: reduction(op),
+            ..common_args(CollectiveKind::ReduceScatterv, sendbuff, recvbuff, 0, datatype)?
+        })
+    };
     // SAFETY: the caller's pointers are NULL or valid.
-    unsafe { issue_variable("ReduceScatterv", comm, stream, counts, request) }
+    unsafe { issue_variable("ReduceScatterv", comm, stream, counts, counts, args) }
 }

@@ -1,13 +1,12 @@
+//! Making, querying and ending communicators.
+
 use super::boundary::{Output, call, groupable};
 use super::config::{gxclConfig_t, read_blocking};
-use super::shim::wish;
+use super::shim::preference;
 use super::types::*;
-use crate::bootstrap::UniqueId;
-use crate::comm::calls::When;
-use crate::comm::lifecycle::{self, Blocking};
-use crate::cuda::Wish;
+use crate::UniqueId;
 use crate::error::{Result, ensure, error};
-use crate::sys::ViewMut;
+use crate::raw::{Blocking, CommHandle, DevicePreference, HandleOutput, InitOptions};
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
@@ -15,12 +14,15 @@ use std::ptr::null_mut;
 pub const GXCL_SPLIT_NOCOLOR: c_int = -1;
 
 /// Clears the place for a new handle, which must stay valid until the call is complete.
-pub(super) unsafe fn handle_output(name: &str, place: *mut gxclComm_t) -> Result<ViewMut<'static>> {
-    // SAFETY: the caller's pointer is valid once it is known not to be NULL.
-    unsafe {
-        Output::new(name, place)?.set(null_mut());
-        Ok(ViewMut::from_raw(place.cast(), size_of::<gxclComm_t>()))
-    }
+pub(super) unsafe fn handle_output(name: &str, place: *mut gxclComm_t) -> Result<HandleOutput> {
+    ensure!(!place.is_null(), InvalidArgument, "the argument `{name}` is NULL");
+    // SAFETY: the caller's pointer is valid, since it is not NULL.
+    Ok(unsafe { HandleOutput::new(place.cast()) })
+}
+
+/// The options of an init. `blocking` is the config's, if there is one.
+pub(super) fn init_options(blocking: Option<bool>) -> InitOptions {
+    InitOptions { blocking: Blocking::Configured(blocking.unwrap_or(true)), device: preference(), timeout: None }
 }
 
 /// Makes an id for one new communicator; hand its bytes to every rank. This process must live until they have all
@@ -30,7 +32,8 @@ pub unsafe extern "C" fn gxclGetUniqueId(uniqueId: *mut gxclUniqueId) -> gxclRes
     call("GetUniqueId", || {
         // SAFETY: the caller's pointer is NULL or valid.
         let output = unsafe { Output::new("uniqueId", uniqueId) }?;
-        UniqueId::new().map(|id| output.set(id.into()))
+        output.set(UniqueId::new()?.into());
+        Ok(())
     })
 }
 
@@ -60,11 +63,11 @@ pub unsafe extern "C" fn gxclCommInitRankConfig(
     rank: c_int,
     config: *mut gxclConfig_t,
 ) -> gxclResult_t {
-    groupable("CommInitRank", || {
+    groupable("CommInitRank", |group| {
         // SAFETY: the caller's pointers are NULL or valid.
         let (output, blocking) = unsafe { (handle_output("comm", comm)?, read_blocking(config)?) };
-        let (id, blocking) = (UniqueId::from(&commId), Blocking::Configured(blocking.unwrap_or(true)));
-        lifecycle::init_rank(id, rank.into(), nranks.into(), blocking, wish(), output, When::GroupEnd)
+        let id = UniqueId::from(&commId);
+        CommHandle::init_rank(id, rank.into(), nranks.into(), init_options(blocking), output, group)
     })
 }
 
@@ -79,18 +82,18 @@ pub unsafe extern "C" fn gxclCommInitRankScalable(
     commIds: *mut gxclUniqueId,
     config: *mut gxclConfig_t,
 ) -> gxclResult_t {
-    groupable("CommInitRankScalable", || {
+    groupable("CommInitRankScalable", |group| {
         // SAFETY: the caller's pointers are NULL or valid.
-        let (output, blocking, id) =
-            unsafe { (handle_output("newcomm", newcomm)?, read_blocking(config)?, commIds.as_ref()) };
+        let (output, blocking) = unsafe { (handle_output("newcomm", newcomm)?, read_blocking(config)?) };
         ensure!(
             (1..=nranks).contains(&nId),
             InvalidArgument,
             "{nId} ids are out of range for {nranks} ranks: give 1 to as many"
         );
-        let id = id.ok_or_else(|| error!(InvalidArgument, "the argument `commIds` is NULL"))?;
-        let blocking = Blocking::Configured(blocking.unwrap_or(true));
-        lifecycle::init_rank(id.into(), myrank.into(), nranks.into(), blocking, wish(), output, When::GroupEnd)
+        // SAFETY: the caller's pointer is NULL or valid.
+        let first_id = unsafe { commIds.as_ref() };
+        let id = first_id.ok_or_else(|| error!(InvalidArgument, "the argument `commIds` is NULL"))?;
+        CommHandle::init_rank(id.into(), myrank.into(), nranks.into(), init_options(blocking), output, group)
     })
 }
 
@@ -99,10 +102,19 @@ pub unsafe extern "C" fn gxclCommInitRankScalable(
 /// caller owns the communicator.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResult_t {
-    groupable("CommInitFromEnv", || {
-        // SAFETY: the caller's pointer is NULL or valid.
-        let output = unsafe { handle_output("comm", comm) }?;
-        lifecycle::init_from_environment(Blocking::Configured(true), wish(), output, When::GroupEnd)
+    // SAFETY: the conditions are the same.
+    unsafe { gxclCommInitFromEnvConfig(comm, null_mut()) }
+}
+
+/// gxclCommInitFromEnv with options, as gxclCommInitRankConfig takes them. With blocking = 0 it stores the handle and
+/// does not block, so that the program can give up on the init with gxclCommAbort, for example on Ctrl-C. The caller
+/// owns the communicator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclCommInitFromEnvConfig(comm: *mut gxclComm_t, config: *mut gxclConfig_t) -> gxclResult_t {
+    groupable("CommInitFromEnv", |group| {
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (output, blocking) = unsafe { (handle_output("comm", comm)?, read_blocking(config)?) };
+        CommHandle::init_from_environment(init_options(blocking), output, group)
     })
 }
 
@@ -112,15 +124,19 @@ pub unsafe extern "C" fn gxclCommInitFromEnv(comm: *mut gxclComm_t) -> gxclResul
 /// inside a group.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, devlist: *const c_int) -> gxclResult_t {
-    // SAFETY: the caller's arrays are NULL or have `ndev` elements.
-    call("CommInitAll", || unsafe {
-        Output::new("comms", comms)?;
-        let wish_of =
-            |rank| if devlist.is_null() { Wish::Nth(rank) } else { Wish::Listed(devlist.add(rank).read_unaligned()) };
-        for (rank, made) in
-            lifecycle::init_all(ndev.into(), Blocking::Configured(true), wish_of)?.into_iter().enumerate()
-        {
-            Output::new("comms", comms.add(rank))?.set(made.0 as gxclComm_t);
+    call("CommInitAll", || {
+        ensure!(!comms.is_null(), InvalidArgument, "the argument `comms` is NULL");
+        let device_of = |rank| {
+            if devlist.is_null() {
+                return DevicePreference::RoundRobin(rank);
+            }
+            // SAFETY: the caller's list has `ndev` elements.
+            DevicePreference::Ordinal(unsafe { devlist.add(rank).read_unaligned() })
+        };
+        let handles = CommHandle::init_all(ndev.into(), Blocking::Configured(true), device_of)?;
+        for (rank, handle) in handles.into_iter().enumerate() {
+            // SAFETY: the caller's array has `ndev` elements.
+            unsafe { comms.add(rank).write_unaligned(handle.0 as gxclComm_t) };
         }
         Ok(())
     })
@@ -137,11 +153,11 @@ pub unsafe extern "C" fn gxclCommSplit(
     newcomm: *mut gxclComm_t,
     config: *mut gxclConfig_t,
 ) -> gxclResult_t {
-    groupable("CommSplit", || {
+    groupable("CommSplit", |group| {
         // SAFETY: the caller's pointers are NULL or valid.
         let (output, blocking) =
-            convert(comm, || unsafe { Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?)) })?;
-        lifecycle::split(handle(comm), color, key, blocking.map(Blocking::Configured), output, When::GroupEnd)
+            check_arguments(comm, || unsafe { Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?)) })?;
+        handle(comm).split(color, key, blocking.map(Blocking::Configured), output, group)
     })
 }
 
@@ -152,24 +168,25 @@ pub extern "C" fn gxclCommFinalize(comm: gxclComm_t) -> gxclResult_t {
     if comm.is_null() {
         gxclResult_t::gxclSuccess
     } else {
-        groupable("CommFinalize", || lifecycle::finalize(handle(comm), When::GroupEnd))
+        groupable("CommFinalize", |group| handle(comm).finalize(group))
     }
 }
 
 /// Frees the communicator. It blocks until its calls on streams have ended, and until what it has sent is safe with the
-/// peers' hosts, at most GXCL_LIVENESS_MS; never for a peer's own destroy. It is refused while a call is under way. A
-/// graph with its calls may outlive it, and then fails in each replay. NULL is accepted.
+/// peers' hosts, at most GXCL_LIVENESS_MS; never for a peer's own destroy. Of its outstanding requests, it fails the
+/// receives that no message has matched, and waits for the rest at most that long too. It is refused while a call is
+/// under way. A graph with its calls may outlive it, and then fails in each replay. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommDestroy(comm: gxclComm_t) -> gxclResult_t {
-    call("CommDestroy", || if comm.is_null() { Ok(()) } else { lifecycle::destroy(handle(comm)) })
+    call("CommDestroy", || if comm.is_null() { Ok(()) } else { handle(comm).destroy() })
 }
 
-/// Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
-/// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes when the streams
-/// get there; it waits for that for up to 1 s. NULL is accepted.
+/// Frees the communicator, from any thread, without waiting for peers. Calls and requests that are under way end with
+/// an error, and have let go of their buffers when this returns. Calls on streams fill their outputs with 0xFF bytes
+/// when the streams get there; it waits for that for up to 1 s. NULL is accepted.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommAbort(comm: gxclComm_t) -> gxclResult_t {
-    call("CommAbort", || if comm.is_null() { Ok(()) } else { lifecycle::abort(handle(comm)) })
+    call("CommAbort", || if comm.is_null() { Ok(()) } else { handle(comm).abort() })
 }
 
 /// Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
@@ -179,8 +196,8 @@ pub unsafe extern "C" fn gxclCommGetAsyncError(comm: gxclComm_t, asyncError: *mu
     const NAME: &str = "CommGetAsyncError";
     call(NAME, || {
         // SAFETY: the caller's pointer is NULL or valid.
-        let output = convert(comm, || unsafe { Output::new("asyncError", asyncError) })?;
-        let status = lifecycle::status(handle(comm))?;
+        let output = check_arguments(comm, || unsafe { Output::new("asyncError", asyncError) })?;
+        let status = handle(comm).status()?;
         output.set(call(NAME, || status));
         Ok(())
     })
@@ -190,24 +207,24 @@ pub unsafe extern "C" fn gxclCommGetAsyncError(comm: gxclComm_t, asyncError: *mu
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommCount(comm: gxclComm_t, count: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.
-    call("CommCount", || unsafe { answer("count", count, handle(comm).control()?.ranks as c_int) })
+    call("CommCount", || unsafe { store("count", count, handle(comm).ranks()? as c_int) })
 }
 
 /// Stores this rank's number. It keeps nothing, and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommUserRank(comm: gxclComm_t, rank: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.
-    call("CommUserRank", || unsafe { answer("rank", rank, handle(comm).control()?.rank as c_int) })
+    call("CommUserRank", || unsafe { store("rank", rank, handle(comm).rank()? as c_int) })
 }
 
 /// Stores the rank's CUDA device, which is -1 for a host communicator. It keeps nothing, and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommCuDevice(comm: gxclComm_t, device: *mut c_int) -> gxclResult_t {
     // SAFETY: the caller's pointer is NULL or valid.
-    call("CommCuDevice", || unsafe { answer("device", device, handle(comm).control()?.ordinal()) })
+    call("CommCuDevice", || unsafe { store("device", device, handle(comm).cuda_device()?.unwrap_or(-1)) })
 }
 
-unsafe fn answer(name: &str, place: *mut c_int, value: c_int) -> Result<()> {
+unsafe fn store(name: &str, place: *mut c_int, value: c_int) -> Result<()> {
     // SAFETY: the caller's pointer is NULL or valid.
     unsafe { Output::new(name, place) }.map(|output| output.set(value))
 }

@@ -1,3 +1,5 @@
+//! The options of a new communicator.
+
 use super::versioned::Versioned;
 use crate::error::{Result, error};
 use std::ffi::{c_char, c_int, c_uint};
@@ -5,8 +7,6 @@ use std::mem::offset_of;
 
 /// A field of gxclConfig_t that has not been set.
 pub const GXCL_CONFIG_UNDEF_INT: c_int = -2147483647 - 1;
-/// Marks a struct that came from its initializer.
-pub const GXCL_API_MAGIC: c_uint = 0xcafe_beef;
 
 /// Options for a new communicator, laid out as ncclConfig_t. Start from GXCL_CONFIG_INITIALIZER. Older and newer
 /// versions of the struct are accepted.
@@ -45,9 +45,9 @@ pub struct gxclConfig_t {
 
 /// Whether the config asks for blocking calls; `None` if it is NULL.
 pub(super) unsafe fn read_blocking(config: *const gxclConfig_t) -> Result<Option<bool>> {
-    let least = offset_of!(gxclConfig_t, cgaClusterSize);
+    let smallest_size = offset_of!(gxclConfig_t, cgaClusterSize);
     // SAFETY: the caller's pointer is NULL or valid.
-    let config = unsafe { Versioned::new(config, least, "GXCL_CONFIG_INITIALIZER") }?;
+    let config = unsafe { Versioned::new(config, smallest_size, "GXCL_CONFIG_INITIALIZER") }?;
     match config.and_then(|config| config.get(offset_of!(gxclConfig_t, blocking))) {
         None => Ok(None),
         Some(0) => Ok(Some(false)),

@@ -4,8 +4,7 @@ use super::boundary::groupable;
 use super::collectives::*;
 use super::types::*;
 use super::versioned::Versioned;
-use crate::comm::{Status, calls};
-use crate::cuda::Stream;
+use crate::raw::{Status, Stream};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::offset_of;
 
@@ -41,13 +40,16 @@ unsafe fn configured(
     plain: impl FnOnce() -> gxclResult_t,
 ) -> gxclResult_t {
     let check = || {
-        // SAFETY: the conditions are ours.
+        // SAFETY: this function's caller guarantees the same.
         let config = unsafe { Versioned::new(config, Versioned::HEAD, "GXCL_COLLCONFIG_INITIALIZER") }?;
         let event = config.and_then(|config| config.get::<usize>(offset_of!(gxclCollConfig_t, launchCompletionEvent)));
-        let record = |event| calls::record_event(handle(comm), event, Stream(stream as usize));
-        event.filter(|&event| event != 0).map_or(Ok(()), record).map(|()| Status::Done)
+        if let Some(event) = event.filter(|&event| event != 0) {
+            // SAFETY: the caller's event and stream are valid.
+            unsafe { handle(comm).record_event(event, Stream(stream as usize)) }?;
+        }
+        Ok(Status::Done)
     };
-    match groupable(name, || convert(comm, check)) {
+    match groupable(name, |_| check_arguments(comm, check)) {
         gxclResult_t::gxclSuccess => plain(),
         refusal => refusal,
     }

@@ -1,9 +1,10 @@
-//! `include/ds4_layer_pack.h` is generated from this module.
+//! The layer placement API of ds4. `include/ds4_layer_pack.h` is generated from this module.
 
 use crate::placement::ds4::{Report, pack};
 use libc::FILE;
 use std::ffi::c_int;
 use std::fmt::Write;
+use std::slice::from_raw_parts;
 
 pub const DS4_LAYER_PACK_MAX_GPUS: usize = 16;
 /// The device of an entry that fits no GPU.
@@ -30,13 +31,15 @@ pub unsafe extern "C" fn ds4_compute_layer_placement(
         return 1;
     }
     let Ok(count) = usize::try_from(n_entries) else { return 2 };
-    // SAFETY: the caller's pointers are valid, the arrays for `count` values.
-    unsafe {
-        let config = cfg.read();
-        let Some(budgets) = config.gpu_budget_bytes.get(..config.n_gpus as usize) else { return 3 };
-        for (entry, tier) in pack((0..count).map(|entry| entry_bytes.add(entry).read()), budgets).enumerate() {
-            device_for_entry.add(entry).write(tier.map_or(DS4_LAYER_PACK_CPU, |gpu| gpu as c_int));
-        }
+    // SAFETY: the caller's pointer is valid, since it is not NULL.
+    let config = unsafe { cfg.read() };
+    let Some(budgets) = config.gpu_budget_bytes.get(..config.n_gpus as usize) else { return 3 };
+    // SAFETY: the caller's array has `count` values.
+    let sizes = (0..count).map(|entry| unsafe { entry_bytes.add(entry).read() });
+    for (entry, gpu) in pack(sizes, budgets).enumerate() {
+        let device = gpu.map_or(DS4_LAYER_PACK_CPU, |gpu| gpu as c_int);
+        // SAFETY: the caller's array has room for `count` values.
+        unsafe { device_for_entry.add(entry).write(device) };
     }
     0
 }
@@ -69,15 +72,15 @@ pub unsafe extern "C" fn ds4_layer_pack_print(
     if out.is_null() || device_for_entry.is_null() {
         return;
     }
-    // SAFETY: the caller's arrays have a value for each entry, or for each GPU.
-    let report = unsafe {
-        let usage = Some([gpu_used_bytes, gpu_budget_bytes]).filter(|arrays| arrays.iter().all(|it| !it.is_null()));
-        Report {
-            placement: std::slice::from_raw_parts(device_for_entry, n_entries.max(0) as usize),
-            layers: n_layers,
-            gpus: n_gpus,
-            usage: usage.map(|arrays| arrays.map(|it| std::slice::from_raw_parts(it, n_gpus.max(0) as usize))),
-        }
-    };
+    // SAFETY: the caller's array has a value for each entry.
+    let placement = unsafe { from_raw_parts(device_for_entry, n_entries.max(0) as usize) };
+    let mut usage = None;
+    if !gpu_used_bytes.is_null() && !gpu_budget_bytes.is_null() {
+        let gpu_count = n_gpus.max(0) as usize;
+        // SAFETY: the caller's arrays have a value for each GPU.
+        usage =
+            Some(unsafe { [from_raw_parts(gpu_used_bytes, gpu_count), from_raw_parts(gpu_budget_bytes, gpu_count)] });
+    }
+    let report = Report { placement, layers: n_layers, gpus: n_gpus, usage };
     let _ = std::panic::catch_unwind(|| write!(Stdio(out), "{report}"));
 }

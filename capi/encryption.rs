@@ -1,3 +1,5 @@
+//! NCCL's setting for encryption, which gxcl refuses.
+
 use super::boundary::call;
 use super::types::gxclResult_t;
 use super::versioned::Versioned;
@@ -26,10 +28,11 @@ pub struct gxclEncryptionConfig_t {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclSetEncryption(config: *const gxclEncryptionConfig_t) -> gxclResult_t {
     call("SetEncryption", || {
-        let at = offset_of!(gxclEncryptionConfig_t, mode);
+        let mode_offset = offset_of!(gxclEncryptionConfig_t, mode);
+        let smallest_size = mode_offset + size_of::<c_int>();
         // SAFETY: the caller's pointer is NULL or valid.
-        let config = unsafe { Versioned::new(config, at + size_of::<c_int>(), "GXCL_ENCRYPTION_CONFIG_INITIALIZER") }?;
-        let Some(mode) = config.and_then(|config| config.get::<c_int>(at)) else { return Ok(()) };
+        let config = unsafe { Versioned::new(config, smallest_size, "GXCL_ENCRYPTION_CONFIG_INITIALIZER") }?;
+        let Some(mode) = config.and_then(|config| config.get::<c_int>(mode_offset)) else { return Ok(()) };
         let encrypts = mode != GXCL_ENCRYPTION_MODE_NONE;
         WANTS_ENCRYPTION.store(encrypts, Relaxed);
         ensure!(

@@ -1,12 +1,12 @@
+//! The layer exchange, and the pools of its payloads.
+
 use super::boundary::{Output, array, call, groupable};
 use super::handles::Handles;
 use super::types::*;
-use crate::comm::Status;
-use crate::comm::calls::When;
-use crate::comm::exchange::{self, ExchangeRequest};
-use crate::engine::{Pool, RawPart, RawPayload};
 use crate::error::ensure;
+use crate::raw::{ExchangeArgs, Pool, RawPart, RawPayload, Status};
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
 /// Some bytes of a payload, in host memory.
 #[repr(C)]
@@ -38,7 +38,7 @@ pub struct gxclSparePool(());
 pub type gxclSparePool_t = *mut gxclSparePool;
 
 /// cbindgen:ignore
-static POOLS: Handles<Pool> = Handles::new("spare pool");
+static POOLS: Handles<Arc<Pool>> = Handles::new("spare pool");
 
 /// Makes a pool, which the caller owns, with nSpares buffers for payloads of `bytes`. Both may be 0: a pool allocates what
 /// it lacks. It does not block.
@@ -48,7 +48,7 @@ pub unsafe extern "C" fn gxclSparePoolCreate(pool: *mut gxclSparePool_t, nSpares
         // SAFETY: the caller's pointer is NULL or valid.
         let output = unsafe { Output::new("pool", pool) }?;
         output.set(std::ptr::null_mut());
-        output.set(POOLS.insert(Pool::with_spares(nSpares, bytes)?));
+        output.set(POOLS.insert(Arc::new(Pool::with_spares(nSpares, bytes)?)));
         Ok(())
     })
 }
@@ -62,10 +62,13 @@ pub unsafe extern "C" fn gxclSparePoolRecycle(
     count: usize,
 ) -> gxclResult_t {
     call("SparePoolRecycle", || {
+        let pool = POOLS.get(pool)?;
         // SAFETY: the caller's array is NULL, or has `count` payloads.
-        unsafe {
-            POOLS.get(pool)?.recycle(array("payloads", payloads, count)?.iter().map(|payload| payload.parts.addr()))?;
-            (0..count).for_each(|index| payloads.add(index).cast::<RawPayload>().write(RawPayload::NOTHING));
+        let returned = unsafe { array("payloads", payloads, count) }?;
+        pool.recycle(returned.iter().map(|payload| payload.parts.addr()))?;
+        for index in 0..count {
+            // SAFETY: as above.
+            unsafe { payloads.add(index).cast::<RawPayload>().write(RawPayload::NOTHING) };
         }
         Ok(())
     })
@@ -77,12 +80,12 @@ pub extern "C" fn gxclSparePoolDestroy(pool: gxclSparePool_t) -> gxclResult_t {
     call("SparePoolDestroy", || POOLS.remove(pool))
 }
 
-fn request<'a>(
+fn exchange_args<'a>(
     sends: *const gxclPayload_t,
     received: *mut gxclPayload_t,
     pool: gxclSparePool_t,
-) -> ExchangeRequest<'a> {
-    ExchangeRequest { sends: sends.cast(), root: None, map: &[], pool: POOLS.get(pool), received: received.cast() }
+) -> ExchangeArgs<'a> {
+    ExchangeArgs { sends: sends.cast(), root: None, chunk_map: &[], pool: POOLS.get(pool), received: received.cast() }
 }
 
 /// Begins a collective in which rank r gets sends[r], which is nothing for the rank itself, and stores what it gives in
@@ -101,13 +104,20 @@ pub unsafe extern "C" fn gxclExchangeBegin(
     pool: gxclSparePool_t,
     comm: gxclComm_t,
 ) -> gxclResult_t {
-    groupable("ExchangeBegin", || {
+    groupable("ExchangeBegin", |group| {
+        let chunk_map = check_arguments(comm, || {
+            ensure!(
+                group.is_none(),
+                InvalidUsage,
+                "an exchange cannot begin in a group; end the group, or use gxclExchange"
+            );
+            // SAFETY: the caller's array is NULL, or has `nChunks` values.
+            unsafe { array("chunkMap", chunkMap, nChunks) }
+        })?;
+        let args = ExchangeArgs { chunk_map, ..exchange_args(sends, received, pool) };
         // SAFETY: the caller's pointers are NULL or valid.
-        unsafe {
-            let map = convert(comm, || array("chunkMap", chunkMap, nChunks))?;
-            let request = ExchangeRequest { map, ..request(sends, received, pool) };
-            exchange::begin(handle(comm), request, When::GroupEnd).map(|()| Status::Done)
-        }
+        unsafe { handle(comm).begin_exchange(args) }?;
+        Ok(Status::Done)
     })
 }
 
@@ -115,14 +125,14 @@ pub unsafe extern "C" fn gxclExchangeBegin(
 /// wait, in any order, twice or never. After any error but a refusal of `chunk`, the library has let go of all buffers.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclExchangeWait(chunk: usize, comm: gxclComm_t) -> gxclResult_t {
-    call("ExchangeWait", || exchange::wait_for_chunk(handle(comm), chunk))
+    call("ExchangeWait", || handle(comm).wait_for_chunk(chunk))
 }
 
 /// Blocks until everything has been sent and received, and closes the exchange, also if that has failed. The data that was
 /// sent is the caller's again.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclExchangeEnd(comm: gxclComm_t) -> gxclResult_t {
-    call("ExchangeEnd", || exchange::end(handle(comm)))
+    call("ExchangeEnd", || handle(comm).end_exchange())
 }
 
 /// The exchange with no map and only early parts. It blocks as any collective does, and fills `received` when it is
@@ -135,7 +145,7 @@ pub unsafe extern "C" fn gxclExchange(
     comm: gxclComm_t,
 ) -> gxclResult_t {
     // SAFETY: the caller's pointers are NULL or valid.
-    groupable("Exchange", || unsafe { exchange::run(handle(comm), request(sends, received, pool), When::GroupEnd) })
+    groupable("Exchange", |group| unsafe { handle(comm).exchange(exchange_args(sends, received, pool), group) })
 }
 
 /// Collects every rank's early parts, of any number and lengths, on root: received[r] gets those of rank r, the root's
@@ -150,14 +160,16 @@ pub unsafe extern "C" fn gxclGatherParts(
     pool: gxclSparePool_t,
     comm: gxclComm_t,
 ) -> gxclResult_t {
-    groupable("GatherParts", || {
-        convert(comm, || {
+    groupable("GatherParts", |group| {
+        check_arguments(comm, || {
             ensure!(nParts == 0 || !parts.is_null(), InvalidArgument, "the argument `parts` is NULL");
             Ok(())
         })?;
-        let payload = gxclPayload_t { parts: if nParts == 0 { std::ptr::dangling() } else { parts }, nParts };
-        let request = ExchangeRequest { root: Some(root), ..request(&payload, received, pool) };
+        // NULL parts would mean no payload, which differs from an empty one.
+        let parts = if nParts == 0 { std::ptr::dangling() } else { parts };
+        let payload = gxclPayload_t { parts, nParts };
+        let args = ExchangeArgs { root: Some(root), ..exchange_args(&payload, received, pool) };
         // SAFETY: the caller's pointers are NULL or valid.
-        unsafe { exchange::run(handle(comm), request, When::GroupEnd) }
+        unsafe { handle(comm).exchange(args, group) }
     })
 }

@@ -1,7 +1,9 @@
+//! Registering buffers, and suspending a communicator.
+
 use super::boundary::{Output, call};
 use super::types::*;
-use crate::comm::hints::{self, Registered};
 use crate::error::ensure;
+use crate::raw::Registration;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
@@ -24,19 +26,23 @@ pub unsafe extern "C" fn gxclCommRegister(
 ) -> gxclResult_t {
     call("CommRegister", || {
         // SAFETY: the caller's pointer is NULL or valid.
-        let (output, comm) = (convert(comm, || unsafe { Output::new("handle", handle) })?, super::types::handle(comm));
+        let output = check_arguments(comm, || unsafe { Output::new("handle", handle) })?;
+        let comm = super::types::handle(comm);
         output.set(null_mut());
         if buff.is_null() || size == 0 {
-            return comm.control().map(drop);
+            return comm.rank().map(drop);
         }
-        hints::register(comm, Registered::Buffer, buff as usize, size).map(|token| output.set(token as _))
+        // SAFETY: the caller keeps the buffer mapped while it is registered.
+        let token = unsafe { comm.register_memory(Registration::Buffer, buff as usize, size) }?;
+        output.set(token as _);
+        Ok(())
     })
 }
 
 /// Ends a registration, also on a communicator that has failed. A NULL handle is accepted. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommDeregister(comm: gxclComm_t, handle: *mut c_void) -> gxclResult_t {
-    call("CommDeregister", || hints::deregister(super::types::handle(comm), Registered::Buffer, handle as usize))
+    call("CommDeregister", || super::types::handle(comm).deregister_memory(Registration::Buffer, handle as usize))
 }
 
 /// As gxclCommRegister, for a buffer that is not empty. The flags are ignored, and it does not wait for other ranks.
@@ -51,21 +57,24 @@ pub unsafe extern "C" fn gxclCommWindowRegister(
 ) -> gxclResult_t {
     let _ = winFlags;
     call("CommWindowRegister", || {
-        let output = convert(comm, || {
+        let output = check_arguments(comm, || {
             // SAFETY: the caller's pointer is NULL or valid.
             let output = unsafe { Output::new("win", win) }?;
             output.set(null_mut());
             ensure!(!buff.is_null() && size > 0, InvalidArgument, "the window's buffer is NULL or empty");
             Ok(output)
         })?;
-        hints::register(handle(comm), Registered::Window, buff as usize, size).map(|token| output.set(token as _))
+        // SAFETY: the caller keeps the buffer mapped while it is registered.
+        let token = unsafe { handle(comm).register_memory(Registration::Window, buff as usize, size) }?;
+        output.set(token as _);
+        Ok(())
     })
 }
 
 /// As gxclCommDeregister, for a window. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommWindowDeregister(comm: gxclComm_t, win: gxclWindow_t) -> gxclResult_t {
-    call("CommWindowDeregister", || hints::deregister(handle(comm), Registered::Window, win as usize))
+    call("CommWindowDeregister", || handle(comm).deregister_memory(Registration::Window, win as usize))
 }
 
 /// Stores the address of a window's buffer. It does not block.
@@ -77,8 +86,10 @@ pub unsafe extern "C" fn gxclWinGetUserPtr(
 ) -> gxclResult_t {
     call("WinGetUserPtr", || {
         // SAFETY: the caller's pointer is NULL or valid.
-        let output = convert(comm, || unsafe { Output::new("outUserPtr", outUserPtr) })?;
-        hints::address_of_window(handle(comm), win as usize).map(|address| output.set(address as _))
+        let output = check_arguments(comm, || unsafe { Output::new("outUserPtr", outUserPtr) })?;
+        let address = handle(comm).address_of_window(win as usize)?;
+        output.set(address as _);
+        Ok(())
     })
 }
 
@@ -87,13 +98,13 @@ pub unsafe extern "C" fn gxclWinGetUserPtr(
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSuspend(comm: gxclComm_t, flags: c_int) -> gxclResult_t {
     call("CommSuspend", || match flags & GXCL_SUSPEND_MEM {
-        0 => handle(comm).control().map(drop),
-        _ => hints::set_suspended(handle(comm), true),
+        0 => handle(comm).rank().map(drop),
+        _ => handle(comm).set_suspended(true),
     })
 }
 
 /// Ends a suspension. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommResume(comm: gxclComm_t) -> gxclResult_t {
-    call("CommResume", || hints::set_suspended(handle(comm), false))
+    call("CommResume", || handle(comm).set_suspended(false))
 }

@@ -1,9 +1,9 @@
+//! Memory that gxcl allocates for the program.
+
 use super::boundary::{Output, call};
-use super::shim::wish;
+use super::shim::preference;
 use super::types::gxclResult_t;
-use crate::config::{Environment, wants_cuda};
-use crate::cuda::{self, Context};
-use crate::transport::shm::arena;
+use crate::raw;
 use std::ffi::c_void;
 
 /// Allocates zeroed, page-aligned host memory that the ranks of this host can map read-only, so that large collectives
@@ -16,14 +16,17 @@ pub unsafe extern "C" fn gxclHostAlloc(ptr: *mut *mut c_void, size: usize) -> gx
         // SAFETY: the caller's pointer is NULL or valid.
         let output = unsafe { Output::new("ptr", ptr) }?;
         output.set(std::ptr::null_mut());
-        arena::allocate(size).map(|start| output.set(start.cast()))
+        let start = raw::host_alloc(size)?;
+        output.set(start.cast());
+        Ok(())
     })
 }
 
 /// Frees memory from gxclHostAlloc, which no unfinished call may be using. It does not block. NULL is accepted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclHostFree(ptr: *mut c_void) -> gxclResult_t {
-    call("HostFree", || if ptr.is_null() { Ok(()) } else { arena::free(ptr as usize) })
+    // SAFETY: the caller has done with the memory.
+    call("HostFree", || if ptr.is_null() { Ok(()) } else { unsafe { raw::host_free(ptr.cast()) } })
 }
 
 /// Allocates device memory where an init by this thread would make a device communicator, and otherwise
@@ -34,10 +37,9 @@ pub unsafe extern "C" fn gxclMemAlloc(ptr: *mut *mut c_void, size: usize) -> gxc
         // SAFETY: the caller's pointer is NULL or valid.
         let output = unsafe { Output::new("ptr", ptr) }?;
         output.set(std::ptr::null_mut());
-        match Context::choose(wish(), wants_cuda(&Environment::PROCESS)?)? {
-            Some(context) => context.allocate(size).map(|start| output.set(start as _)),
-            None => arena::allocate(size).map(|start| output.set(start.cast())),
-        }
+        let start = raw::device_or_host_alloc(size, preference())?;
+        output.set(start.cast());
+        Ok(())
     })
 }
 
@@ -45,6 +47,6 @@ pub unsafe extern "C" fn gxclMemAlloc(ptr: *mut *mut c_void, size: usize) -> gxc
 /// cudaFree does. NULL is accepted.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclMemFree(ptr: *mut c_void) -> gxclResult_t {
-    let free = |address| cuda::memory::free(address).unwrap_or_else(|| arena::free(address));
-    call("MemFree", || if ptr.is_null() { Ok(()) } else { free(ptr as usize) })
+    // SAFETY: the caller has done with the memory.
+    call("MemFree", || if ptr.is_null() { Ok(()) } else { unsafe { raw::device_or_host_free(ptr.cast()) } })
 }

@@ -1,9 +1,9 @@
+//! Pre-multiplied sums.
+
 use super::boundary::{Output, call};
 use super::types::*;
-use crate::comm::operators;
-use crate::engine::Scalar;
 use crate::error::{ensure, error};
-use crate::sys::View;
+use crate::raw::ScalarResidence;
 use std::ffi::c_void;
 
 /// When the scalar of a pre-multiplied sum is read.
@@ -28,25 +28,25 @@ pub unsafe extern "C" fn gxclRedOpCreatePreMulSum(
     comm: gxclComm_t,
 ) -> gxclResult_t {
     call("RedOpCreatePreMulSum", || {
-        let (output, element, scalar) = convert(comm, || {
-            let element = element(datatype)?;
+        let element = check_arguments(comm, || element(datatype))?;
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = check_arguments(comm, || unsafe { Output::new("op", op) })?;
+        let residence = check_arguments(comm, || {
             ensure!(!scalar.is_null(), InvalidArgument, "the argument `scalar` is NULL");
-            // SAFETY: the caller's pointers are NULL or valid, the scalar's for as long as `residence` says. No type
-            // that can be pre-multiplied is wider than 8 bytes.
-            let (output, at) =
-                unsafe { (Output::new("op", op)?, Scalar::At(View::from_raw(scalar.cast(), element.bytes().min(8)))) };
             match residence {
-                0 => Ok((output, element, at)),
-                1 => Ok((output, element, Scalar::Bits(at.bits()))),
+                0 => Ok(ScalarResidence::ReadByEachCall),
+                1 => Ok(ScalarResidence::ReadAtOnce),
                 other => Err(error!(InvalidArgument, "{other} is not a gxclScalarResidence_t")),
             }
         })?;
-        operators::create(handle(comm), element, scalar).map(|id| output.set(id))
+        // SAFETY: the caller's scalar is valid for as long as `residence` says.
+        output.set(unsafe { handle(comm).create_pre_mul_sum(element, scalar.cast(), residence) }?);
+        Ok(())
     })
 }
 
 /// Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclRedOpDestroy(op: RawRedOp, comm: gxclComm_t) -> gxclResult_t {
-    call("RedOpDestroy", || operators::destroy(handle(comm), op))
+    call("RedOpDestroy", || handle(comm).destroy_pre_mul_sum(op))
 }

@@ -1,4 +1,6 @@
-use super::boundary::{array, call};
+//! The planner of layer placement.
+
+use super::boundary::{array, call, optional_array};
 use super::types::gxclResult_t;
 use crate::error::ensure;
 use crate::placement::{self, Device, Entry};
@@ -25,24 +27,35 @@ pub unsafe extern "C" fn gxclPlanPlacement(
     call("PlanPlacement", || {
         ensure!(nEntries >= 0, InvalidArgument, "the count of entries is {nEntries}");
         ensure!((0..=4096).contains(&nDevices), InvalidArgument, "{nDevices} devices are out of range: give 0 to 4096");
-        let (entries, devices) = (nEntries as usize, nDevices as usize);
-        // SAFETY: the caller's arrays are NULL, or have a value for each entry or device.
-        unsafe {
-            let (bytes, budgets) =
-                (array("entryBytes", entryBytes, entries)?, array("deviceBudgets", deviceBudgets, devices)?);
-            let costs = (!entryCosts.is_null()).then(|| array("entryCosts", entryCosts, entries)).transpose()?;
-            let speeds = (!deviceSpeeds.is_null()).then(|| array("deviceSpeeds", deviceSpeeds, devices)).transpose()?;
-            ensure!(
-                entries == 0 || !deviceForEntry.is_null(),
-                InvalidArgument,
-                "the argument `deviceForEntry` is NULL"
-            );
-            let entry = |at: usize| Entry { bytes: bytes[at], cost: costs.map_or(bytes[at] as u64, |costs| costs[at]) };
-            let device = |at: usize| Device { budget: budgets[at], speed: speeds.map_or(1.0, |speeds| speeds[at]) };
-            let tiers = placement::plan((0..entries).map(entry), &Vec::from_iter((0..devices).map(device)))?;
-            for (entry, tier) in tiers.into_iter().enumerate() {
-                deviceForEntry.add(entry).write(tier.map_or(GXCL_PLACEMENT_CPU, |device| device as c_int));
-            }
+        let entry_count = nEntries as usize;
+        let device_count = nDevices as usize;
+        // SAFETY: the caller's array is NULL, or has a value for each entry.
+        let bytes = unsafe { array("entryBytes", entryBytes, entry_count) }?;
+        // SAFETY: the caller's array is NULL, or has a value for each device.
+        let budgets = unsafe { array("deviceBudgets", deviceBudgets, device_count) }?;
+        // SAFETY: the caller's array is NULL, or has a value for each entry.
+        let costs = unsafe { optional_array("entryCosts", entryCosts, entry_count) }?;
+        // SAFETY: the caller's array is NULL, or has a value for each device.
+        let speeds = unsafe { optional_array("deviceSpeeds", deviceSpeeds, device_count) }?;
+        ensure!(
+            entry_count == 0 || !deviceForEntry.is_null(),
+            InvalidArgument,
+            "the argument `deviceForEntry` is NULL"
+        );
+
+        let entries = (0..entry_count).map(|index| {
+            let cost = costs.map_or(bytes[index] as u64, |costs| costs[index]);
+            Entry { bytes: bytes[index], cost }
+        });
+        let mut devices = Vec::with_capacity(device_count);
+        for (index, &budget) in budgets.iter().enumerate() {
+            let speed = speeds.map_or(1.0, |speeds| speeds[index]);
+            devices.push(Device { budget, speed });
+        }
+        for (entry, device) in placement::plan(entries, &devices)?.into_iter().enumerate() {
+            let device = device.map_or(GXCL_PLACEMENT_CPU, |device| device as c_int);
+            // SAFETY: the caller's array has room for each entry.
+            unsafe { deviceForEntry.add(entry).write(device) };
         }
         Ok(())
     })

@@ -1,10 +1,11 @@
+//! NCCL's queries of a communicator's properties and memory.
+
 use super::boundary::{Output, call};
 use super::types::*;
 use super::versioned::Versioned;
-use crate::error::{Error, ErrorKind, ensure, error};
+use crate::error::{Error, ErrorKind, error};
 use std::ffi::{c_int, c_uint};
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// What gxclCommMemStats can tell.
 #[repr(C)]
@@ -56,13 +57,17 @@ pub struct gxclCommProperties_t {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommMemStats(comm: gxclComm_t, stat: RawMemStat, value: *mut u64) -> gxclResult_t {
     call("CommMemStats", || {
-        let control = handle(comm).control()?;
-        convert(comm, || {
+        let device_bytes = handle(comm).device_bytes()? as u64;
+        let is_suspended = handle(comm).is_suspended()?;
+        check_arguments(comm, || {
             // SAFETY: the caller's pointer is NULL or valid.
             let output = unsafe { Output::new("value", value) }?;
-            ensure!((0..=3).contains(&stat), InvalidArgument, "{stat} is not a gxclCommMemStat_t");
-            let bytes = control.gpu.map_or(0, |gpu| gpu.1 as u64);
-            output.set([0, control.is_suspended.load(Relaxed).into(), bytes, bytes][stat as usize]);
+            output.set(match stat {
+                0 => 0,
+                1 => is_suspended.into(),
+                2 | 3 => device_bytes,
+                _ => return Err(error!(InvalidArgument, "{stat} is not a gxclCommMemStat_t")),
+            });
             Ok(())
         })
     })
@@ -72,22 +77,24 @@ pub unsafe extern "C" fn gxclCommMemStats(comm: gxclComm_t, stat: RawMemStat, va
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommQueryProperties(comm: gxclComm_t, props: *mut gxclCommProperties_t) -> gxclResult_t {
     call("CommQueryProperties", || {
-        let control = handle(comm).control()?;
-        convert(comm, || {
+        let rank = handle(comm).rank()? as c_int;
+        let ranks = handle(comm).ranks()? as c_int;
+        let device = handle(comm).cuda_device()?.unwrap_or(-1);
+        let id = handle(comm).id()?;
+        check_arguments(comm, || {
             // SAFETY: the caller's pointer is NULL or valid.
             let props = unsafe { Versioned::new(props, Versioned::HEAD, "GXCL_COMM_PROPERTIES_INITIALIZER") };
             // Unlike a config that was not initialized, this is invalid usage in NCCL.
             let props = props.map_err(|unset| Error::new(ErrorKind::InvalidUsage, format_args!("{unset}")))?;
             let props = props.ok_or_else(|| error!(InvalidArgument, "the argument `props` is NULL"))?;
-            let id = control.fabric().map(|fabric| fabric.id).or(control.session.map(|id| id.0));
             let id = id.ok_or_else(|| error!(InvalidArgument, "init is not complete; wait for it"))?;
             type Properties = gxclCommProperties_t;
             props.clear();
-            props.set(offset_of!(Properties, rank), control.rank as c_int);
-            props.set(offset_of!(Properties, nRanks), control.ranks as c_int);
-            props.set::<c_int>(offset_of!(Properties, cudaDev), control.ordinal());
+            props.set(offset_of!(Properties, rank), rank);
+            props.set(offset_of!(Properties, nRanks), ranks);
+            props.set::<c_int>(offset_of!(Properties, cudaDev), device);
             props.set::<c_int>(offset_of!(Properties, nvmlDev), -1);
-            props.set(offset_of!(Properties, nLsaTeams), control.ranks as c_int);
+            props.set(offset_of!(Properties, nLsaTeams), ranks);
             props.set(offset_of!(Properties, commHash), u128::from_le_bytes(id) as u64);
             Ok(())
         })

@@ -1,13 +1,12 @@
+//! Timeouts, and carrying on after a failure.
+
 use super::boundary::{Output, call, groupable};
-use super::comm::handle_output;
+use super::comm::{handle_output, init_options};
 use super::config::{gxclConfig_t, read_blocking};
-use super::shim::wish;
 use super::types::*;
-use crate::bootstrap::UniqueId;
-use crate::comm::calls::When;
-use crate::comm::lifecycle::{self, Blocking};
-use crate::comm::recovery;
+use crate::UniqueId;
 use crate::error::{Result, ensure, error};
+use crate::raw::{Blocking, CommHandle};
 use crate::types::MAX_RANKS;
 use std::ffi::c_int;
 use std::time::Duration;
@@ -19,11 +18,12 @@ pub const GXCL_SHRINK_DEFAULT: c_int = 0;
 /// For gxclCommShrink: the parent is revoked first.
 pub const GXCL_SHRINK_ABORT: c_int = 1;
 
-fn clock(milliseconds: i64) -> Result<Option<Duration>> {
-    let millis = u32::try_from(milliseconds);
-    let millis =
-        millis.map_err(|_| error!(InvalidArgument, "{milliseconds} ms are out of range: give 0 to 2^32 - 1"))?;
-    Ok((millis > 0).then(|| Duration::from_millis(millis.into())))
+/// 0 is no limit.
+fn timeout(milliseconds: i64) -> Result<Option<Duration>> {
+    let Ok(milliseconds) = u32::try_from(milliseconds) else {
+        return Err(error!(InvalidArgument, "{milliseconds} ms are out of range: give 0 to 2^32 - 1"));
+    };
+    Ok((milliseconds > 0).then(|| Duration::from_millis(milliseconds.into())))
 }
 
 /// Sets how long this rank's calls wait for a live peer to make its own, as GXCL_TIMEOUT_MS does; 0 is for ever. It is
@@ -31,8 +31,8 @@ fn clock(milliseconds: i64) -> Result<Option<Duration>> {
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSetTimeout(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
     call("CommSetTimeout", || {
-        let limit = convert(comm, || clock(milliseconds))?;
-        handle(comm).control().map(|control| control.change_limits(|limits| limits.arrival = limit))
+        let limit = check_arguments(comm, || timeout(milliseconds))?;
+        handle(comm).set_timeout(limit)
     })
 }
 
@@ -41,8 +41,8 @@ pub extern "C" fn gxclCommSetTimeout(comm: gxclComm_t, milliseconds: i64) -> gxc
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSetHopBudget(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
     call("CommSetHopBudget", || {
-        let budget = convert(comm, || clock(milliseconds))?;
-        handle(comm).control().map(|control| control.change_limits(|limits| limits.hop_budget = budget))
+        let budget = check_arguments(comm, || timeout(milliseconds))?;
+        handle(comm).set_hop_budget(budget)
     })
 }
 
@@ -53,17 +53,17 @@ pub extern "C" fn gxclCommSetHopBudget(comm: gxclComm_t, milliseconds: i64) -> g
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommRevoke(comm: gxclComm_t, revokeFlags: c_int) -> gxclResult_t {
     call("CommRevoke", || {
-        convert(comm, || {
+        check_arguments(comm, || {
             ensure!(revokeFlags == GXCL_REVOKE_DEFAULT, InvalidArgument, "flags {revokeFlags} are unknown; give 0");
             Ok(())
         })?;
-        recovery::revoke(handle(comm))
+        handle(comm).revoke()
     })
 }
 
 /// Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in
-/// ascending order. Ranks that failed only because of those are not listed; this one is, if others found it silent. ranks may be NULL if capacity is 0. It is
-/// safe from any thread and does not block.
+/// ascending order. Ranks that failed only because of those are not listed; this one is, if others found it silent.
+/// ranks may be NULL if capacity is 0. It is safe from any thread and does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommGetFailedRanks(
     comm: gxclComm_t,
@@ -71,16 +71,17 @@ pub unsafe extern "C" fn gxclCommGetFailedRanks(
     capacity: c_int,
     count: *mut c_int,
 ) -> gxclResult_t {
-    // SAFETY: the caller's pointers are NULL or valid, the array for `capacity` values.
-    call("CommGetFailedRanks", || unsafe {
-        let count = convert(comm, || {
+    call("CommGetFailedRanks", || {
+        let count = check_arguments(comm, || {
             ensure!(capacity >= 0, InvalidArgument, "the capacity {capacity} is negative");
             ensure!(capacity == 0 || !ranks.is_null(), InvalidArgument, "the argument `ranks` is NULL");
-            Output::new("count", count)
+            // SAFETY: the caller's pointer is NULL or valid.
+            unsafe { Output::new("count", count) }
         })?;
-        let failed = recovery::failed_ranks(handle(comm))?;
+        let failed = handle(comm).failed_ranks()?;
         for (index, &rank) in failed.iter().enumerate().take(capacity as usize) {
-            ranks.add(index).write_unaligned(rank as c_int);
+            // SAFETY: the caller's array has room for `capacity` values.
+            unsafe { ranks.add(index).write_unaligned(rank as c_int) };
         }
         count.set(failed.len() as c_int);
         Ok(())
@@ -100,20 +101,27 @@ pub unsafe extern "C" fn gxclCommShrink(
     config: *mut gxclConfig_t,
     shrinkFlags: c_int,
 ) -> gxclResult_t {
-    groupable("CommShrink", || {
-        // SAFETY: the caller's pointers are NULL or valid, the list for its count.
-        let (output, blocking, excluded) = convert(comm, || unsafe {
-            let (output, count) = (handle_output("newcomm", newcomm)?, excludeRanksCount);
+    groupable("CommShrink", |group| {
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = check_arguments(comm, || unsafe { handle_output("newcomm", newcomm) })?;
+        let excluded = check_arguments(comm, || {
             let flags = GXCL_SHRINK_DEFAULT..=GXCL_SHRINK_ABORT;
             ensure!(flags.contains(&shrinkFlags), InvalidArgument, "flags {shrinkFlags} are unknown; give 0 or 1");
-            ensure!((0..MAX_RANKS as c_int).contains(&count), InvalidArgument, "{count} ranks cannot be excluded");
-            ensure!(count == 0 || !excludeRanksList.is_null(), InvalidArgument, "the list of ranks to exclude is NULL");
-            let excluded: Vec<_> =
-                (0..count as usize).map(|index| excludeRanksList.add(index).read_unaligned()).collect();
-            Ok((output, read_blocking(config)?.map(Blocking::Configured), excluded))
+            // SAFETY: the caller's list is NULL, or has that many ranks.
+            unsafe { read_excluded_ranks(excludeRanksList, excludeRanksCount) }
         })?;
-        recovery::shrink(handle(comm), &excluded, shrinkFlags == GXCL_SHRINK_ABORT, blocking, output, When::GroupEnd)
+        // SAFETY: the caller's pointer is NULL or valid.
+        let blocking = check_arguments(comm, || unsafe { read_blocking(config) })?.map(Blocking::Configured);
+        handle(comm).shrink(&excluded, shrinkFlags == GXCL_SHRINK_ABORT, blocking, output, group)
     })
+}
+
+/// The list must be NULL, or have `count` ranks.
+unsafe fn read_excluded_ranks(list: *const c_int, count: c_int) -> Result<Vec<c_int>> {
+    ensure!((0..MAX_RANKS as c_int).contains(&count), InvalidArgument, "{count} ranks cannot be excluded");
+    ensure!(count == 0 || !list.is_null(), InvalidArgument, "the list of ranks to exclude is NULL");
+    // SAFETY: this function's caller guarantees the same.
+    Ok((0..count as usize).map(|index| unsafe { list.add(index).read_unaligned() }).collect())
 }
 
 /// Makes the id for one gxclCommGrow. One rank of comm calls it, and hands the id to the newcomers; it gets no further
@@ -122,8 +130,10 @@ pub unsafe extern "C" fn gxclCommShrink(
 pub unsafe extern "C" fn gxclCommGetUniqueId(comm: gxclComm_t, uniqueId: *mut gxclUniqueId) -> gxclResult_t {
     call("CommGetUniqueId", || {
         // SAFETY: the caller's pointer is NULL or valid.
-        let output = convert(comm, || unsafe { Output::new("uniqueId", uniqueId) })?;
-        recovery::unique_id(handle(comm)).map(|id| output.set(id.into()))
+        let output = check_arguments(comm, || unsafe { Output::new("uniqueId", uniqueId) })?;
+        let id = handle(comm).unique_id()?;
+        output.set(id.into());
+        Ok(())
     })
 }
 
@@ -140,7 +150,7 @@ pub unsafe extern "C" fn gxclCommGrow(
     newcomm: *mut gxclComm_t,
     config: *mut gxclConfig_t,
 ) -> gxclResult_t {
-    groupable("CommGrow", || {
+    groupable("CommGrow", |group| {
         // SAFETY: the caller's pointers are NULL or valid.
         let read = || unsafe {
             let id = uniqueId.as_ref().map(UniqueId::from);
@@ -149,14 +159,13 @@ pub unsafe extern "C" fn gxclCommGrow(
         if comm.is_null() {
             let (output, blocking, id) = read()?;
             let id = id.ok_or_else(|| error!(InvalidArgument, "a newcomer needs the id of gxclCommGetUniqueId"))?;
-            let blocking = Blocking::Configured(blocking.unwrap_or(true));
-            return lifecycle::init_rank(id, rank.into(), nRanks.into(), blocking, wish(), output, When::GroupEnd);
+            return CommHandle::init_rank(id, rank.into(), nRanks.into(), init_options(blocking), output, group);
         }
-        let (output, blocking, id) = convert(comm, || {
+        let (output, blocking, id) = check_arguments(comm, || {
             let read = read()?;
             ensure!(rank == -1, InvalidArgument, "a rank of the communicator keeps its number; give -1, not {rank}");
             Ok(read)
         })?;
-        recovery::grow(handle(comm), nRanks.into(), id, blocking.map(Blocking::Configured), output, When::GroupEnd)
+        handle(comm).grow(nRanks.into(), id, blocking.map(Blocking::Configured), output, group)
     })
 }

@@ -1,10 +1,10 @@
+//! Relay sessions.
+
 use super::boundary::{groupable, text};
 use super::comm::handle_output;
 use super::types::*;
-use crate::comm::calls::When;
-use crate::comm::lifecycle::Blocking;
-use crate::comm::relayed;
 use crate::error::ensure;
+use crate::raw::{Blocking, CommHandle};
 use std::ffi::{c_char, c_int};
 
 /// gxclCommInitRank for a relay session, in which all traffic goes through a coordinator: `gxcl coordinator`, or
@@ -18,19 +18,13 @@ pub unsafe extern "C" fn gxclCommInitRelay(
     id: *const c_char,
     rank: c_int,
 ) -> gxclResult_t {
-    groupable("CommInitRelay", || {
+    groupable("CommInitRelay", |group| {
         // SAFETY: the caller's pointers are NULL or valid.
-        let (output, address, id) =
-            unsafe { (handle_output("comm", comm)?, text("address", address)?, text("id", id)?) };
-        relayed::init(
-            address,
-            id.parse()?,
-            rank.into(),
-            nranks.into(),
-            Blocking::Configured(true),
-            output,
-            When::GroupEnd,
-        )
+        let output = unsafe { handle_output("comm", comm) }?;
+        // SAFETY: the caller's pointers are NULL, or to strings.
+        let (address, id) = unsafe { (text("address", address)?, text("id", id)?) };
+        let blocking = Blocking::Configured(true);
+        CommHandle::init_relay(address, id.parse()?, rank.into(), nranks.into(), blocking, output, group)
     })
 }
 
@@ -38,11 +32,11 @@ pub unsafe extern "C" fn gxclCommInitRelay(
 /// session call it, with the same value above 0, and it blocks until they have. ruCCL's ranks call set_timeout.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSetRelayTimeout(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
-    groupable("CommSetRelayTimeout", || {
-        convert(comm, || {
+    groupable("CommSetRelayTimeout", |group| {
+        check_arguments(comm, || {
             ensure!(milliseconds > 0, InvalidArgument, "{milliseconds} ms are out of range: give 1 or more");
             Ok(())
         })?;
-        relayed::set_timeout(handle(comm), milliseconds as u64, When::GroupEnd)
+        handle(comm).set_relay_timeout(milliseconds as u64, group)
     })
 }

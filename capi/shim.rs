@@ -2,8 +2,8 @@
 
 use super::boundary::groupable;
 use super::types::gxclResult_t;
-use crate::cuda::Wish;
 use crate::error::error;
+use crate::raw::DevicePreference;
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 
@@ -18,8 +18,8 @@ pub extern "C" fn gxclShimSetNccl(is_nccl: bool) {
 }
 
 /// NCCL's callers expect a GPU even if they have not used one yet.
-pub(super) fn wish() -> Wish {
-    if IS_NCCL.get() { Wish::AnyGpu } else { Wish::Current }
+pub(super) fn preference() -> DevicePreference {
+    if IS_NCCL.get() { DevicePreference::AnyGpu } else { DevicePreference::Current }
 }
 
 /// Fails the NCCL call `name`, and any open group, because gxcl lacks `feature`.
@@ -27,7 +27,7 @@ pub(super) fn wish() -> Wish {
 pub unsafe extern "C" fn gxclShimRefuse(name: *const c_char, feature: *const c_char) -> gxclResult_t {
     // SAFETY: the shim passes string literals.
     let [name, feature] = [name, feature].map(|text| unsafe { CStr::from_ptr(text) }.to_str().unwrap_or_default());
-    groupable(name, || {
+    groupable(name, |_| {
         Err(error!(InvalidUsage, "gxcl is in use in place of NCCL, and does not implement {feature}; switch that off"))
     })
 }

@@ -1,3 +1,5 @@
+//! Writing and reading traces.
+
 use super::boundary::{Output, array, call, text};
 use super::handles::Handles;
 use super::types::*;
@@ -7,7 +9,7 @@ use crate::trace::{Fault, Index, Tensor, TraceFile, Writer};
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 pub struct gxclTrace(());
 /// An MTRC file that is open for reading. Any threads may use it at once.
@@ -18,9 +20,9 @@ pub struct gxclTraceWriter(());
 pub type gxclTraceWriter_t = *mut gxclTraceWriter;
 
 /// cbindgen:ignore
-static TRACES: Handles<Index<TraceFile>> = Handles::new("trace");
+static TRACES: Handles<Arc<Index<TraceFile>>> = Handles::new("trace");
 /// cbindgen:ignore
-static WRITERS: Handles<Mutex<Writer>> = Handles::new("trace writer");
+static WRITERS: Handles<Arc<Mutex<Writer>>> = Handles::new("trace writer");
 
 /// A tensor in host memory, to be recorded. It has up to 64 dimensions, each below 2^31, up to 2^16 bytes in each text,
 /// and up to 2^16 inputs.
@@ -64,27 +66,34 @@ pub struct gxclTraceRecord_t {
 /// The pointer must be NULL, or to a string.
 unsafe fn file_path<'a>(path: *const c_char) -> Result<&'a Path> {
     ensure!(!path.is_null(), InvalidArgument, "the argument `path` is NULL");
-    // SAFETY: the conditions are ours.
+    // SAFETY: this function's caller guarantees the same.
     Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).as_ref())
 }
 
-/// The pointers, and the tensor's, must be NULL or valid.
-unsafe fn record(tensor: *const gxclTensor_t, id: *mut u64, write: impl FnOnce(&Tensor) -> Result<u64>) -> Result<()> {
-    // SAFETY: the conditions are ours.
+/// The pointer, and those in the tensor, must be NULL or valid for as long as the result is used.
+unsafe fn read_tensor<'a>(tensor: *const gxclTensor_t) -> Result<Tensor<'a>> {
+    // SAFETY: this function's caller guarantees the same.
     unsafe {
-        let it = array("tensor", tensor, 1)?[0];
-        let (element, shape) = (element(it.datatype)?, array("shape", it.shape, it.nDims)?);
-        let written = write(&Tensor {
-            operation: text("operation", it.operation)?,
-            name: if it.name.is_null() { "" } else { text("name", it.name)? },
+        let tensor = array("tensor", tensor, 1)?[0];
+        let element = element(tensor.datatype)?;
+        let shape = array("shape", tensor.shape, tensor.nDims)?;
+        Ok(Tensor {
+            operation: text("operation", tensor.operation)?,
+            name: if tensor.name.is_null() { "" } else { text("name", tensor.name)? },
             element,
             shape,
-            inputs: array("inputs", it.inputs, it.nInputs)?,
-            data: array("data", it.data.cast(), Tensor::bytes(element, shape)?)?,
-        })?;
-        Output::new("id", id).iter().for_each(|id| id.set(written));
+            inputs: array("inputs", tensor.inputs, tensor.nInputs)?,
+            data: array("data", tensor.data.cast(), Tensor::bytes(element, shape)?)?,
+        })
     }
-    Ok(())
+}
+
+/// Stores a record's id, unless the pointer is NULL. It must otherwise be writable.
+unsafe fn store_id(place: *mut u64, id: u64) {
+    if !place.is_null() {
+        // SAFETY: this function's caller guarantees the same.
+        unsafe { place.write_unaligned(id) };
+    }
 }
 
 /// Adds a tensor to this rank's file under GXCL_TRACE, and stores the record's id unless id is NULL. Without GXCL_TRACE
@@ -93,14 +102,17 @@ unsafe fn record(tensor: *const gxclTensor_t, id: *mut u64, write: impl FnOnce(&
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclTraceTensor(tensor: *const gxclTensor_t, id: *mut u64, comm: gxclComm_t) -> gxclResult_t {
     call("TraceTensor", || {
-        let control = handle(comm).control()?;
-        // SAFETY: the caller's pointers are NULL or valid.
-        unsafe {
-            match control.recorder.get() {
-                Some(recorder) => record(tensor, id, |it| recorder.write(it)).map_err(|it| control.sign(it)),
-                None => Output::new("id", id).map(|id| id.set(0)).or(Ok(())),
-            }
+        let mut record_id = None;
+        if handle(comm).is_traced()? {
+            record_id = check_arguments(comm, || {
+                // SAFETY: the caller's pointers are NULL or valid.
+                let tensor = unsafe { read_tensor(tensor) }?;
+                handle(comm).trace_tensor(&tensor)
+            })?;
         }
+        // SAFETY: the caller's pointer is NULL or valid.
+        unsafe { store_id(id, record_id.unwrap_or(0)) };
+        Ok(())
     })
 }
 
@@ -108,12 +120,15 @@ pub unsafe extern "C" fn gxclTraceTensor(tensor: *const gxclTensor_t, id: *mut u
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclTraceWriterCreate(writer: *mut gxclTraceWriter_t, path: *const c_char) -> gxclResult_t {
     call("TraceWriterCreate", || {
-        // SAFETY: the caller's pointers are NULL or valid.
-        let (output, path) = unsafe { (Output::new("writer", writer)?, file_path(path)) };
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = unsafe { Output::new("writer", writer) }?;
         output.set(std::ptr::null_mut());
-        let path = path?;
-        let exists = || error!(InvalidArgument, "{} exists; remove it, or choose another name", path.display());
-        output.set(WRITERS.insert(Mutex::new(Writer::create(path)?.ok_or_else(exists)?)));
+        // SAFETY: the caller's pointer is NULL, or to a string.
+        let path = unsafe { file_path(path) }?;
+        let Some(writer) = Writer::create(path)? else {
+            return Err(error!(InvalidArgument, "{} exists; remove it, or choose another name", path.display()));
+        };
+        output.set(WRITERS.insert(Arc::new(Mutex::new(writer))));
         Ok(())
     })
 }
@@ -127,8 +142,13 @@ pub unsafe extern "C" fn gxclTraceWrite(
     id: *mut u64,
 ) -> gxclResult_t {
     call("TraceWrite", || {
+        let writer = WRITERS.get(writer)?;
         // SAFETY: the caller's pointers are NULL or valid.
-        WRITERS.get(writer).and_then(|writer| unsafe { record(tensor, id, |it| lock(&writer).write(it)) })
+        let tensor = unsafe { read_tensor(tensor) }?;
+        let record_id = lock(&writer).write(&tensor)?;
+        // SAFETY: the caller's pointer is NULL or valid.
+        unsafe { store_id(id, record_id) };
+        Ok(())
     })
 }
 
@@ -149,21 +169,22 @@ pub unsafe extern "C" fn gxclTraceOpen(
     isCut: *mut c_int,
 ) -> gxclResult_t {
     call("TraceOpen", || {
-        // SAFETY: the caller's pointers are NULL or valid.
-        let (output, count, is_cut, path) = unsafe {
-            (Output::new("trace", trace)?, Output::new("nRecords", nRecords), Output::new("", isCut), file_path(path))
-        };
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = unsafe { Output::new("trace", trace) }?;
         output.set(std::ptr::null_mut());
-        let (count, path) = (count?, path?);
+        // SAFETY: the caller's pointers are NULL or valid.
+        let (count, path) = unsafe { (Output::new("nRecords", nRecords)?, file_path(path)?) };
         // SAFETY: the caller leaves the file's bytes as they are.
-        let index = Index::new(unsafe { TraceFile::open(path) }?).map_err(|fault| fault.within(path.display()))?;
-        match is_cut {
-            Ok(is_cut) => is_cut.set(index.is_cut.into()),
-            Err(_) if index.is_cut => return Err(Error::from(Fault::Cut(index.count())).within(path.display())),
-            Err(_) => {}
+        let file = unsafe { TraceFile::open(path) }?;
+        let index = Index::new(file).map_err(|fault| fault.with_context(path.display()))?;
+        if !isCut.is_null() {
+            // SAFETY: the caller's pointer is valid, since it is not NULL.
+            unsafe { isCut.write_unaligned(index.is_cut.into()) };
+        } else if index.is_cut {
+            return Err(Error::from(Fault::Cut(index.count())).with_context(path.display()));
         }
         count.set(index.count());
-        output.set(TRACES.insert(index));
+        output.set(TRACES.insert(Arc::new(index)));
         Ok(())
     })
 }
@@ -179,25 +200,25 @@ pub unsafe extern "C" fn gxclTraceGetRecord(
 ) -> gxclResult_t {
     call("TraceGetRecord", || {
         let trace = TRACES.get(trace)?;
-        let it = trace.record(index)?;
+        let found = trace.record(index)?;
         // SAFETY: the caller's pointers are NULL or valid, `shape` for `maxDims` values.
         unsafe {
             let output = Output::new("record", record)?;
-            for (dimension, extent) in it.shape().take(maxDims).enumerate() {
+            for (dimension, extent) in found.shape().take(maxDims).enumerate() {
                 Output::new("shape", shape.wrapping_add(dimension))?.set(extent);
             }
             output.set(gxclTraceRecord_t {
-                id: it.id,
-                operation: it.operation.as_ptr().cast(),
-                operationBytes: it.operation.len(),
-                name: it.name.as_ptr().cast(),
-                nameBytes: it.name.len(),
-                valueType: it.value_type.code(),
-                datatype: it.element().c_value(),
-                nDims: it.shape().len(),
-                nInputs: it.children().len(),
-                data: it.data.as_ptr().cast(),
-                bytes: it.data.len(),
+                id: found.id,
+                operation: found.operation.as_ptr().cast(),
+                operationBytes: found.operation.len(),
+                name: found.name.as_ptr().cast(),
+                nameBytes: found.name.len(),
+                valueType: found.value_type.code(),
+                datatype: found.element().c_value(),
+                nDims: found.shape().len(),
+                nInputs: found.children().len(),
+                data: found.data.as_ptr().cast(),
+                bytes: found.data.len(),
             });
         }
         Ok(())
@@ -214,7 +235,8 @@ pub unsafe extern "C" fn gxclTraceGetInput(
 ) -> gxclResult_t {
     call("TraceGetInput", || {
         // SAFETY: the caller's pointer is NULL or valid.
-        unsafe { Output::new("inputIndex", inputIndex) }?.set(TRACES.get(trace)?.input(index, argument)?);
+        let output = unsafe { Output::new("inputIndex", inputIndex) }?;
+        output.set(TRACES.get(trace)?.input(index, argument)?);
         Ok(())
     })
 }
@@ -230,7 +252,8 @@ pub unsafe extern "C" fn gxclTraceRead(
     datatype: RawDataType,
 ) -> gxclResult_t {
     call("TraceRead", || {
-        let (trace, element) = (TRACES.get(trace)?, element(datatype)?);
+        let trace = TRACES.get(trace)?;
+        let element = element(datatype)?;
         let data = trace.record(index)?.data_as(element)?;
         let needed = data.len() / element.bytes();
         ensure!(needed <= count, InvalidArgument, "the record has {needed} elements, and the buffer room for {count}");

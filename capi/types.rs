@@ -1,7 +1,8 @@
-use crate::bootstrap::UniqueId;
-use crate::comm::Handle;
-use crate::comm::request::Reduction;
+//! The types and enums of the header, and their conversion to the Rust ones.
+
+use crate::UniqueId;
 use crate::error::{Result, error};
+use crate::raw::{CommHandle, Reduction};
 use crate::types::{ElementType, Operator};
 use std::ffi::{c_char, c_int};
 
@@ -121,60 +122,60 @@ const NCCL_TYPES: [ElementType; 12] = {
     use ElementType::*;
     [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3Fn, F8E5M2]
 };
-const OWN_TYPES: [ElementType; 9] = {
+const GXCL_TYPES: [ElementType; 9] = {
     use ElementType::*;
     [Bool, I16, U16, Complex64, Complex128, F8E4M3Fnuz, F8E5M2Fnuz, F8E8M0Fnu, F4E2M1FnX2]
 };
 const NCCL_OPERATORS: [Operator; 5] =
     [Operator::Sum, Operator::Product, Operator::Max, Operator::Min, Operator::Average];
-const OWN_OPERATORS: [Operator; 3] = [Operator::BitAnd, Operator::BitOr, Operator::BitXor];
-const FIRST_OWN: usize = 64;
+const GXCL_OPERATORS: [Operator; 3] = [Operator::BitAnd, Operator::BitOr, Operator::BitXor];
+const FIRST_GXCL_VALUE: usize = 64;
 
 #[inline(always)]
 fn from_c<T: Copy>(value: c_int, nccl: &[T], own: &[T]) -> Option<T> {
-    nccl.get(value as usize).or_else(|| own.get((value as usize).wrapping_sub(FIRST_OWN))).copied()
+    nccl.get(value as usize).or_else(|| own.get((value as usize).wrapping_sub(FIRST_GXCL_VALUE))).copied()
 }
 
 fn to_c<T: PartialEq>(value: T, nccl: &[T], own: &[T]) -> Option<c_int> {
     let position = |among: &[T]| among.iter().position(|known| *known == value);
-    position(nccl).or_else(|| Some(FIRST_OWN + position(own)?)).map(|value| value as c_int)
+    position(nccl).or_else(|| Some(FIRST_GXCL_VALUE + position(own)?)).map(|value| value as c_int)
 }
 
 impl ElementType {
     /// The type's value in [`gxclDataType_t`].
     pub fn c_value(self) -> RawDataType {
-        to_c(self, &NCCL_TYPES, &OWN_TYPES).expect("every type has a C value")
+        to_c(self, &NCCL_TYPES, &GXCL_TYPES).expect("every type has a C value")
     }
 }
 
 impl Operator {
     /// The operator's value in [`gxclRedOp_t`]. A pre-multiplied sum has none: it must be created.
     pub fn c_value(self) -> Option<RawRedOp> {
-        to_c(self, &NCCL_OPERATORS, &OWN_OPERATORS)
+        to_c(self, &NCCL_OPERATORS, &GXCL_OPERATORS)
     }
 }
 
 #[inline(always)]
 pub(super) fn element(datatype: RawDataType) -> Result<ElementType> {
-    from_c(datatype, &NCCL_TYPES, &OWN_TYPES)
+    from_c(datatype, &NCCL_TYPES, &GXCL_TYPES)
         .ok_or_else(move || error!(InvalidArgument, "{datatype} is not a gxclDataType_t"))
 }
 
 #[inline(always)]
 pub(super) fn reduction(op: RawRedOp) -> Option<Reduction> {
-    Some(from_c(op, &NCCL_OPERATORS, &OWN_OPERATORS).map_or(Reduction::Created(op), Reduction::BuiltIn))
+    Some(from_c(op, &NCCL_OPERATORS, &GXCL_OPERATORS).map_or(Reduction::Created(op), Reduction::BuiltIn))
 }
 
 #[inline(always)]
-pub(super) fn handle(comm: gxclComm_t) -> Handle {
-    Handle(comm as usize)
+pub(super) fn handle(comm: gxclComm_t) -> CommHandle {
+    CommHandle(comm as usize)
 }
 
-/// Runs the conversion of a call's arguments, and says which rank it refused.
+/// Checks and converts some of a call's arguments. A refusal then names the communicator's rank.
 #[inline(always)]
-pub(super) fn convert<T>(comm: gxclComm_t, arguments: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn check_arguments<T>(comm: gxclComm_t, arguments: impl FnOnce() -> Result<T>) -> Result<T> {
     match arguments() {
         Ok(converted) => Ok(converted),
-        Err(refusal) => Err(handle(comm).sign(refusal)),
+        Err(refusal) => Err(handle(comm).with_rank_context(refusal)),
     }
 }

@@ -1,4 +1,5 @@
-# A script: brings cargo's results in FROM to TO/bin and TO/lib.
+# Copies cargo's results from the folder FROM to TO/bin and TO/lib. Library.cmake runs this script in every build, with
+# the paths of the binutils in NM, LD, OBJCOPY and AR.
 cmake_minimum_required(VERSION 3.21)
 
 file(MAKE_DIRECTORY "${TO}/bin" "${TO}/lib")
@@ -6,12 +7,18 @@ file(COPY_FILE "${FROM}/gxcl" "${TO}/bin/gxcl" ONLY_IF_DIFFERENT)
 file(COPY_FILE "${FROM}/libgxcl.so" "${TO}/lib/libgxcl.so.0" ONLY_IF_DIFFERENT)
 file(CREATE_LINK libgxcl.so.0 "${TO}/lib/libgxcl.so" SYMBOLIC)
 
-# Every Rust static library holds the standard library, so two of them collide. Ours becomes one object in which
-# only the C interface is visible.
+# Every Rust static library holds a copy of Rust's standard library, so two of them in one program collide. Ours is
+# therefore prelinked into one object, in which only the C interface is global.
 if("${FROM}/libgxcl.a" IS_NEWER_THAN "${TO}/lib/libgxcl.a")
+  # Asking for the shared library's exports makes the linker take only those members of the archive that they need.
+  execute_process(COMMAND_ERROR_IS_FATAL ANY
+    COMMAND "${NM}" --dynamic --defined-only "${FROM}/libgxcl.so" OUTPUT_VARIABLE symbol_table)
+  string(REGEX MATCHALL "(gxcl|ds4_)[A-Za-z0-9_]+" exports "${symbol_table}")
+  list(TRANSFORM exports PREPEND "--undefined=" OUTPUT_VARIABLE export_options)
+
   set(object "${TO}/lib/gxcl.o")
   execute_process(COMMAND_ERROR_IS_FATAL ANY
-    COMMAND "${LD}" -r --force-group-allocation --whole-archive "${FROM}/libgxcl.a" -o "${object}")
+    COMMAND "${LD}" -r --force-group-allocation ${export_options} "${FROM}/libgxcl.a" -o "${object}")
   execute_process(COMMAND_ERROR_IS_FATAL ANY
     COMMAND "${OBJCOPY}" --wildcard "--keep-global-symbol=gxcl*" "--keep-global-symbol=ds4_*" --strip-debug
             --remove-section=.llvmbc --remove-section=.llvmcmd "${object}")

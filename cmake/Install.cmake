@@ -1,3 +1,4 @@
+# The install rules, and the archive that cpack makes.
 # The installed files find each other by relative paths, so the prefix can be moved.
 
 include(CMakePackageConfigHelpers)
@@ -5,7 +6,7 @@ write_basic_package_version_file(gxclConfigVersion.cmake COMPATIBILITY AnyNewerV
 configure_file("${CMAKE_CURRENT_LIST_DIR}/gxcl.pc.in" gxcl.pc @ONLY)
 
 install(PROGRAMS "${GXCL_TOOL}" DESTINATION bin)
-install(DIRECTORY "${GXCL_INCLUDE_DIR}/" DESTINATION include FILES_MATCHING PATTERN "*.h")
+install(DIRECTORY "${GXCL_INCLUDE_DIR}/" DESTINATION include FILES_MATCHING PATTERN "*.h" PATTERN "*.hpp")
 install(FILES "${GXCL_SHARED}" "${GXCL_LIB_DIR}/libgxcl.so" "${GXCL_STATIC}" DESTINATION lib)
 install(DIRECTORY "${GXCL_NCCL_ROOT}" DESTINATION lib/gxcl USE_SOURCE_PERMISSIONS)
 install(FILES "${PROJECT_BINARY_DIR}/gxcl.pc" DESTINATION lib/pkgconfig)

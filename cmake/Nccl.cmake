@@ -1,4 +1,7 @@
-# Builds libnccl.so.2, in an NCCL root that lies to libgxcl as it does when installed, and offers it as gxcl::nccl.
+# Builds libnccl.so.2, which forwards NCCL's calls to libgxcl, and offers it as gxcl::nccl.
+#
+# It gets an NCCL root of its own: a folder with include/ and lib/. That folder has the same path relative to libgxcl in
+# the build tree as in an installation, so one run path serves both.
 
 set(GXCL_NCCL_ROOT "${GXCL_LIB_DIR}/gxcl/nccl")
 configure_file(capi/nccl/nccl.h "${GXCL_NCCL_ROOT}/include/nccl.h" COPYONLY)
@@ -8,8 +11,8 @@ add_library(gxcl::nccl ALIAS gxcl_nccl)
 target_link_libraries(gxcl_nccl PRIVATE gxcl::gxcl)
 target_include_directories(gxcl_nccl INTERFACE "${GXCL_NCCL_ROOT}/include")
 target_compile_options(gxcl_nccl PRIVATE ${GXCL_C_WARNINGS} -O2 -fvisibility=default)
-# A parent project's defaults must not change the name, the place or the exports. The expression keeps a generator with
-# several configurations from adding a folder.
+# A parent project's defaults must not change the library's name, folder or exports. The generator expression $<1:...>
+# stops a multi-configuration generator from adding a subfolder.
 set_target_properties(gxcl_nccl PROPERTIES
   OUTPUT_NAME nccl
   SOVERSION 2
@@ -25,10 +28,11 @@ foreach(configuration IN LISTS CMAKE_CONFIGURATION_TYPES CMAKE_BUILD_TYPE)
   set_target_properties(gxcl_nccl PROPERTIES
     ${configuration}_POSTFIX "" LIBRARY_OUTPUT_DIRECTORY_${configuration} "${GXCL_NCCL_ROOT}/lib")
 endforeach()
-# It lies outside the loader's path, and finds libgxcl only by its own.
+# The library finds libgxcl only through its run path, so a parent project must not switch run paths off.
 set(CMAKE_SKIP_RPATH OFF)
 set(CMAKE_SKIP_INSTALL_RPATH OFF)
 
-# LD_PRELOAD cannot hold a path with a space. There `gxcl run` gives this name, which no real NCCL has, and the folder.
+# LD_PRELOAD cannot hold a path with a space. For such a path, `gxcl run --nccl` preloads the bare name of this link,
+# which no real NCCL has, and adds the folder to the loader's search path.
 file(MAKE_DIRECTORY "${GXCL_NCCL_ROOT}/lib")
 file(CREATE_LINK libnccl.so.2 "${GXCL_NCCL_ROOT}/lib/libgxcl-nccl.so" SYMBOLIC)

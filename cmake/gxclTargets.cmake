@@ -1,4 +1,5 @@
-# The targets, for the files in GXCL_INCLUDE_DIR and GXCL_LIB_DIR: those of a build, or of an installation.
+# Defines gxcl::gxcl and gxcl::static for the files in GXCL_INCLUDE_DIR and GXCL_LIB_DIR.
+# Library.cmake includes this file for a build tree, and gxclConfig.cmake includes it for an installation.
 
 add_library(gxcl::gxcl SHARED IMPORTED ${GXCL_SCOPE})
 set_target_properties(gxcl::gxcl PROPERTIES

@@ -9,3 +9,12 @@ gxcl_example(all_reduce all_reduce.c)
 gxcl_example(experts experts.c)
 gxcl_example(recover recover.c)
 gxcl_example(gpt2 gpt2/main.c gpt2/forward.c gpt2/load.c gpt2/tokenizer.c gpt2/safetensors.c gpt2/json.c gpt2/util.c)
+
+# Nothing else needs a C++ compiler, so a build without one leaves this example out.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+  gxcl_example(overlap overlap.cpp)
+  set_target_properties(overlap PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
+endif()

@@ -12,7 +12,8 @@ static void check(gxclResult_t result) {
 
 int main(void) {
     gxclComm_t comm;
-    int rank, ranks;
+    int rank;
+    int ranks;
     check(gxclCommInitFromEnv(&comm));
     check(gxclCommUserRank(comm, &rank));
     check(gxclCommCount(comm, &ranks));

@@ -1,4 +1,4 @@
-/* Loses a rank, shrinks, takes in a replacement, and goes on.
+/* Shows recovery: the job loses a rank, shrinks, takes in a replacement, and goes on.
  * Run it with: gxcl run -n 4 --keep-going -- recover */
 #define _POSIX_C_SOURCE 200809L
 #include <gxcl.h>
@@ -8,24 +8,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STEPS = 5, FATAL_STEP = 2, MAX_RANKS = 4096 };
+enum { STEPS = 5, CRASH_STEP = 2, MAX_RANKS = 4096 };
 
-/* What a replacement reads from its standard input. */
+/* A replacement reads these arguments for gxclCommGrow from its standard input. */
 typedef struct {
     gxclUniqueId id;
-    int rank, ranks;
-} Invitation;
+    int rank;
+    int ranks;
+} GrowArguments;
 
-static void require(int holds, const char *problem) {
-    if (!holds) {
-        fprintf(stderr, "%s\n", problem);
-        exit(1);
-    }
+static void die(const char *message) {
+    fprintf(stderr, "%s\n", message);
+    exit(1);
 }
 
 static void check(gxclResult_t result) {
-    if (result != gxclSuccess)
-        require(0, gxclGetLastError(NULL));
+    if (result != gxclSuccess) die(gxclGetLastError(NULL));
 }
 
 static int rank_in(gxclComm_t comm) {
@@ -40,92 +38,111 @@ static int size_of(gxclComm_t comm) {
     return ranks;
 }
 
-static gxclComm_t without_failed_ranks(gxclComm_t comm) {
+/* Destroys a communicator that has failed, and returns one of its surviving ranks. */
+static gxclComm_t shrink_to_survivors(gxclComm_t comm) {
     static int failed[MAX_RANKS];
-    int count = 0;
-    gxclComm_t smaller;
-    /* A shrink fails if a further rank is lost, which the next round then excludes too. */
-    do {
-        int before = count;
-        check(gxclCommGetFailedRanks(comm, failed, MAX_RANKS, &count));
-        if (count == before)
-            require(0, gxclGetLastError(NULL));
-    } while (gxclCommShrink(comm, failed, count, &smaller, NULL, GXCL_SHRINK_ABORT) != gxclSuccess);
-    check(gxclCommDestroy(comm));
-    return smaller;
+    int failed_count = 0;
+    /* A shrink fails if a further rank is lost, which the next attempt then excludes too. */
+    for (;;) {
+        const int known_before = failed_count;
+        check(gxclCommGetFailedRanks(comm, failed, MAX_RANKS, &failed_count));
+        if (failed_count == known_before) die(gxclGetLastError(NULL));
+
+        gxclComm_t smaller;
+        if (gxclCommShrink(comm, failed, failed_count, &smaller, NULL, GXCL_SHRINK_ABORT) == gxclSuccess) {
+            check(gxclCommDestroy(comm));
+            return smaller;
+        }
+    }
 }
 
-/* A real job would ask its scheduler for a process, on any host. */
-static void start_replacement(const Invitation *invitation) {
+/* Starts this program again. A real job would ask its scheduler for a process, on any host. */
+static void start_replacement(const GrowArguments *arguments) {
+    enum { READ_END, WRITE_END };
     int input[2];
-    require(pipe(input) == 0 && write(input[1], invitation, sizeof *invitation) == sizeof *invitation, "no pipe");
-    pid_t child = fork();
-    require(child >= 0, "cannot start a replacement");
+    if (pipe(input) != 0) die("cannot make a pipe");
+    if (write(input[WRITE_END], arguments, sizeof *arguments) != sizeof *arguments) die("cannot write to a pipe");
+
+    const pid_t child = fork();
+    if (child < 0) die("cannot start a replacement");
     if (child == 0) {
-        dup2(input[0], STDIN_FILENO);
+        dup2(input[READ_END], STDIN_FILENO);
         execl("/proc/self/exe", "recover", "--replacement", (char *)NULL);
         _exit(127);
     }
-    close(input[0]);
-    close(input[1]);
+    close(input[READ_END]);
+    close(input[WRITE_END]);
 }
 
-static gxclComm_t with_replacements(gxclComm_t comm, int ranks) {
-    Invitation invitation = {.ranks = ranks};
-    gxclComm_t larger;
-    int coordinates = rank_in(comm) == 0;
-    if (coordinates) {
-        check(gxclCommGetUniqueId(comm, &invitation.id));
-        for (invitation.rank = size_of(comm); invitation.rank < ranks; invitation.rank++)
-            start_replacement(&invitation);
+/* Destroys a communicator, and returns one that replacements have filled up to this many ranks. */
+static gxclComm_t grow_to(gxclComm_t comm, int ranks) {
+    gxclUniqueId id;
+    const int makes_id = rank_in(comm) == 0;
+    if (makes_id) {
+        check(gxclCommGetUniqueId(comm, &id));
+        for (int rank = size_of(comm); rank < ranks; rank++) {
+            const GrowArguments arguments = {.id = id, .rank = rank, .ranks = ranks};
+            start_replacement(&arguments);
+        }
     }
-    check(gxclCommGrow(comm, ranks, coordinates ? &invitation.id : NULL, -1, &larger, NULL));
+    gxclComm_t larger;
+    check(gxclCommGrow(comm, ranks, makes_id ? &id : NULL, -1, &larger, NULL));
     check(gxclCommDestroy(comm));
     return larger;
 }
 
-/* A call can fail on some ranks and succeed on others, so they go back to the earliest step that any has to do. */
+static gxclComm_t join_as_replacement(void) {
+    GrowArguments arguments;
+    if (fread(&arguments, sizeof arguments, 1, stdin) != 1) die("a replacement needs its arguments on standard input");
+    gxclComm_t comm;
+    check(gxclCommGrow(NULL, arguments.ranks, &arguments.id, arguments.rank, &comm, NULL));
+    return comm;
+}
+
+/* A call can fail on some ranks and succeed on others, so all go back to the earliest step that any has to do. */
 static int agree_on_step(gxclComm_t comm, int step) {
     check(gxclAllReduce(&step, &step, 1, gxclInt32, gxclMin, comm, NULL));
     return step;
 }
 
 int main(int argc, char **argv) {
-    gxclComm_t comm;
-    int step = 0, is_doomed = 0, status;
     (void)argv;
-    if (argc > 1) {
-        Invitation invitation;
-        require(fread(&invitation, sizeof invitation, 1, stdin) == 1, "no invitation");
-        check(gxclCommGrow(NULL, invitation.ranks, &invitation.id, invitation.rank, &comm, NULL));
+    const int is_replacement = argc > 1;
+    gxclComm_t comm;
+    int step = 0;
+    if (is_replacement) {
+        comm = join_as_replacement();
         step = agree_on_step(comm, STEPS);
     } else {
         check(gxclCommInitFromEnv(&comm));
-        require(size_of(comm) > 1, "run it with: gxcl run -n 4 --keep-going -- recover");
-        is_doomed = rank_in(comm) == 0;
+        if (size_of(comm) < 2) die("run it with: gxcl run -n 4 --keep-going -- recover");
     }
+    const int ranks = size_of(comm);
+    const int will_crash = !is_replacement && rank_in(comm) == 0;
 
     while (step < STEPS) {
-        int ranks = size_of(comm), present = 1;
-        if (is_doomed && step == FATAL_STEP)
-            raise(SIGKILL);
-        gxclResult_t result = gxclAllReduce(&present, &present, 1, gxclInt32, gxclSum, comm, NULL);
+        if (will_crash && step == CRASH_STEP) raise(SIGKILL);
+
+        /* The work of a step is to count the ranks. */
+        int count = 1;
+        const gxclResult_t result = gxclAllReduce(&count, &count, 1, gxclInt32, gxclSum, comm, NULL);
         if (result == gxclRemoteError || result == gxclTimeout) {
-            comm = without_failed_ranks(comm);
-            if (rank_in(comm) == 0)
-                printf("%s\nshrunk to %d ranks\n", gxclGetLastError(NULL), size_of(comm));
-            comm = with_replacements(comm, ranks);
+            comm = shrink_to_survivors(comm);
+            if (rank_in(comm) == 0) printf("%s\nshrunk to %d ranks\n", gxclGetLastError(NULL), size_of(comm));
+            comm = grow_to(comm, ranks);
             step = agree_on_step(comm, step);
         } else {
             check(result);
-            if (rank_in(comm) == 0)
-                printf("step %d: %d ranks\n", step, present);
+            if (rank_in(comm) == 0) printf("step %d: %d ranks\n", step, count);
             step++;
         }
         fflush(stdout);
     }
     check(gxclCommDestroy(comm));
-    while (wait(&status) > 0)
-        require(status == 0, "a replacement failed");
+
+    int status;
+    while (wait(&status) > 0) {
+        if (status != 0) die("a replacement failed");
+    }
     return 0;
 }

@@ -50,9 +50,6 @@
 // A field of gxclConfig_t that has not been set.
 #define GXCL_CONFIG_UNDEF_INT (-2147483647 - 1)
 
-// Marks a struct that came from its initializer.
-#define GXCL_API_MAGIC 3405692655
-
 #define GXCL_ENCRYPTION_MODE_NONE 0
 
 #define GXCL_ENCRYPTION_MODE_PSK 1
@@ -86,6 +83,9 @@
 
 // The size of a unique id.
 #define GXCL_UNIQUE_ID_BYTES 128
+
+// Marks a struct that came from its initializer.
+#define GXCL_API_MAGIC 3405692655
 
 // What a call returns. After a failure, gxclGetLastError says more.
 typedef enum gxclResult_t {
@@ -177,6 +177,8 @@ typedef enum gxclCommMemStat_t {
 } gxclCommMemStat_t;
 
 typedef struct gxclComm gxclComm;
+
+typedef struct gxclRequest gxclRequest;
 
 typedef struct gxclSparePool gxclSparePool;
 
@@ -277,6 +279,9 @@ typedef struct gxclPayload_t {
   size_t nParts;
 } gxclPayload_t;
 
+// A group that is under way. It is a number that gxcl checks, not a pointer to follow. Any thread may use it.
+typedef struct gxclRequest *gxclRequest_t;
+
 // A registered window. It is a number that gxcl checks, not a pointer to follow.
 typedef struct gxclWindow *gxclWindow_t;
 
@@ -351,6 +356,8 @@ typedef struct gxclTraceRecord_t {
   const void *data;
   size_t bytes;
 } gxclTraceRecord_t;
+
+
 
 #ifdef __cplusplus
 extern "C" {
@@ -510,6 +517,11 @@ enum gxclResult_t gxclCommInitRankScalable(gxclComm_t *newcomm,
 // caller owns the communicator.
 enum gxclResult_t gxclCommInitFromEnv(gxclComm_t *comm);
 
+// gxclCommInitFromEnv with options, as gxclCommInitRankConfig takes them. With blocking = 0 it stores the handle and
+// does not block, so that the program can give up on the init with gxclCommAbort, for example on Ctrl-C. The caller
+// owns the communicator.
+enum gxclResult_t gxclCommInitFromEnvConfig(gxclComm_t *comm, struct gxclConfig_t *config);
+
 // Makes all ndev ranks of a communicator in this process, and stores them in comms, which the caller then owns. Drive
 // them from a thread each, or from one thread in groups. If there is a GPU, rank r is on device devlist[r]; with a
 // NULL devlist the ranks go round the GPUs. Without a GPU, devlist is ignored. It blocks until all are ready, even
@@ -526,13 +538,14 @@ enum gxclResult_t gxclCommSplit(gxclComm_t comm, int color, int key, gxclComm_t 
 enum gxclResult_t gxclCommFinalize(gxclComm_t comm);
 
 // Frees the communicator. It blocks until its calls on streams have ended, and until what it has sent is safe with the
-// peers' hosts, at most GXCL_LIVENESS_MS; never for a peer's own destroy. It is refused while a call is under way. A
-// graph with its calls may outlive it, and then fails in each replay. NULL is accepted.
+// peers' hosts, at most GXCL_LIVENESS_MS; never for a peer's own destroy. Of its outstanding requests, it fails the
+// receives that no message has matched, and waits for the rest at most that long too. It is refused while a call is
+// under way. A graph with its calls may outlive it, and then fails in each replay. NULL is accepted.
 enum gxclResult_t gxclCommDestroy(gxclComm_t comm);
 
-// Frees the communicator, from any thread, without waiting for peers. A call that is under way returns an error, and
-// has let go of its buffers when this returns. Calls on streams fill their outputs with 0xFF bytes when the streams
-// get there; it waits for that for up to 1 s. NULL is accepted.
+// Frees the communicator, from any thread, without waiting for peers. Calls and requests that are under way end with
+// an error, and have let go of their buffers when this returns. Calls on streams fill their outputs with 0xFF bytes
+// when the streams get there; it waits for that for up to 1 s. NULL is accepted.
 enum gxclResult_t gxclCommAbort(gxclComm_t comm);
 
 // Stores gxclSuccess, gxclInProgress or the error that has ended the communicator. Like the other queries, it is
@@ -689,8 +702,15 @@ enum gxclResult_t gxclGatherParts(const struct gxclPart_t *parts,
 enum gxclResult_t gxclGroupStart(void);
 
 // Closes a group. The outermost end runs its calls together, and blocks until they are complete unless the
-// communicators are non-blocking. If any call in the group was refused, none runs, and that error is returned.
+// communicators are non-blocking. Where one call writes bytes that another reads or writes, the earlier takes effect
+// first. If any call in the group was refused, none runs, and that error is returned.
 enum gxclResult_t gxclGroupEnd(void);
+
+// Ends the outermost group as gxclGroupEnd does, but does not block: the calls go on in the background, and their
+// buffers are gxcl's until the request is done. The caller owns *request, and frees it with gxclRequestWait. If the
+// group is refused, *request is NULL. The communicators must be host ones. A NULL argument, and a group that is not
+// the outermost, are refused and leave the group open.
+enum gxclResult_t gxclGroupEndAsync(gxclRequest_t *request);
 
 // Lets RDMA send from a buffer without a copy. It must stay mapped until gxclCommDeregister or the communicator's end.
 // *handle is NULL for an empty buffer. It does not block: the pages are locked at the first such send.
@@ -716,6 +736,11 @@ enum gxclResult_t gxclCommSuspend(gxclComm_t comm, int flags);
 // Ends a suspension. It does not block.
 enum gxclResult_t gxclCommResume(gxclComm_t comm);
 
+// Tells what gxclCommInitFromEnv would join, without joining it. *nranks is 0 if no launcher has started the process.
+// *canSpanHosts is 1 if the ranks would meet at an address that other hosts can reach. It keeps nothing, and may block
+// to look up a host's name.
+enum gxclResult_t gxclQueryLaunch(int *rank, int *nranks, int *canSpanHosts);
+
 // Stores the library's version: major * 10000 + minor * 100 + patch. It keeps nothing, and does not block.
 enum gxclResult_t gxclGetVersion(int *version);
 
@@ -726,6 +751,16 @@ const char *gxclGetErrorString(gxclResult_t result);
 // there was none. The text belongs to the calling thread, until its next call of this function. comm is ignored. It
 // does not block.
 const char *gxclGetLastError(gxclComm_t comm);
+
+// Sends the log lines of this process to callback, or to stderr again if that is NULL. GXCL_DEBUG still says which
+// lines there are. level is 1 for the version, 2 for a warning and 3 for information, as in NCCL. line has no newline,
+// and is valid during the call. The callback gets one line at a time, on any thread, and must not use a communicator.
+// gxcl keeps user until the callback is replaced. It blocks until a call of the old callback has returned.
+enum gxclResult_t gxclSetLogCallback(void (*callback)(int level, const char *line, void *user), void *user);
+
+// Stores the SHA-256 of `size` bytes in the 32 bytes at digest. It lets an engine find out whether a peer already has
+// some data, without a second library. It keeps nothing, and does not block.
+enum gxclResult_t gxclSha256(const void *data, size_t size, uint8_t *digest);
 
 // Allocates zeroed, page-aligned host memory that the ranks of this host can map read-only, so that large collectives
 // read it in place instead of copying it. It serves any communicator, and ranks may mix it with other memory. A forked
@@ -790,12 +825,9 @@ enum gxclResult_t gxclCommSetHopBudget(gxclComm_t comm, int64_t milliseconds);
 enum gxclResult_t gxclCommRevoke(gxclComm_t comm, int revokeFlags);
 
 // Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in
-// ascending order. Ranks that failed only because of those are not listed; this one is, if others found it silent. ranks may be NULL if capacity is 0. It is
-// safe from any thread and does not block.
-enum gxclResult_t gxclCommGetFailedRanks(gxclComm_t comm,
-                                         int *ranks,
-                                         int capacity,
-                                         int *count);
+// ascending order. Ranks that failed only because of those are not listed; this one is, if others found it silent.
+// ranks may be NULL if capacity is 0. It is safe from any thread and does not block.
+enum gxclResult_t gxclCommGetFailedRanks(gxclComm_t comm, int *ranks, int capacity, int *count);
 
 // Makes a communicator of the ranks that are not in the list, numbered in their old order. Those alone call it, all
 // with the same ranks in the list, at least one; comm may have failed, and the excluded ranks may be dead. It blocks, and stores
@@ -831,6 +863,26 @@ enum gxclResult_t gxclCommInitRelay(gxclComm_t *comm, int nranks, const char *ad
 // Sets how long the coordinator lets each later collective wait for a rank. It is itself a collective: all ranks of the
 // session call it, with the same value above 0, and it blocks until they have. ruCCL's ranks call set_timeout.
 enum gxclResult_t gxclCommSetRelayTimeout(gxclComm_t comm, int64_t milliseconds);
+
+// Stores 1 in *done if the request's calls have all ended, well or not, and else 0. It does not block, and does not
+// free the request: gxclRequestWait does, and gives the result.
+enum gxclResult_t gxclRequestTest(gxclRequest_t request, int *done);
+
+// Blocks until the request is done, frees it, and returns the first error of its calls. The buffers are then the
+// caller's again. If several threads wait for one request, one gets the result, and the others an invalid argument.
+enum gxclResult_t gxclRequestWait(gxclRequest_t request);
+
+// gxclRequestWait with a limit: it blocks for at most so many milliseconds. If it is not done by then, it returns
+// gxclInProgress, and the request goes on and stays the caller's.
+enum gxclResult_t gxclRequestWaitTimeout(gxclRequest_t request, int64_t milliseconds);
+
+// Has callback run once, with the request's result and with user, when the request is done or if it is already. All
+// callbacks run on one thread of gxcl's, in turn, and may call gxcl. A request can have several. It must still be
+// freed with gxclRequestWait, in the callback or elsewhere; that does not wait for the callback, so user must stay
+// valid until the callback has run. It does not block.
+enum gxclResult_t gxclRequestSetCallback(gxclRequest_t request,
+                                         void (*callback)(enum gxclResult_t result, void *user),
+                                         void *user);
 
 // Adds a tensor to this rank's file under GXCL_TRACE, and stores the record's id unless id is NULL. Without GXCL_TRACE
 // it does not look at the tensor, and the id is 0. It keeps nothing, blocks for the write alone, and is safe from any

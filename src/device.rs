@@ -1,9 +1,10 @@
 //! The GPUs of this host, for the tool. Using them loads CUDA.
 #![allow(unsafe_code)]
 
-use crate::bootstrap::Launch;
+use crate::backend::Stream;
+use crate::backend::cuda::device::{self as cuda, Context, DevicePreference, Driver};
+use crate::bootstrap::InitArguments;
 use crate::config::{Environment, Settings};
-use crate::cuda::{self, Context, Driver, Stream, Wish};
 use crate::error::{Result, ensure, error};
 
 /// The name of each, and its memory in bytes. The error says why there is none.
@@ -15,15 +16,16 @@ pub fn gpus() -> Result<Vec<(String, usize)>> {
 /// While it lives, a GPU's context is the thread's current one.
 pub struct Gpu {
     context: Context,
-    _current: cuda::Current,
+    _current: cuda::ContextGuard,
 }
 
 impl Gpu {
     /// The ranks of a launcher's job go round the GPUs.
     pub fn of_this_rank() -> Result<Self> {
-        let index = Launch::read(&Environment::PROCESS, &Settings::from_process()?)?.rank;
+        let index = InitArguments::read(&Environment::PROCESS, &Settings::from_process()?)?.rank;
         Driver::load()?;
-        let context = Context::choose(Wish::Nth(index), Some(true))?.ok_or_else(|| error!(Cuda, "CUDA sees no GPU"))?;
+        let context = Context::choose(DevicePreference::RoundRobin(index), Some(true))?
+            .ok_or_else(|| error!(Cuda, "CUDA sees no GPU"))?;
         Ok(Self { context, _current: context.enter()? })
     }
 

@@ -1,6 +1,15 @@
 //! Collective communication for models that are split over CPUs, GPUs and machines, in the style of NCCL.
 //!
-//! C and C++ programs use [`capi`], through `include/gxcl.h`. Rust programs use [`Communicator`].
+//! | To | Use |
+//! |---|---|
+//! | join the other ranks, and make blocking calls on slices | [`Communicator`], or [`Init`] for more choices |
+//! | run several calls together | [`Group`] |
+//! | overlap calls with other work | [`scope`] or [`OwnedRequest`] |
+//! | put calls on a CUDA stream | [`Communicator::on_stream`] and [`DeviceBuffer`] |
+//! | write bindings for another language | [`raw`] |
+//! | call gxcl from C or C++ | `include/gxcl.h`, which [`capi`] implements |
+//!
+//! `examples/` has whole programs, and `docs/architecture.md` explains how the library works.
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("gxcl runs on Linux, on x86-64 and AArch64");
@@ -20,19 +29,22 @@ pub mod wire;
 
 mod reduce;
 
-mod plan;
+mod schedule;
 
 mod transport;
 
-mod engine;
 mod health;
 
+mod service;
+
 mod bootstrap;
-mod cuda;
-#[doc(hidden)]
-pub mod relay;
+
+mod backend;
 
 mod comm;
+pub mod raw;
+
+mod api;
 #[doc(hidden)]
 pub mod device;
 pub mod host;
@@ -43,8 +55,13 @@ mod simulation;
 #[path = "../capi/mod.rs"]
 pub mod capi;
 
-pub use bootstrap::{UniqueId, is_launched};
-pub use comm::{Arrivals, Chunk, Communicator, Element, Part, Payload, Received, Route, SparePool};
+pub use api::*;
+#[doc(hidden)]
+pub use backend::relay;
+pub use bootstrap::{Launch, UniqueId, is_launched, query_launch};
+pub use comm::Route;
 pub use error::{Error, ErrorKind, Result};
+pub use log::{LogCallback, Severity, set_log_callback};
+pub use raw::{DevicePreference, Reduction, Request, SessionId};
 pub use reduce::oracle;
 pub use types::{ElementType, MAX_RANKS, Operator};

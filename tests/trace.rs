@@ -1,47 +1,94 @@
-//! The MTRC reader and writer, beside `fxtranslate`'s reader.
+//! Checks the trace writer against `fxtranslate`'s independent reader, and the reader against records built by hand.
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 use gxcl::ElementType;
 use gxcl::trace::{Fault, Index, Records, Tensor, TraceFile, Writer};
 
-const START: &[u8] = b"MTRC\x01\0\0\0";
+const FILE_HEADER: &[u8] = b"MTRC\x01\0\0\0";
 
-/// A record that is built without the writer.
-fn record(id: u64, operation: &[u8], code: u64, shape: &[i32], children: &[u64], data: &[u8]) -> Vec<u8> {
-    let count = |len: usize| (len as u32).to_le_bytes();
-    let shape = [count(shape.len()).to_vec(), shape.iter().flat_map(|it| it.to_le_bytes()).collect()].concat();
-    let children = [count(children.len()).to_vec(), children.iter().flat_map(|it| it.to_le_bytes()).collect()].concat();
-    let texts = [&count(operation.len()), operation, &count(1), b"x"].concat();
-    [&id.to_le_bytes()[..], &texts, &code.to_le_bytes(), &shape, &children, &data.len().to_le_bytes(), data].concat()
+const UINT8: u64 = 0x201;
+const FLOAT32: u64 = 0x404;
+const QUANTISED_INT8: u64 = 0x4101;
+
+/// A record that is encoded without the writer, so that it can be invalid.
+#[derive(Clone, Copy)]
+struct RawRecord<'a> {
+    id: u64,
+    operation: &'a [u8],
+    type_code: u64,
+    shape: &'a [i32],
+    children: &'a [u64],
+    data: &'a [u8],
+}
+
+/// This valid record holds one byte. Tests change the fields that matter to them.
+const SCALAR: RawRecord =
+    RawRecord { id: 0, operation: b"op", type_code: UINT8, shape: &[], children: &[], data: &[7] };
+
+impl RawRecord<'_> {
+    fn encode(self) -> Vec<u8> {
+        let count = |len: usize| (len as u32).to_le_bytes();
+        let mut bytes = self.id.to_le_bytes().to_vec();
+        for text in [self.operation, b"name"] {
+            bytes.extend(count(text.len()));
+            bytes.extend(text);
+        }
+        bytes.extend(self.type_code.to_le_bytes());
+        bytes.extend(count(self.shape.len()));
+        bytes.extend(self.shape.iter().flat_map(|extent| extent.to_le_bytes()));
+        bytes.extend(count(self.children.len()));
+        bytes.extend(self.children.iter().flat_map(|id| id.to_le_bytes()));
+        bytes.extend(self.data.len().to_le_bytes());
+        bytes.extend(self.data);
+        bytes
+    }
+}
+
+fn trace_of(records: &[RawRecord]) -> Vec<u8> {
+    let mut trace = FILE_HEADER.to_vec();
+    for record in records {
+        trace.extend(record.encode());
+    }
+    trace
 }
 
 fn first_fault(trace: &[u8]) -> Option<Fault> {
-    Records::new(trace).map_or_else(Some, |mut records| records.find_map(Result::err))
+    match Records::new(trace) {
+        Ok(mut records) => records.find_map(Result::err),
+        Err(fault) => Some(fault),
+    }
 }
 
 #[test]
 fn fxtranslate_reads_every_type_that_is_written() {
     let path = std::env::temp_dir().join(format!("gxcl-test-{}.mtrc", std::process::id()));
-    let (mut writer, data) = (Writer::create(&path).unwrap().unwrap(), Vec::from_iter(0..96));
-    for (id, element) in (0u64..).zip(ElementType::ALL) {
-        let (inputs, data) = (&Vec::from_iter(id.checked_sub(1)), &data[..6 * element.bytes()]);
-        assert_eq!(
-            writer.write(&Tensor { operation: "öp", name: "n", element, shape: &[2, 3], inputs, data }).unwrap(),
-            id
-        );
+    let bytes: Vec<u8> = (0..96).collect();
+    let six_elements = |element: ElementType| &bytes[..6 * element.bytes()];
+
+    // Each record but the first has the one before it as its input.
+    let mut writer = Writer::create(&path).unwrap().unwrap();
+    let mut previous_id = None;
+    for (number, element) in (0..).zip(ElementType::ALL) {
+        let data = six_elements(element);
+        let tensor =
+            Tensor { operation: "öp", name: "n", element, shape: &[2, 3], inputs: previous_id.as_slice(), data };
+        let id = writer.write(&tensor).unwrap();
+        assert_eq!(id, number);
+        previous_id = Some(id);
     }
-    let (theirs, ours) = (
-        fxtranslate::trace::Trace::load(&path).unwrap(),
-        Index::new(unsafe { TraceFile::open(&path) }.unwrap()).unwrap(),
-    );
+
+    let theirs = fxtranslate::trace::Trace::load(&path).unwrap();
+    let ours = Index::new(unsafe { TraceFile::open(&path) }.unwrap()).unwrap();
     std::fs::remove_file(&path).unwrap();
-    assert_eq!([theirs.len(), ours.count()], [ElementType::ALL.len(); 2]);
-    for ((number, element), record) in ElementType::ALL.into_iter().enumerate().zip(&theirs.records) {
-        assert_eq!((&record.op_type[..], &record.data[..]), ("öp", &data[..6 * element.bytes()]));
-        assert_eq!(
-            (record.num_elements() * record.dtype.element_size(), &record.shape[..2]),
-            (record.data.len(), &[2, 3][..])
-        );
+    assert_eq!(theirs.len(), ElementType::ALL.len());
+    assert_eq!(ours.count(), ElementType::ALL.len());
+    for (number, element) in ElementType::ALL.into_iter().enumerate() {
+        let record = &theirs.records[number];
+        assert_eq!(record.op_type, "öp");
+        assert_eq!(&record.data[..], six_elements(element));
+        assert_eq!(record.shape[..2], [2, 3]);
+        assert_eq!(record.num_elements() * record.dtype.element_size(), record.data.len());
+        // The name gains a field for the type exactly if the format has no code for it.
         assert_eq!(record.name != "n", record.dtype.name() != element.name(), "{element}");
         assert_eq!(theirs.inputs(number).unwrap().len(), number.min(1));
         assert_eq!(ours.record(number).unwrap().element(), element);
@@ -50,43 +97,63 @@ fn fxtranslate_reads_every_type_that_is_written() {
 
 #[test]
 fn each_fault_has_an_error_of_its_own() {
-    let of = |record: Vec<u8>| first_fault(&[START, &self::record(0, b"a", 0x201, &[], &[], &[7]), &record].concat());
-    assert_eq!([b"MTRX\x01\0\0\0", &b""[..]].map(first_fault), [Some(Fault::Magic); 2]);
+    assert_eq!(first_fault(b""), Some(Fault::Magic));
+    assert_eq!(first_fault(b"MTRX\x01\0\0\0"), Some(Fault::Magic));
     assert_eq!(first_fault(b"MTRC\x02\0\0\0"), Some(Fault::Version(2)));
-    assert_eq!(of(record(1, b"a", 0x401, &[1], &[], &[0])), Some(Fault::TypeCode(1, 0x401)));
-    assert_eq!(of(record(1, b"\xff", 0x201, &[1], &[], &[0])), Some(Fault::Text(1)));
+
+    let fault_as_second = |record| first_fault(&trace_of(&[SCALAR, record]));
+    assert_eq!(fault_as_second(RawRecord { type_code: 0x401, ..SCALAR }), Some(Fault::TypeCode(1, 0x401)));
+    assert_eq!(fault_as_second(RawRecord { operation: b"\xff", ..SCALAR }), Some(Fault::Text(1)));
     for shape in [&[3][..], &[-2, -2], &[i32::MAX; 9], &[1 << 16, 1 << 16, 1 << 16, 1 << 16], &[]] {
-        assert_eq!(of(record(1, b"a", 0x201, shape, &[], &[0; 4])), Some(Fault::Shape(1)), "{shape:?}");
+        assert_eq!(fault_as_second(RawRecord { shape, data: &[0; 4], ..SCALAR }), Some(Fault::Shape(1)), "{shape:?}");
     }
-    assert_eq!(of(record(1, b"a", 0x404, &[i32::MAX, 0], &[], &[])), None);
-    assert_eq!(of([&[0; 8][..], &[0xff; 4]].concat()), Some(Fault::Cut(1)));
+    assert_eq!(fault_as_second(RawRecord { type_code: FLOAT32, shape: &[i32::MAX, 0], data: &[], ..SCALAR }), None);
+
+    // The second record has an id, and then claims an operation that is 4 GiB long.
+    let mut trace = trace_of(&[SCALAR]);
+    trace.extend(0u64.to_le_bytes());
+    trace.extend(u32::MAX.to_le_bytes());
+    assert_eq!(first_fault(&trace), Some(Fault::Cut(1)));
 }
 
 #[test]
 fn a_cut_anywhere_keeps_the_records_before_it() {
-    let one = record(0, b"op", 0x404, &[2], &[5], &[0; 8]);
-    let whole = [START, &one, &one].concat();
-    for len in START.len()..=whole.len() {
-        let (index, body) = (Index::new(&whole[..len]).unwrap(), len - START.len());
-        assert_eq!((index.count(), index.is_cut), (body / one.len(), !body.is_multiple_of(one.len())));
+    let record = RawRecord { type_code: FLOAT32, shape: &[2], children: &[5], data: &[0; 8], ..SCALAR };
+    let record_bytes = record.encode().len();
+    let trace = trace_of(&[record, record]);
+    for bytes_kept in 0..=2 * record_bytes {
+        let index = Index::new(&trace[..FILE_HEADER.len() + bytes_kept]).unwrap();
+        assert_eq!(index.count(), bytes_kept / record_bytes);
+        assert_eq!(index.is_cut, !bytes_kept.is_multiple_of(record_bytes));
     }
 }
 
 #[test]
 fn an_input_is_the_nearest_earlier_record_with_its_id() {
-    let records = [(5, &[][..]), (6, &[5]), (5, &[5, 6]), (6, &[5, 6, 7]), (7, &[])];
-    let records = records.map(|(id, children)| record(id, b"op", 0x4101, &[1], children, &[0xff]));
-    let index = Index::new([START, &records.concat()].concat()).unwrap();
-    let inputs =
-        [(1, 0), (2, 0), (2, 1), (3, 0), (3, 1)].map(|(number, argument)| index.input(number, argument).unwrap());
-    assert_eq!(inputs, [0, 0, 1, 2, 1]);
+    let trace = trace_of(&[
+        RawRecord { id: 5, ..SCALAR },
+        RawRecord { id: 6, children: &[5], ..SCALAR },
+        RawRecord { id: 5, children: &[5, 6], ..SCALAR },
+        RawRecord { id: 6, children: &[5, 6, 7], ..SCALAR },
+        RawRecord { id: 7, ..SCALAR },
+    ]);
+    let index = Index::new(trace).unwrap();
+    assert_eq!(index.input(1, 0), Ok(0));
+    assert_eq!(index.input(2, 0), Ok(0));
+    assert_eq!(index.input(2, 1), Ok(1));
+    assert_eq!(index.input(3, 0), Ok(2));
+    assert_eq!(index.input(3, 1), Ok(1));
     assert_eq!(index.input(3, 2), Err(Fault::MissingChild(3, 7)));
     assert_eq!(index.input(3, 3), Err(Fault::OutOfRange { index: 3, count: 3 }));
     assert_eq!(index.input(5, 0), Err(Fault::OutOfRange { index: 5, count: 5 }));
-    let quantised = index.record(0).unwrap();
-    assert_eq!(quantised.data_as(ElementType::I8), Ok(&[0xff][..]));
-    assert_eq!(
-        quantised.data_as(ElementType::U8),
-        Err(Fault::OtherType { asked: ElementType::U8, found: ElementType::I8 })
-    );
+}
+
+#[test]
+fn a_quantised_tensor_is_read_as_signed_integers() {
+    let trace = trace_of(&[RawRecord { type_code: QUANTISED_INT8, shape: &[1], data: &[0xff], ..SCALAR }]);
+    let index = Index::new(trace).unwrap();
+    let record = index.record(0).unwrap();
+    assert_eq!(record.data_as(ElementType::I8), Ok(&[0xff][..]));
+    let wrong_type = Fault::OtherType { asked: ElementType::U8, found: ElementType::I8 };
+    assert_eq!(record.data_as(ElementType::U8), Err(wrong_type));
 }

@@ -1,107 +1,167 @@
-/* Through NCCL's interface, every collective, type and operator gives the same bits on a GPU as on the host. */
+/* Tests, through NCCL's interface, that every collective, type and operator gives the same bits on a GPU as on the
+ * host. Each of three processes is a rank of one device communicator and of one host communicator. */
 #include "device.h"
 #include <sys/wait.h>
 
-enum Call { ALL_REDUCE, REDUCE, REDUCE_SCATTER, BROADCAST, ALL_GATHER, ALL_TO_ALL, GATHER, SCATTER, SEND_RECV, CALLS };
-enum { SIZE = 3, BYTES = 4 << 20 };
+enum { PROCESSES = 3, BUFFER_BYTES = 4 << 20 };
 
-static const size_t WIDTHS[ncclNumTypes] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+/* These bytes after the largest output are compared too, to catch a call that writes too far. */
+enum { GUARD_BYTES = 16 };
 
-/* One side of the comparison. */
+typedef enum {
+    ALL_REDUCE,
+    REDUCE,
+    REDUCE_SCATTER,
+    BROADCAST,
+    ALL_GATHER,
+    ALL_TO_ALL,
+    GATHER,
+    SCATTER,
+    SEND_RECV,
+    KIND_COUNT
+} Kind;
+
+typedef struct {
+    Kind kind;
+    size_t count;
+    ncclDataType_t type;
+    ncclRedOp_t op;
+} Call;
+
+/* The host's or the GPU's side of the comparison. */
 typedef struct {
     ncclComm_t comm;
     cudaStream_t stream;
-    void *send, *recv;
+    void *send;
+    void *recv;
 } Side;
 
-static int rank;
-static Side host, device;
-static unsigned char *fetched;
+static const size_t TYPE_BYTES[ncclNumTypes] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
 
-static void make(Side on, enum Call call, size_t count, ncclDataType_t type, ncclRedOp_t op) {
-    int root = (int)(count % SIZE);
-    if (call == SEND_RECV) {
+static int rank;
+static Side host;
+static Side device;
+static void *device_output_copy;
+
+static int reduces(Kind kind) { return kind == ALL_REDUCE || kind == REDUCE || kind == REDUCE_SCATTER; }
+
+static ncclResult_t make_call(Side side, Call call) {
+    const int root = (int)(call.count % PROCESSES);
+    switch (call.kind) {
+    case ALL_REDUCE: return ncclAllReduce(side.send, side.recv, call.count, call.type, call.op, side.comm, side.stream);
+    case REDUCE: return ncclReduce(side.send, side.recv, call.count, call.type, call.op, root, side.comm, side.stream);
+    case REDUCE_SCATTER:
+        return ncclReduceScatter(side.send, side.recv, call.count, call.type, call.op, side.comm, side.stream);
+    case BROADCAST: return ncclBroadcast(side.send, side.recv, call.count, call.type, root, side.comm, side.stream);
+    case ALL_GATHER: return ncclAllGather(side.send, side.recv, call.count, call.type, side.comm, side.stream);
+    case ALL_TO_ALL: return ncclAlltoAll(side.send, side.recv, call.count, call.type, side.comm, side.stream);
+    case GATHER: return ncclGather(side.send, side.recv, call.count, call.type, root, side.comm, side.stream);
+    case SCATTER: return ncclScatter(side.send, side.recv, call.count, call.type, root, side.comm, side.stream);
+    case SEND_RECV:
         OK(ncclGroupStart());
-        OK(ncclSend(on.send, count, type, (rank + 1) % SIZE, on.comm, on.stream));
-        OK(ncclRecv(on.recv, count, type, (rank + SIZE - 1) % SIZE, on.comm, on.stream));
+        OK(ncclSend(side.send, call.count, call.type, (rank + 1) % PROCESSES, side.comm, side.stream));
+        OK(ncclRecv(side.recv, call.count, call.type, (rank + PROCESSES - 1) % PROCESSES, side.comm, side.stream));
+        return ncclGroupEnd();
+    default: return ncclInternalError;
     }
-    OK(call == ALL_REDUCE       ? ncclAllReduce(on.send, on.recv, count, type, op, on.comm, on.stream)
-       : call == REDUCE         ? ncclReduce(on.send, on.recv, count, type, op, root, on.comm, on.stream)
-       : call == REDUCE_SCATTER ? ncclReduceScatter(on.send, on.recv, count, type, op, on.comm, on.stream)
-       : call == BROADCAST      ? ncclBroadcast(on.send, on.recv, count, type, root, on.comm, on.stream)
-       : call == ALL_GATHER     ? ncclAllGather(on.send, on.recv, count, type, on.comm, on.stream)
-       : call == ALL_TO_ALL     ? ncclAlltoAll(on.send, on.recv, count, type, on.comm, on.stream)
-       : call == GATHER         ? ncclGather(on.send, on.recv, count, type, root, on.comm, on.stream)
-       : call == SCATTER        ? ncclScatter(on.send, on.recv, count, type, root, on.comm, on.stream)
-                                : ncclGroupEnd());
 }
 
-/* Arbitrary bits, so NaNs, infinities and subnormal numbers are among them. With a graph, that makes the call. */
-static void compare(enum Call call, size_t count, ncclDataType_t type, ncclRedOp_t op, void *graph) {
-    size_t bytes = SIZE * count * WIDTHS[type] + 16;
-    for (size_t at = 0; at < bytes; at++)
-        ((unsigned char *)host.send)[at] = (unsigned char)(random() >> 8);
+/* Makes the call on both sides and compares the outputs. Unless `graph` is NULL, the GPU replays that instead. */
+static void compare(Call call, void *graph) {
+    /* The inputs are arbitrary bits, so NaNs, infinities and subnormal numbers are among them. */
+    const size_t bytes = PROCESSES * call.count * TYPE_BYTES[call.type] + GUARD_BYTES;
+    unsigned char *input = host.send;
+    for (size_t i = 0; i < bytes; i++) input[i] = (unsigned char)(random() >> 8);
     memset(host.recv, 0xa5, bytes);
-    copy(device.send, host.send, bytes, device.stream);
-    copy(device.recv, host.recv, bytes, device.stream);
-    if (graph)
+    copy_and_wait(device.send, host.send, bytes, device.stream);
+    copy_and_wait(device.recv, host.recv, bytes, device.stream);
+
+    if (graph) {
         replay(graph, device.stream);
-    else
-        make(device, call, count, type, op);
-    make(host, call, count, type, op);
-    copy(fetched, device.recv, bytes, device.stream);
-    if (memcmp(fetched, host.recv, bytes) != 0) {
-        fprintf(stderr, "rank %d: call %d differs, for %zu of type %d with operator %d\n", rank, call, count, type, op);
+    } else {
+        OK(make_call(device, call));
+    }
+    OK(make_call(host, call));
+
+    copy_and_wait(device_output_copy, device.recv, bytes, device.stream);
+    if (memcmp(device_output_copy, host.recv, bytes) != 0) {
+        fprintf(stderr, "rank %d: call %d differs, for %zu of type %d with operator %d\n", rank, call.kind, call.count,
+                call.type, call.op);
         exit(1);
     }
 }
 
-static void be_rank(ncclUniqueId *ids) {
+static void set_up_device(ncclUniqueId id) {
+    /* Rank 0 has no context at its init, like a program that has only just started. */
+    if (rank > 0) use_gpu(rank % count_gpus());
+    OK(ncclCommInitRank(&device.comm, PROCESSES, id, rank));
+    OK(ncclMemAlloc(&device.send, BUFFER_BYTES));
+    OK(ncclMemAlloc(&device.recv, BUFFER_BYTES));
     int ordinal;
-    alarm(200);
-    srandom((unsigned)rank + 1);
-    /* Rank 0 has no context yet, as a program may not that has only just started. */
-    if (rank > 0)
-        use_gpu(rank % count_gpus());
-    OK(ncclCommInitRank(&device.comm, SIZE, ids[0], rank));
-    OK(ncclMemAlloc(&device.send, BYTES));
-    OK(ncclMemAlloc(&device.recv, BYTES));
     OK(ncclCommCuDevice(device.comm, &ordinal));
     CHECK(ordinal == rank % count_gpus());
     use_gpu(ordinal);
     device.stream = new_stream();
-    setenv("GXCL_DEVICE", "host", 1);
-    OK(ncclCommInitRank(&host.comm, SIZE, ids[1], rank));
-    CHECK((host.send = malloc(BYTES)) && (host.recv = malloc(BYTES)) && (fetched = malloc(BYTES)));
-    FAILS(ncclBcast(device.send, 1, ncclInt, 0, host.comm, NULL), ncclInvalidArgument, "no device memory");
+}
 
-    for (int call = 0; call < CALLS; call++) {
-        for (int type = 0; type < ncclNumTypes; type++)
-            for (int op = 0; op < (call <= REDUCE_SCATTER ? ncclNumOps : 1); op++)
-                compare((enum Call)call, 3001 + (size_t)(type + op), (ncclDataType_t)type, (ncclRedOp_t)op, NULL);
-        compare((enum Call)call, 500000, ncclHalf, ncclAvg, NULL);
+static void set_up_host(ncclUniqueId id) {
+    setenv("GXCL_DEVICE", "host", 1);
+    OK(ncclCommInitRank(&host.comm, PROCESSES, id, rank));
+    host.send = malloc(BUFFER_BYTES);
+    host.recv = malloc(BUFFER_BYTES);
+    device_output_copy = malloc(BUFFER_BYTES);
+    CHECK(host.send && host.recv && device_output_copy);
+}
+
+static void test_every_type_and_operator(Kind kind) {
+    const int operators = reduces(kind) ? ncclNumOps : 1;
+    for (int type = 0; type < ncclNumTypes; type++) {
+        for (int op = 0; op < operators; op++) {
+            /* The count varies so that the root and the alignment of the blocks do. */
+            const size_t count = 3001 + (size_t)(type + op);
+            compare((Call){kind, count, (ncclDataType_t)type, (ncclRedOp_t)op}, NULL);
+        }
     }
+    compare((Call){kind, 500000, ncclHalf, ncclAvg}, NULL);
+}
+
+/* Every tenth round makes the call directly, between the replays. */
+static void test_graph_replays(void) {
+    const Call call = {ALL_REDUCE, 4096, ncclBfloat16, ncclSum};
     begin_capture(device.stream);
-    make(device, ALL_REDUCE, 4096, ncclBfloat16, ncclSum);
+    OK(make_call(device, call));
     void *graph = end_capture(device.stream);
-    for (int round = 0; round < 100; round++)
-        compare(ALL_REDUCE, 4096, ncclBfloat16, ncclSum, round % 10 == 9 ? NULL : graph);
+    for (int round = 0; round < 100; round++) compare(call, round % 10 == 9 ? NULL : graph);
     destroy_graph(graph);
+}
+
+static void run_rank(ncclUniqueId device_id, ncclUniqueId host_id) {
+    alarm(200);
+    srandom((unsigned)rank + 1);
+    set_up_device(device_id);
+    set_up_host(host_id);
+    FAILS(ncclBcast(device.send, 1, ncclInt, 0, host.comm, NULL), ncclInvalidArgument, "no device memory");
+    for (int kind = 0; kind < KIND_COUNT; kind++) test_every_type_and_operator((Kind)kind);
+    test_graph_replays();
     OK(ncclCommDestroy(device.comm));
     OK(ncclMemFree(device.send));
-    exit(0);
 }
 
 int main(void) {
-    ncclUniqueId ids[2];
-    int status;
-    OK(ncclGetUniqueId(&ids[0]));
-    OK(ncclGetUniqueId(&ids[1]));
-    for (rank = 0; rank < SIZE; rank++)
-        if (fork() == 0)
-            be_rank(ids);
-    for (int child = 0; child < SIZE; child++)
+    ncclUniqueId device_id;
+    ncclUniqueId host_id;
+    OK(ncclGetUniqueId(&device_id));
+    OK(ncclGetUniqueId(&host_id));
+    for (rank = 0; rank < PROCESSES; rank++) {
+        if (fork() == 0) {
+            run_rank(device_id, host_id);
+            exit(0);
+        }
+    }
+    for (int child = 0; child < PROCESSES; child++) {
+        int status;
         CHECK(wait(&status) > 0 && status == 0);
+    }
     puts("passed");
     return 0;
 }

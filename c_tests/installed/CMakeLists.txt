@@ -1,8 +1,8 @@
-# A user's project. It gets gxcl from GXCL_SOURCE, GXCL_URL or an installation.
+# Stands for a user's project. It takes gxcl from the folder GXCL_SOURCE, the repository GXCL_URL, or an installation.
 cmake_minimum_required(VERSION 3.21)
 project(consumer C CXX)
 
-# Habits of a parent project, which gxcl must withstand.
+# Parent projects often have these settings, and they must not break gxcl's libraries.
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libraries")
 set(CMAKE_BUILD_TYPE Debug)
@@ -30,7 +30,7 @@ foreach(library gxcl static nccl)
   endforeach()
 endforeach()
 
-# As ggml and MLX look for NCCL.
+# This finds NCCL in the way that ggml and MLX do.
 if(NCCL_ROOT)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS "${NCCL_ROOT}" PATH_SUFFIXES include REQUIRED)
   find_library(NCCL_LIBRARY nccl HINTS "${NCCL_ROOT}" PATH_SUFFIXES lib REQUIRED)

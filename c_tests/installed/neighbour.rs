@@ -1,4 +1,4 @@
-//! Another Rust static library, with its own copy of the allocator and of unwinding.
+//! A second Rust static library, with its own allocator and unwinding code. It must link beside `libgxcl.a`.
 
 #[unsafe(no_mangle)]
 pub extern "C" fn catches_its_panic() -> i32 {

@@ -1,12 +1,13 @@
-/* The calls that gxcl has. Its enums and structs have NCCL's values and layouts, so the arguments pass as they are. */
+/* Forwards each NCCL call that gxcl implements. gxcl's enums and structs have NCCL's values and layouts, so the
+ * arguments need only casts. */
 #include "shim.h"
 #include <string.h>
 
+/* Defines nccl<name> with these parameters as a call of gxcl<name> with these arguments. */
 #define FORWARD(name, parameters, arguments) \
     DEFINE(ncclResult_t, name, parameters) { return (ncclResult_t)gxcl##name arguments; }
 
-/* For the calls that choose between the host and a GPU. */
-void gxclShimSetNccl(_Bool is_nccl);
+/* Forwards a call that chooses between the host and a GPU, and has it choose by NCCL's rules. */
 #define FORWARD_AS_NCCL(name, parameters, arguments) \
     DEFINE(ncclResult_t, name, parameters) { \
         gxclShimSetNccl(1); \
@@ -15,16 +16,16 @@ void gxclShimSetNccl(_Bool is_nccl);
         return result; \
     }
 
-static gxclUniqueId id_of(ncclUniqueId theirs) {
-    gxclUniqueId ours;
-    memcpy(&ours, &theirs, sizeof ours);
-    return ours;
+static gxclUniqueId to_gxcl_id(ncclUniqueId nccl_id) {
+    gxclUniqueId gxcl_id;
+    memcpy(&gxcl_id, &nccl_id, sizeof gxcl_id);
+    return gxcl_id;
 }
 
 DEFINE(ncclResult_t, GetVersion, (int *version)) {
     ncclResult_t result = (ncclResult_t)gxclGetVersion(version);
-    if (result == ncclSuccess)
-        *version = NCCL_VERSION_CODE;
+    /* gxcl has checked the pointer. A client wants to know the version of the interface, not gxcl's own. */
+    if (result == ncclSuccess) *version = NCCL_VERSION_CODE;
     return result;
 }
 
@@ -32,18 +33,20 @@ DEFINE(const char *, GetErrorString, (ncclResult_t result)) { return gxclGetErro
 DEFINE(const char *, GetLastError, (ncclComm_t comm)) { return gxclGetLastError((void *)comm); }
 
 DEFINE(ncclResult_t, CommRevoke, (ncclComm_t comm, int flags)) {
-    return comm ? (ncclResult_t)gxclCommRevoke((void *)comm, flags) : ncclSuccess;
+    /* NCCL accepts a NULL communicator here, and gxcl does not. */
+    if (!comm) return ncclSuccess;
+    return (ncclResult_t)gxclCommRevoke((void *)comm, flags);
 }
 
-/* NCCL declares this one, and its struct, with the device-side API. */
+/* NCCL declares this call and its struct in the headers of the device-side API, so nccl.h has no type for it. */
 FORWARD(CommQueryProperties, (ncclComm_t comm, void *properties), ((void *)comm, properties))
 
 FORWARD(GetUniqueId, (ncclUniqueId *uniqueId), ((void *)uniqueId))
 FORWARD_AS_NCCL(CommInitRank, (ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank),
-        ((void *)comm, nranks, id_of(commId), rank))
+        ((void *)comm, nranks, to_gxcl_id(commId), rank))
 FORWARD_AS_NCCL(CommInitRankConfig, (ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
         ncclConfig_t *config),
-        ((void *)comm, nranks, id_of(commId), rank, (void *)config))
+        ((void *)comm, nranks, to_gxcl_id(commId), rank, (void *)config))
 FORWARD_AS_NCCL(CommInitRankScalable, (ncclComm_t *newcomm, int nranks, int myrank, int nId,
         ncclUniqueId *commIds, ncclConfig_t *config),
         ((void *)newcomm, nranks, myrank, nId, (void *)commIds, (void *)config))

@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Programs count on these coming with nccl.h. Define GXCL_NCCL_WITHOUT_CUDA to leave them out. */
+/* Programs count on nccl.h including CUDA's headers. Define GXCL_NCCL_WITHOUT_CUDA to leave them out. */
 #if defined(__has_include) && !defined(GXCL_NCCL_WITHOUT_CUDA)
 #if __has_include(<cuda_runtime.h>)
 #include <cuda_runtime.h>
@@ -36,7 +36,8 @@ typedef struct CUevent_st *cudaEvent_t;
 #define NCCL_SUFFIX ""
 #define NCCL_VERSION_CODE 23207
 /* Up to 2.8 the minor version had one digit. */
-#define NCCL_VERSION(major, minor, patch) ((major) * ((major) <= 2 && (minor) <= 8 ? 1000 : 10000) + (minor) * 100 + (patch))
+#define NCCL_VERSION(major, minor, patch) \
+    ((major) * ((major) <= 2 && (minor) <= 8 ? 1000 : 10000) + (minor) * 100 + (patch))
 
 #define NCCL_API_MAGIC 0xcafebeef
 #define NCCL_COMM_NULL NULL
@@ -50,7 +51,7 @@ typedef struct CUevent_st *cudaEvent_t;
 #define NCCL_REVOKE_DEFAULT 0
 #define NCCL_SUSPEND_MEM 1
 
-/* Accepted and ignored. */
+/* The window flags and the CTA policies are accepted and ignored. */
 #define NCCL_WIN_DEFAULT 0
 #define NCCL_WIN_COLL_SYMMETRIC 1
 #define NCCL_WIN_STRICT_ORDERING 2
@@ -134,7 +135,7 @@ typedef enum {
     ncclNvlsHostModeDisable = INT_MAX
 } ncclNvlsHostMode_t;
 
-/* The structs' tags are NCCL's, since C++ puts them in the names of functions. */
+/* Each versioned struct starts with these fields. Its tag is NCCL's, since C++ puts tags in the names of functions. */
 #define GXCL_NCCL_HEAD size_t size; unsigned int magic, version
 #define GXCL_NCCL_UNSET_2 NCCL_CONFIG_UNDEF_INT, NCCL_CONFIG_UNDEF_INT
 #define GXCL_NCCL_UNSET_4 GXCL_NCCL_UNSET_2, GXCL_NCCL_UNSET_2
@@ -202,6 +203,7 @@ typedef struct {
     int opCnt, peer, sigIdx, ctx;
 } ncclWaitSignalDesc_t;
 
+/* Declares a call under its name, and with a p in front. */
 #define GXCL_NCCL_CALL(name, parameters) ncclResult_t name parameters, p##name parameters
 
 /* Stores NCCL_VERSION_CODE, not gxcl's version. */
@@ -256,7 +258,7 @@ GXCL_NCCL_CALL(ncclScatter, (const void *sendbuff, void *recvbuff, size_t count,
 GXCL_NCCL_CALL(ncclBcast, (void *buff, size_t count, ncclDataType_t datatype, int root, ncclComm_t comm,
     cudaStream_t stream));
 
-/* The same, with a config for the one call */
+/* Collectives with a config for the one call */
 GXCL_NCCL_CALL(ncclAllReduceConfig, (const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
     ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t *config));
 GXCL_NCCL_CALL(ncclBroadcastConfig, (const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
@@ -296,7 +298,7 @@ GXCL_NCCL_CALL(ncclWinGetUserPtr, (ncclComm_t comm, ncclWindow_t win, void **ptr
 GXCL_NCCL_CALL(ncclCommSuspend, (ncclComm_t comm, int flags));
 GXCL_NCCL_CALL(ncclCommResume, (ncclComm_t comm));
 
-/* Not implemented: these return ncclInvalidUsage at once. The first also closes the group, and drops its calls. */
+/* These are not implemented, and return ncclInvalidUsage. The first also closes the group, and drops its calls. */
 GXCL_NCCL_CALL(ncclGroupSimulateEnd, (ncclSimInfo_t *info));
 GXCL_NCCL_CALL(ncclPutSignal, (const void *buff, size_t count, ncclDataType_t datatype, int peer, ncclWindow_t win,
     size_t offset, int signal, int context, unsigned int flags, ncclComm_t comm, cudaStream_t stream));

@@ -1,4 +1,4 @@
-//! `gxcl coordinator`.
+//! `gxcl coordinator`: the server through which the ranks of a relay session send everything.
 
 use crate::{run, size};
 use anyhow::{Context, Result, ensure};
@@ -7,6 +7,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
+
+const MIN_MEMORY: usize = 1 << 20;
+const DESCRIPTORS_PER_RANK: u64 = 2;
+/// The descriptors for the standard streams, the listener and the like.
+const OTHER_DESCRIPTORS: u64 = 8;
 
 /// Serves one relay session, for ranks that cannot reach each other or that work beside ruCCL's.
 ///
@@ -17,7 +22,7 @@ pub struct Options {
     #[arg(short = 'n', long, value_parser = run::rank_count())]
     ranks: usize,
     /// host:port, a port on loopback, or an address with any free port. Whoever can reach it and has the id can join.
-    #[arg(short, long, default_value = "127.0.0.1:0", value_parser = address)]
+    #[arg(short, long, default_value = "127.0.0.1:0", value_parser = parse_address)]
     listen: SocketAddr,
     /// 32 hexadecimal digits [default: random].
     #[arg(long)]
@@ -30,36 +35,21 @@ pub struct Options {
     timeout_ms: u32,
 }
 
-fn address(text: &str) -> Result<SocketAddr> {
-    let text = text.trim();
-    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
-        return Ok((ip, 0).into());
-    } else if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
-        return Ok((Ipv4Addr::LOCALHOST, port).into());
-    }
-    let resolved = text.to_socket_addrs().ok().and_then(|addresses| addresses.min());
-    resolved.context("expected host:port, [ipv6]:port, a port or an address")
-}
-
 pub fn main(options: &Options) -> Result<u8> {
     let &Options { ranks, listen, id, memory, timeout_ms } = options;
-    ensure!(memory >= 1 << 20, "--memory is {memory} bytes; give 1M or more");
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    ensure!(memory >= MIN_MEMORY, "--memory is {memory} bytes; give 1M or more");
+    let max_descriptors = raise_descriptor_limit();
     ensure!(
-        files > 2 * ranks as u64 + 8,
-        "{ranks} ranks need two descriptors each, and the limit is {files}; raise ulimit -n"
+        max_descriptors > DESCRIPTORS_PER_RANK * ranks as u64 + OTHER_DESCRIPTORS,
+        "{ranks} ranks need two descriptors each, and the limit is {max_descriptors}; raise ulimit -n"
     );
 
-    let (id, timeout) = (id.map_or_else(SessionId::random, Ok)?, Duration::from_millis(timeout_ms.into()));
-    let coordinator = Coordinator::bind(&CoordinatorOptions {
-        address: listen,
-        id,
-        ranks,
-        memory,
-        timeout: (timeout_ms > 0).then_some(timeout),
-    })?;
+    let id = match id {
+        Some(given) => given,
+        None => SessionId::random()?,
+    };
+    let timeout = if timeout_ms == 0 { None } else { Some(Duration::from_millis(timeout_ms.into())) };
+    let coordinator = Coordinator::bind(&CoordinatorOptions { address: listen, id, ranks, memory, timeout })?;
     let address = coordinator.address().unwrap_or(listen);
     if !address.ip().is_loopback() {
         eprintln!("gxcl: listening beyond loopback; a relay session is neither authenticated nor encrypted");
@@ -67,4 +57,25 @@ pub fn main(options: &Options) -> Result<u8> {
     writeln!(std::io::stdout(), "{address} {id}")?;
     coordinator.run()?;
     Ok(0)
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr> {
+    const ANY_PORT: u16 = 0;
+    let text = text.trim();
+    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return Ok(SocketAddr::new(ip, ANY_PORT));
+    }
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
+        return Ok(SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
+    }
+    // The lowest address is an IPv4 one, if the name has any.
+    let resolved = text.to_socket_addrs().ok().and_then(|addresses| addresses.min());
+    resolved.context("expected host:port, [ipv6]:port, a port or an address")
+}
+
+/// Raises the soft limit on open files to the hard one where that is allowed, and returns the limit in force.
+fn raise_descriptor_limit() -> u64 {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

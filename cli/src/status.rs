@@ -1,4 +1,4 @@
-//! `gxcl status`.
+//! `gxcl status`: asks a process of a running job for its status report.
 
 use crate::run::process::{Pid, children_of};
 use anyhow::{Result, bail};
@@ -15,24 +15,30 @@ pub struct Options {
     pub pid: u32,
 }
 
+/// Prints the first report that the process or a descendant gives, searching breadth first.
 pub fn main(&Options { pid }: &Options) -> Result<u8> {
-    let (mut candidates, mut failure, mut uses_gxcl) = (VecDeque::from([pid]), None, false);
+    let mut candidates = VecDeque::from([pid]);
+    let mut first_error = None;
+    let mut any_uses_gxcl = false;
     while let Some(candidate) = candidates.pop_front() {
         match gxcl::host::status_of(candidate) {
-            Ok(Some(text)) if !text.is_empty() => {
+            Ok(Some(report)) if !report.is_empty() => {
                 // A closed pipe means that the reader has had enough.
-                let _ = write!(std::io::stdout(), "process {candidate}\n{text}");
+                let _ = write!(std::io::stdout(), "process {candidate}\n{report}");
                 return Ok(0);
             }
-            Ok(text) => uses_gxcl |= text.is_some(),
-            Err(cause) if candidate == pid => return Err(cause.into()),
-            Err(cause) => failure = failure.or(Some(cause)),
+            Ok(Some(_empty_report)) => any_uses_gxcl = true,
+            Ok(None) => {}
+            Err(error) if candidate == pid => return Err(error.into()),
+            Err(error) => first_error = first_error.or(Some(error)),
         }
-        candidates.extend(children_of(candidate as Pid).into_iter().map(|child| child as u32));
+        for child in children_of(candidate as Pid) {
+            candidates.push_back(child as u32);
+        }
     }
-    match failure {
-        Some(failure) => Err(failure.into()),
-        None if uses_gxcl => bail!("process {pid} has no communicator at present"),
+    match first_error {
+        Some(error) => Err(error.into()),
+        None if any_uses_gxcl => bail!("process {pid} has no communicator at present"),
         None => bail!("neither process {pid} nor a descendant uses gxcl; give the process of a rank"),
     }
 }

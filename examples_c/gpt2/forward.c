@@ -5,15 +5,17 @@
 #include "model.h"
 #include "util.h"
 
-/* In lanes, which the compiler may turn into vectors without changing the order of any sum. */
+/* It keeps several partial sums, which the compiler may turn into vectors without changing the order of any sum. */
 static float dot(const float *a, const float *b, int count) {
-    enum { LANES = 16 };
-    float lanes[LANES] = {0}, sum = 0;
+    enum { PARTIAL_SUMS = 16 };
+    float partial[PARTIAL_SUMS] = {0};
     int i = 0;
-    for (; i + LANES <= count; i += LANES)
-        for (int lane = 0; lane < LANES; lane++) lanes[lane] += a[i + lane] * b[i + lane];
+    for (; i + PARTIAL_SUMS <= count; i += PARTIAL_SUMS) {
+        for (int j = 0; j < PARTIAL_SUMS; j++) partial[j] += a[i + j] * b[i + j];
+    }
+    float sum = 0;
     for (; i < count; i++) sum += a[i] * b[i];
-    for (int lane = 0; lane < LANES; lane++) sum += lanes[lane];
+    for (int j = 0; j < PARTIAL_SUMS; j++) sum += partial[j];
     return sum;
 }
 
@@ -21,122 +23,170 @@ static void add_scaled(float *restrict sum, float scale, const float *restrict t
     for (int i = 0; i < count; i++) sum[i] += scale * term[i];
 }
 
-static void multiply(const Linear *map, const float *input, float *output) {
-    memset(output, 0, (size_t)map->outputs * sizeof *output);
-    for (int i = 0; i < map->inputs; i++) add_scaled(output, input[i], map->weight + (size_t)i * map->outputs, map->outputs);
+static void multiply_by_weight(const Linear *linear, const float *input, float *output) {
+    memset(output, 0, (size_t)linear->outputs * sizeof *output);
+    for (int i = 0; i < linear->inputs; i++) {
+        add_scaled(output, input[i], linear->weight + (size_t)i * linear->outputs, linear->outputs);
+    }
 }
 
-static void apply(const Linear *map, const float *input, float *output) {
-    multiply(map, input, output);
-    add_scaled(output, 1, map->bias, map->outputs);
+static void apply_linear(const Linear *linear, const float *input, float *output) {
+    multiply_by_weight(linear, input, output);
+    add_scaled(output, 1, linear->bias, linear->outputs);
 }
 
-/* Where each rank has a share of the map's inputs, their products are summed over the ranks. */
-static void add_to_stream(Model *model, const Linear *map, const float *input) {
-    int width = model->config.width;
-    multiply(map, input, model->update);
-    if (!model->holders)
+/* Applies the last map of a block, and adds the result to the residual stream. Each tensor-parallel rank has a share of
+ * the map's inputs, so their products are summed over the ranks before the bias is added. */
+static void add_to_residual(Model *model, const Linear *linear, const float *input) {
+    const int width = model->config.width;
+    multiply_by_weight(linear, input, model->update);
+    if (model->parallelism == TENSOR_PARALLEL) {
         check(gxclAllReduce(model->update, model->update, (size_t)width, gxclFloat32, gxclSum, model->comm, NULL));
-    add_scaled(model->update, 1, map->bias, width);
-    add_scaled(model->stream, 1, model->update, width);
+    }
+    add_scaled(model->update, 1, linear->bias, width);
+    add_scaled(model->residual, 1, model->update, width);
 }
 
+/* Puts the layer norm of the residual stream in model->normed. */
 static void normalise(Model *model, const Norm *norm) {
-    int width = model->config.width;
-    float mean = 0, *normed = model->normed;
-    for (int i = 0; i < width; i++) mean += model->stream[i] / (float)width;
-    for (int i = 0; i < width; i++) normed[i] = model->stream[i] - mean;
-    float scale = 1 / sqrtf(dot(normed, normed, width) / (float)width + model->config.epsilon);
+    const int width = model->config.width;
+    float *normed = model->normed;
+    float mean = 0;
+    for (int i = 0; i < width; i++) mean += model->residual[i] / (float)width;
+    for (int i = 0; i < width; i++) normed[i] = model->residual[i] - mean;
+    const float variance = dot(normed, normed, width) / (float)width;
+    const float scale = 1 / sqrtf(variance + model->config.norm_epsilon);
     for (int i = 0; i < width; i++) normed[i] = normed[i] * scale * norm->gain[i] + norm->bias[i];
 }
 
-static void attend(Model *model, Layer *layer, int position) {
-    int size = model->config.width / model->config.heads;
-    size_t stride = (size_t)layer->query.outputs;
-    normalise(model, &layer->attention_norm);
-    apply(&layer->query, model->normed, model->hidden);
-    apply(&layer->key, model->normed, layer->keys + position * stride);
-    apply(&layer->value, model->normed, layer->values + position * stride);
-    for (size_t start = 0; start < stride; start += (size_t)size) {
-        /* A head's query is replaced by its result. */
-        float *head = model->hidden + start, *scores = model->scores, largest = -INFINITY, total = 0;
-        for (int past = 0; past <= position; past++) {
-            scores[past] = dot(head, layer->keys + past * stride + start, size) / sqrtf((float)size);
-            largest = fmaxf(largest, scores[past]);
-        }
-        for (int past = 0; past <= position; past++) total += scores[past] = expf(scores[past] - largest);
-        memset(head, 0, (size_t)size * sizeof *head);
-        for (int past = 0; past <= position; past++)
-            add_scaled(head, scores[past] / total, layer->values + past * stride + start, size);
+/* Replaces the query of one attention head, at `offset` in model->hidden, by the head's result. */
+static void run_attention_head(Model *model, const Layer *layer, size_t offset, int position) {
+    const int head_size = model->config.width / model->config.heads;
+    const size_t cache_stride = (size_t)layer->query.outputs;
+    float *head = model->hidden + offset;
+    float *scores = model->scores;
+
+    float largest = -INFINITY;
+    for (int past = 0; past <= position; past++) {
+        scores[past] = dot(head, layer->key_cache + past * cache_stride + offset, head_size) / sqrtf((float)head_size);
+        largest = fmaxf(largest, scores[past]);
     }
-    add_to_stream(model, &layer->attention_out, model->hidden);
+    float total = 0;
+    for (int past = 0; past <= position; past++) {
+        scores[past] = expf(scores[past] - largest);
+        total += scores[past];
+    }
+    memset(head, 0, (size_t)head_size * sizeof *head);
+    for (int past = 0; past <= position; past++) {
+        add_scaled(head, scores[past] / total, layer->value_cache + past * cache_stride + offset, head_size);
+    }
+}
+
+static void run_attention(Model *model, Layer *layer, int position) {
+    const size_t head_size = (size_t)(model->config.width / model->config.heads);
+    const size_t own_width = (size_t)layer->query.outputs;
+    normalise(model, &layer->attention_norm);
+    apply_linear(&layer->query, model->normed, model->hidden);
+    apply_linear(&layer->key, model->normed, layer->key_cache + position * own_width);
+    apply_linear(&layer->value, model->normed, layer->value_cache + position * own_width);
+    for (size_t offset = 0; offset < own_width; offset += head_size) run_attention_head(model, layer, offset, position);
+    add_to_residual(model, &layer->attention_out, model->hidden);
 }
 
 static float gelu(float x) { return 0.5f * x * (1 + tanhf(0.7978845608f * (x + 0.044715f * x * x * x))); }
 
-static void perceive(Model *model, const Layer *layer) {
+static void run_mlp(Model *model, const Layer *layer) {
     normalise(model, &layer->mlp_norm);
-    apply(&layer->mlp_in, model->normed, model->hidden);
+    apply_linear(&layer->mlp_in, model->normed, model->hidden);
     for (int i = 0; i < layer->mlp_in.outputs; i++) model->hidden[i] = gelu(model->hidden[i]);
-    add_to_stream(model, &layer->mlp_out, model->hidden);
+    add_to_residual(model, &layer->mlp_out, model->hidden);
 }
 
-/* Under GXCL_TRACE, adds the stream to this rank's trace, with its previous record as the input. */
-static void record(Model *model, const char *operation, int entry, int position) {
+/* A traced value was computed either from the previous one, or from nothing that is in this rank's trace. */
+typedef enum { FROM_PREVIOUS_RECORD, FROM_OUTSIDE } TraceInput;
+
+/* Under GXCL_TRACE, adds the residual stream to this rank's trace. */
+static void trace_residual(Model *model, const char *operation, TraceInput input, int entry, int position) {
     char name[64];
-    size_t width = (size_t)model->config.width, inputs = strcmp(operation, "embed") && strcmp(operation, "receive");
-    if (entry == 0) snprintf(name, sizeof name, "embedding, position %d", position);
-    else snprintf(name, sizeof name, "layer %d, position %d", entry - 1, position);
-    gxclTensor_t tensor = {operation, name, model->stream, gxclFloat32, &width, 1, &model->record, inputs};
-    check(gxclTraceTensor(&tensor, &model->record, model->comm));
+    if (entry == EMBEDDING_ENTRY) {
+        snprintf(name, sizeof name, "embedding, position %d", position);
+    } else {
+        snprintf(name, sizeof name, "layer %d, position %d", entry - layer_entry(0), position);
+    }
+    const size_t width = (size_t)model->config.width;
+    const gxclTensor_t tensor = {
+        .operation = operation,
+        .name = name,
+        .data = model->residual,
+        .datatype = gxclFloat32,
+        .shape = &width,
+        .nDims = 1,
+        .inputs = &model->trace_record,
+        .nInputs = input == FROM_PREVIOUS_RECORD ? 1 : 0,
+    };
+    check(gxclTraceTensor(&tensor, &model->trace_record, model->comm));
 }
 
-/* In a pipeline, takes the stream from the holder of an entry to that of the next. */
-static void pass_on(Model *model, int entry, int position) {
-    if (!model->holders) return;
-    int from = model->holders[entry], to = model->holders[entry + 1];
-    size_t width = (size_t)model->config.width;
-    if (from != to && from == model->rank) check(gxclSend(model->stream, width, gxclFloat32, to, model->comm, NULL));
-    if (from != to && to == model->rank) {
-        check(gxclRecv(model->stream, width, gxclFloat32, from, model->comm, NULL));
-        record(model, "receive", entry, position);
+/* In a pipeline, moves the residual stream from the rank of an entry to the rank of the next. */
+static void pass_to_next_entry(Model *model, int entry, int position) {
+    if (model->parallelism != PIPELINE) return;
+    const int sender = model->rank_of_entry[entry];
+    const int receiver = model->rank_of_entry[entry + 1];
+    if (sender == receiver) return;
+
+    const size_t width = (size_t)model->config.width;
+    if (model->rank == sender) {
+        check(gxclSend(model->residual, width, gxclFloat32, receiver, model->comm, NULL));
+    } else if (model->rank == receiver) {
+        check(gxclRecv(model->residual, width, gxclFloat32, sender, model->comm, NULL));
+        trace_residual(model, "receive", FROM_OUTSIDE, entry, position);
     }
 }
 
 void model_feed(Model *model, int token, int position) {
-    if (model_holds(model, 0)) {
-        Range width = {0, model->config.width};
-        tensor_read_row(model->token_embedding, token, width, model->stream);
-        tensor_read_row(model->position_embedding, position, width, model->update);
-        add_scaled(model->stream, 1, model->update, width.count);
-        record(model, "embed", 0, position);
+    if (model_holds(model, EMBEDDING_ENTRY)) {
+        const Range columns = {0, model->config.width};
+        tensor_read_row(model->token_embedding, token, columns, model->residual);
+        tensor_read_row(model->position_embedding, position, columns, model->update);
+        add_scaled(model->residual, 1, model->update, columns.count);
+        trace_residual(model, "embed", FROM_OUTSIDE, EMBEDDING_ENTRY, position);
     }
-    for (int entry = 1; entry <= model->config.layers; entry++) {
-        pass_on(model, entry - 1, position);
-        if (!model_holds(model, entry)) continue;
-        attend(model, &model->layers[entry - 1], position);
-        record(model, "attention", entry, position);
-        perceive(model, &model->layers[entry - 1]);
-        record(model, "mlp", entry, position);
+    pass_to_next_entry(model, EMBEDDING_ENTRY, position);
+
+    for (int layer = 0; layer < model->config.layers; layer++) {
+        const int entry = layer_entry(layer);
+        if (model_holds(model, entry)) {
+            run_attention(model, &model->layers[layer], position);
+            trace_residual(model, "attention", FROM_PREVIOUS_RECORD, entry, position);
+            run_mlp(model, &model->layers[layer]);
+            trace_residual(model, "mlp", FROM_PREVIOUS_RECORD, entry, position);
+        }
+        pass_to_next_entry(model, entry, position);
     }
-    pass_on(model, model->config.layers, position);
+}
+
+static Candidate best_of_own_tokens(Model *model) {
+    const int width = model->config.width;
+    Candidate best = {-INFINITY, 0};
+    normalise(model, &model->final_norm);
+    for (int i = 0; i < model->head_tokens.count; i++) {
+        const float logit = dot(model->normed, model->head + (size_t)i * width, width);
+        if (logit > best.logit) best = (Candidate){logit, model->head_tokens.first + i};
+    }
+    return best;
 }
 
 int model_best_token(Model *model) {
-    int width = model->config.width;
-    Candidate best = {-INFINITY, 0};
-    normalise(model, &model->final_norm);
-    for (int i = 0; i < model->tokens.count; i++) {
-        float logit = dot(model->normed, model->head + (size_t)i * width, width);
-        if (logit > best.logit) best = (Candidate){logit, model->tokens.first + i};
-    }
-    if (model->holders) {
-        check(gxclBcast(&best.token, 1, gxclInt32, model->holders[model->config.layers + 1], model->comm, NULL));
+    Candidate best = best_of_own_tokens(model);
+    if (model->parallelism == PIPELINE) {
+        const int root = model->rank_of_entry[head_entry(&model->config)];
+        check(gxclBcast(&best.token, 1, gxclInt32, root, model->comm, NULL));
         return best.token;
     }
     check(gxclAllGather(&best, model->candidates, sizeof best, gxclUint8, model->comm, NULL));
     best = model->candidates[0];
-    for (int rank = 1; rank < model->ranks; rank++)
+    for (int rank = 1; rank < model->ranks; rank++) {
         if (model->candidates[rank].logit > best.logit) best = model->candidates[rank];
+    }
     return best.token;
 }

@@ -1,55 +1,97 @@
+/* Walks JSON text in place, without building a tree. */
 #include "json.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static const char *skip_space(const char *at) { return at + strspn(at, " \t\r\n"); }
+static const char *skip_space(const char *text) { return text + strspn(text, " \t\r\n"); }
 
-static const char *skip_string(const char *at) {
-    for (at++; *at && *at != '"'; at++)
-        if (*at == '\\' && at[1]) at++;
-    return *at ? at + 1 : at;
+static const char *skip_string(const char *opening_quote) {
+    const char *text = opening_quote + 1;
+    while (*text && *text != '"') {
+        const int is_escape = text[0] == '\\' && text[1] != '\0';
+        text += is_escape ? 2 : 1;
+    }
+    return *text ? text + 1 : text;
 }
 
 const char *json_first(const char *container) {
     if (!container) return NULL;
-    const char *at = skip_space(container);
-    if (*at != '{' && *at != '[') return NULL;
-    at = skip_space(at + 1);
-    return strchr("}]", *at) ? NULL : at;
+    const char *bracket = skip_space(container);
+    if (*bracket != '{' && *bracket != '[') return NULL;
+    const char *first = skip_space(bracket + 1);
+    if (*first == '}' || *first == ']' || *first == '\0') return NULL;
+    return first;
 }
 
-const char *json_next(const char *at) {
-    for (long depth = 0; at && *at && depth >= 0;) {
-        if (depth == 0 && (*at == ',' || *at == ':')) return skip_space(at + 1);
-        depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
-        at = *at == '"' ? skip_string(at) : at + 1;
+const char *json_next(const char *value) {
+    if (!value) return NULL;
+    long depth = 0;
+    const char *text = value;
+    while (*text && depth >= 0) {
+        if (depth == 0 && (*text == ',' || *text == ':')) return skip_space(text + 1);
+        if (*text == '{' || *text == '[') depth++;
+        if (*text == '}' || *text == ']') depth--;
+        text = *text == '"' ? skip_string(text) : text + 1;
     }
     return NULL;
 }
 
+const char *json_next_key(const char *key) { return json_next(json_next(key)); }
+
 const char *json_find(const char *object, const char *key) {
-    size_t length = strlen(key);
-    for (const char *at = json_first(object); at; at = json_next(json_next(at)))
-        if (*at == '"' && strncmp(at + 1, key, length) == 0 && at[length + 1] == '"') return json_next(at);
+    const size_t length = strlen(key);
+    for (const char *quoted = json_first(object); quoted; quoted = json_next_key(quoted)) {
+        const int matches = quoted[0] == '"' && strncmp(quoted + 1, key, length) == 0 && quoted[length + 1] == '"';
+        if (matches) return json_next(quoted);
+    }
     return NULL;
 }
 
-double json_number(const char *value) { return value && *value >= '0' && *value <= '9' ? strtod(value, NULL) : -1; }
+double json_number(const char *value) {
+    if (!value || *value < '0' || *value > '9') return -1;
+    return strtod(value, NULL);
+}
 
-unsigned utf8_character(const char **at) {
-    unsigned code = (unsigned char)*(*at)++;
-    int more = code >= 0xf0 ? 3 : code >= 0xe0 ? 2 : code >= 0xc0 ? 1 : 0;
-    if (more) code &= 0x3fu >> more;
-    for (; more && (**at & 0xc0) == 0x80; more--) code = code << 6 | (*(*at)++ & 0x3fu);
+static int continuation_bytes_after(unsigned first_byte) {
+    if (first_byte >= 0xf0) return 3;
+    if (first_byte >= 0xe0) return 2;
+    if (first_byte >= 0xc0) return 1;
+    return 0;
+}
+
+unsigned utf8_read_character(const char **cursor) {
+    const unsigned char *bytes = (const unsigned char *)*cursor;
+    const int continuations = continuation_bytes_after(bytes[0]);
+    unsigned code = continuations == 0 ? bytes[0] : bytes[0] & (0x3fu >> continuations);
+    /* Each continuation byte has the form 10xxxxxx, and gives six more bits. */
+    int length = 1;
+    while (length <= continuations && (bytes[length] & 0xc0) == 0x80) {
+        code = (code << 6) | (bytes[length] & 0x3fu);
+        length++;
+    }
+    *cursor += length;
     return code;
 }
 
-unsigned json_character(const char **at) {
-    if (**at != '\\' || !(*at)[1]) return utf8_character(at);
-    char kind = (*at)[1], digits[5] = {0};
-    *at += 2;
-    if (kind != 'u') return kind == 'n' ? '\n' : kind == 't' ? '\t' : kind == 'r' ? '\r' : (unsigned char)kind;
-    for (int i = 0; i < 4 && **at; i++) digits[i] = *(*at)++;
+static unsigned read_four_hex_digits(const char **cursor) {
+    char digits[5] = {0};
+    for (int i = 0; i < 4 && **cursor; i++) {
+        digits[i] = **cursor;
+        *cursor += 1;
+    }
     return (unsigned)strtoul(digits, NULL, 16);
+}
+
+unsigned json_read_character(const char **cursor) {
+    const char *text = *cursor;
+    if (text[0] != '\\' || text[1] == '\0') return utf8_read_character(cursor);
+    *cursor += 2;
+    switch (text[1]) {
+    case 'n': return '\n';
+    case 't': return '\t';
+    case 'r': return '\r';
+    case 'u': return read_four_hex_digits(cursor);
+    default: return (unsigned char)text[1];
+    }
 }

@@ -4,26 +4,34 @@
 
 #include <stdio.h>
 
-typedef struct { int first, count; } Range;
+/* A run of rows or of columns. */
+typedef struct {
+    int first;
+    int count;
+} Range;
 
 typedef struct {
     FILE *file;
+    /* The header is JSON, with each tensor's type, shape and place in the data. */
     char *header;
-    long data_start, data_size;
+    long data_start;
+    long data_size;
 } Safetensors;
 
-/* A matrix in the file; a vector has one row. */
+/* A matrix in the file. A vector has one row. */
 typedef struct {
     FILE *file;
     long start;
     int columns;
 } Tensor;
 
+enum { NO_LAYER = -1 };
+
 Safetensors safetensors_open(const char *folder);
-/* The name gets a layer's prefix, unless `layer` is negative. The shape is checked. */
+/* Finds a tensor of a layer, or of NO_LAYER, by its name there, and checks its shape. */
 Tensor safetensors_find(const Safetensors *source, int layer, const char *name, int rows, int columns);
-/* A new matrix with these rows and columns of the tensor. */
+/* Allocates a matrix, and fills it with these rows and columns of the tensor. */
 float *tensor_read(Tensor tensor, Range rows, Range columns);
-void tensor_read_row(Tensor tensor, int row, Range columns, float *into);
+void tensor_read_row(Tensor tensor, int row, Range columns, float *output);
 
 #endif

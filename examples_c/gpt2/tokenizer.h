@@ -1,22 +1,34 @@
-/* GPT-2's byte-level BPE, from vocab.json and merges.txt. */
+/* GPT-2's byte-level byte-pair encoding, from vocab.json and merges.txt. */
 #ifndef GPT2_TOKENIZER_H
 #define GPT2_TOKENIZER_H
 
 typedef struct {
     char *bytes;
-    int length, id;
+    int length;
+    int id;
 } Token;
 
-typedef struct { int left, right, merged, priority; } Merge;
+/* A rule that joins two neighbouring tokens. The lowest priority, which is the earliest in the file, goes first. */
+typedef struct {
+    int left;
+    int right;
+    int merged;
+    int priority;
+} Merge;
 
 typedef struct {
-    Token *by_id, *by_bytes;
+    /* Both arrays hold all tokens, in different orders. */
+    Token *by_id;
+    Token *by_bytes;
+    int token_count;
+    /* The merges are sorted by their left and right tokens. */
     Merge *merges;
-    int token_count, merge_count;
+    int merge_count;
 } Tokenizer;
 
 Tokenizer tokenizer_load(const char *folder, int token_count);
-/* `ids` needs room for an id a byte. Returns how many there are. */
+
+/* Stores the text's tokens in `ids`, which needs room for one for each byte, and returns how many there are. */
 int tokenizer_encode(const Tokenizer *tokenizer, const char *text, int *ids);
 
 #endif

@@ -1,3 +1,4 @@
+/* Fatal errors, allocation, and reading the files of the model's folder. */
 #include "util.h"
 
 #include <errno.h>
@@ -6,6 +7,7 @@
 #include <string.h>
 
 void die(const char *format, ...) {
+    /* The line is written at once, so that those of several ranks do not mix. */
     char message[2048];
     va_list arguments;
     va_start(arguments, format);
@@ -36,11 +38,16 @@ FILE *open_in(const char *folder, const char *name) {
 char *read_text(const char *folder, const char *name) {
     FILE *file = open_in(folder, name);
     long size = fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;
-    if (size < 0 || size > 64 << 20) die("%s is not a text file of up to 64 MiB", name);
+    if (size < 0 || size > (64 << 20)) die("%s is not a text file of up to 64 MiB", name);
     char *text = allocate((size_t)size + 1, 1);
     rewind(file);
     if (fread(text, 1, (size_t)size, file) != (size_t)size) die("cannot read %s", name);
     fclose(file);
-    if (strncmp(text, "\xef\xbb\xbf", 3) == 0) memmove(text, text + 3, (size_t)size - 2);
+
+    const char *byte_order_mark = "\xef\xbb\xbf";
+    const size_t mark_bytes = strlen(byte_order_mark);
+    if (strncmp(text, byte_order_mark, mark_bytes) == 0) {
+        memmove(text, text + mark_bytes, (size_t)size + 1 - mark_bytes);
+    }
     return text;
 }

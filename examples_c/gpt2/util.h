@@ -7,10 +7,10 @@
 
 void die(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 void check(gxclResult_t result);
-/* Zeroed. The program keeps what it allocates until it exits. */
+/* Returns zeroed memory. The program keeps what it allocates until it exits. */
 void *allocate(size_t count, size_t size);
 FILE *open_in(const char *folder, const char *name);
-/* A whole file, with a NUL after it. */
+/* Returns a whole file, with a NUL after it and without a byte order mark. */
 char *read_text(const char *folder, const char *name);
 
 #endif

@@ -1,33 +1,26 @@
-//! How ranks find each other.
+//! How the ranks of a communicator find each other.
 //!
-//! A unique id names a *root*: the service thread of one process. Every rank dials it, proves that it knows the id's
-//! secret, and takes part in three rounds of all-gather. The first exchanges cards. The ranks of a host then fetch
-//! their board from the first of them, and the second round says who sits where. If that is more than one board, the
-//! third exchanges TCP addresses.
+//! A unique id names a *root*: the service thread of one process. Every rank dials the root, proves that it knows the
+//! id's secret, and takes part in a *rendezvous* of three all-gather rounds:
+//!
+//! 1. The ranks exchange their peer infos. The ranks of each host then fetch a shared segment from the first of them.
+//! 2. They exchange which segment each has got. If there is more than one, they start to listen on TCP.
+//! 3. They exchange their TCP addresses.
+//!
+//! This code runs during an init, a split, a shrink or a grow, on the thread that drives the communicator. The root's
+//! side is in `service`, since it runs on the service thread.
+//!
+//! Read `join/rounds.rs` first. `rendezvous.rs` says where the ranks meet, and `id.rs` wraps that in the public unique
+//! id. `launcher.rs` derives an id from a launcher's environment variables.
 
-mod addresses;
-mod card;
-mod channel;
-mod codec;
-mod dialer;
-mod errands;
-mod heartbeats;
 mod id;
 mod join;
 mod launcher;
-mod roster;
-mod service;
-mod session;
-mod status;
-mod upgrade;
+mod peer_info;
+mod rendezvous;
 
-pub(crate) use addresses::usable as usable_interfaces;
-pub(crate) use id::Invitation;
+pub(crate) use id::GrowId;
 pub use id::UniqueId;
-pub(crate) use join::{Join, Membership};
-pub(crate) use launcher::Launch;
-pub use launcher::is_launched;
-pub(crate) use roster::Roster;
-#[cfg(test)]
-pub(crate) use service::runner;
-pub use status::status_of;
+pub(crate) use join::Join;
+pub(crate) use launcher::InitArguments;
+pub use launcher::{Launch, is_launched, query_launch};

@@ -1,146 +1,209 @@
-//! Issuing calls: at once, or at the end of the thread's group.
+//! The calls that communicate. Each is checked and becomes an operation, which runs at once or joins a group.
 #![allow(unsafe_code)]
 
-use super::control::Control;
-use super::core::Core;
-use super::registry::{Entered, Handle};
-use super::request::{Counts, Request, TransferRequest};
-use super::seated::Seated;
-use super::task::{Task, Work};
-use super::wait::drive;
-use super::{Status, device, group, relayed, worker};
-use crate::cuda::Stream;
-use crate::engine::Collectives;
-use crate::engine::board::Attempt;
-use crate::error::{Result, error, panicked};
+use super::arguments::{CollectiveArgs, Counts, ReceiveArgs, SendArgs};
+use super::group::Group;
+use super::operators::ScalarResidence;
+use super::progress::{self, Status};
+use super::registry::{CommHandle, Guard};
+use super::state::{Phase, State, try_fast_path};
+use crate::backend::{Call, CollectiveCall, FastPathOutcome, Operation, Stream, refuse_unmatched_self_send};
+use crate::error::{Result, ensure, error};
+use crate::health::deadlock::note_calling_thread;
+use crate::types::ElementType;
 
-/// Whether a call may wait for the end of an open group. Borrowed buffers cannot.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum When {
-    Now,
-    GroupEnd,
-}
-
-impl When {
+/// With a `group`, each of these only checks its call and adds it there.
+impl CommHandle {
+    /// A collective with fixed counts.
+    ///
+    /// # Safety
+    /// The buffers that this rank uses must be NULL, which is refused, or valid until the call is complete. Until then
+    /// nothing else may write them, or read the receive buffer.
+    // It is inlined into each C entry point, where the kind is a constant, so that a small call is straight-line code.
     #[inline(always)]
-    pub(super) fn defers(self) -> bool {
-        self == Self::GroupEnd && group::is_open()
+    pub unsafe fn collective(self, args: CollectiveArgs, stream: Stream, group: Option<&mut Group>) -> Result<Status> {
+        let mut guard = self.lock_for_call()?;
+        let state = &mut *guard;
+        let mut fast_path_outcome = FastPathOutcome::Declined;
+        if group.is_none() && stream.is_default() && state.may_take_fast_path() {
+            // SAFETY: the caller keeps the buffers valid.
+            if let Ok(call) = unsafe { args.check(&state.argument_context) } {
+                fast_path_outcome = try_fast_path(&mut *state.backend, &state.shared, &call);
+            }
+        }
+        if fast_path_outcome == FastPathOutcome::Complete {
+            state.ordered_calls_issued += 1;
+            if state.has_work() {
+                poll_requests(state);
+            }
+            return Ok(Status::Done);
+        }
+        // SAFETY: the caller keeps the buffers valid.
+        unsafe { queue_collective(guard, args, stream, group, fast_path_outcome) }
+    }
+
+    /// AlltoAllv, AllGatherv or ReduceScatterv. The last two take the same counts twice.
+    ///
+    /// # Safety
+    /// As for [`Self::collective`]. The arrays must be NULL, or hold a value for each rank. They are not kept.
+    pub unsafe fn variable_collective(
+        self,
+        args: CollectiveArgs,
+        send_counts: Counts,
+        recv_counts: Counts,
+        stream: Stream,
+        group: Option<&mut Group>,
+    ) -> Result<Status> {
+        self.issue(Some(stream), group, |state| {
+            let layout = state.queue.spares.layouts.pop().unwrap_or_default();
+            // SAFETY: the caller keeps the buffers and the arrays valid.
+            unsafe { args.check_variable(send_counts, recv_counts, &state.argument_context, layout) }
+                .map(Call::Collective)
+        })
+    }
+
+    /// # Safety
+    /// The buffer must be NULL, or valid and unchanged until the call is complete.
+    pub unsafe fn send(self, args: SendArgs, stream: Stream, group: Option<&mut Group>) -> Result<Status> {
+        // SAFETY: the caller keeps the buffer valid.
+        self.issue(Some(stream), group, |state| unsafe { args.check(state.argument_context.ranks) }.map(Call::Send))
+    }
+
+    /// # Safety
+    /// The buffer and `source` must be NULL, or valid and otherwise unused until the call is complete.
+    pub unsafe fn receive(self, args: ReceiveArgs, stream: Stream, group: Option<&mut Group>) -> Result<Status> {
+        // SAFETY: the caller keeps both valid.
+        self.issue(Some(stream), group, |state| unsafe { args.check(state.argument_context.ranks) }.map(Call::Receive))
+    }
+
+    /// Waits until the peers have made this rank's calls, and reports any mismatch. No further call may follow.
+    pub fn finalize(self, group: Option<&mut Group>) -> Result<Status> {
+        let guard = self.lock_for_call()?;
+        if guard.phase == Phase::Finalized {
+            return Err(guard
+                .shared
+                .with_rank_context(error!(InvalidArgument, "the communicator has been finalized already")));
+        }
+        check_and_issue(guard, None, group, |_| Ok(Call::Finalize))
+    }
+
+    /// Sets how long the coordinator of a relay session lets each later collective wait for a rank. It is a collective.
+    pub fn set_relay_timeout(self, milliseconds: u64, group: Option<&mut Group>) -> Result<Status> {
+        self.issue(None, group, |_| {
+            ensure!(milliseconds > 0, InvalidArgument, "0 ms are out of range: give 1 or more");
+            Ok(Call::SetRelayTimeout(milliseconds))
+        })
+    }
+
+    /// Creates a sum that first multiplies this rank's input by the scalar. Returns its id, for
+    /// [`Reduction::Created`](super::Reduction::Created).
+    ///
+    /// # Safety
+    /// `scalar` must point to one element. If each call reads it, it must stay valid until the operator is destroyed and
+    /// its calls are complete.
+    pub unsafe fn create_pre_mul_sum(
+        self,
+        element: ElementType,
+        scalar: *const u8,
+        residence: ScalarResidence,
+    ) -> Result<i32> {
+        let mut guard = self.lock_for_call()?;
+        // SAFETY: the caller keeps the scalar valid.
+        let created = unsafe { guard.argument_context.operators.create(element, scalar, residence) };
+        created.map_err(|refusal| guard.shared.with_rank_context(refusal))
+    }
+
+    /// Calls that use the operator already are not affected.
+    pub fn destroy_pre_mul_sum(self, id: i32) -> Result<()> {
+        let mut guard = self.lock_for_call()?;
+        guard.argument_context.operators.destroy(id).map_err(|refusal| guard.shared.with_rank_context(refusal))
+    }
+
+    /// Locks, checks, and then runs a call that has no fast path, or adds it to `group`. `check` builds the call.
+    #[inline]
+    pub(super) fn issue(
+        self,
+        stream: Option<Stream>,
+        group: Option<&mut Group>,
+        check: impl FnOnce(&mut State) -> Result<Call>,
+    ) -> Result<Status> {
+        check_and_issue(self.lock_for_call()?, stream, group, check)
     }
 }
 
-/// Inlined into each entry point, where the kind of call is a constant, so that a small call is straight-line code.
+/// A loop of small collectives holds the lock nearly all the time, so it has to give the outstanding requests their turn.
+#[cold]
+#[inline(never)]
+fn poll_requests(state: &mut State) {
+    state.check_stall_if_due();
+    state.poll();
+}
+
+/// The slow path of a collective. It checks the arguments again, so that the fast path need not keep them in memory.
 ///
 /// # Safety
-/// As for [`Request::check`].
-#[inline(always)]
-pub unsafe fn collective(handle: Handle, request: Request, stream: Stream, when: When) -> Result<Status> {
-    let mut entered = handle.enter()?;
-    let core = &mut *entered;
-    let mut attempt = Attempt::Declined;
-    if core.runs_in_place && stream.is_default() && !when.defers() && core.is_plainly_open() {
-        // SAFETY: the conditions are ours.
-        let checked = unsafe { request.check(core) };
-        if let (Ok(call), Some(Seated { collectives: Collectives::Board(engine, _), .. })) = (checked, &mut core.seated)
-        {
-            let fuse = PanicFuse(&core.control);
-            attempt = engine.try_brief(&call, !core.crowded);
-            std::mem::forget(fuse);
-        }
-    }
-    if attempt == Attempt::Complete {
-        return Ok(Status::Done);
-    }
-    // SAFETY: the conditions are ours.
-    unsafe { go_on(entered, request, stream, when, attempt) }
-}
-
-/// It checks the request again, so that a brief call need not keep the result in memory.
+/// As for [`CommHandle::collective`].
 #[inline(never)]
-unsafe fn go_on(mut core: Entered, request: Request, stream: Stream, when: When, attempt: Attempt) -> Result<Status> {
-    let is_posted = attempt == Attempt::Posted;
-    let open = if is_posted { Ok(()) } else { core.check_open() };
-    // SAFETY: the caller vouches for the buffers.
-    let call = open.and_then(|()| unsafe { request.check(&core) }).map_err(|refusal| core.control.sign(refusal))?;
-    if let (true, Some(Seated { collectives: Collectives::Board(engine, run), .. })) = (is_posted, &mut core.seated) {
-        *run = Some(engine.resume(&call));
-    }
-    issue(core, Work::Task(Task::Collective(call, None)), Some(stream), when)
-}
-
-/// # Safety
-/// As for [`Request::check_variable`].
-pub unsafe fn variable_collective(
-    handle: Handle,
-    request: Request,
-    counts: [Counts; 2],
+unsafe fn queue_collective(
+    mut guard: Guard,
+    args: CollectiveArgs,
     stream: Stream,
-    when: When,
+    group: Option<&mut Group>,
+    fast_path_outcome: FastPathOutcome,
 ) -> Result<Status> {
-    submit(handle, Some(stream), when, |core| {
-        core.check_open()?;
-        // SAFETY: the conditions are ours.
-        unsafe { request.check_variable(counts, core) }.map(Work::Task)
-    })
-}
-
-/// Ends the communicator if it is dropped by a panic, which would leave the rank out of step.
-struct PanicFuse<'a>(&'a Control);
-
-impl Drop for PanicFuse<'_> {
-    fn drop(&mut self) {
-        self.0.fail(panicked());
+    // SAFETY: the caller keeps the buffers valid until the call is complete, and the creator of an operator its scalar.
+    let check = |state: &mut State| unsafe {
+        Ok(Call::Collective(CollectiveCall::new(args.check(&state.argument_context)?, None)))
+    };
+    if fast_path_outcome != FastPathOutcome::Published {
+        return check_and_issue(guard, Some(stream), group, check);
     }
+    if let Some(fabric) = guard.shared.fabric() {
+        note_calling_thread(fabric.own_status());
+    }
+    // The peers have seen the call, so nothing may refuse it any more.
+    let operation = Operation::new(check(&mut guard)?, Some(stream));
+    run(guard, operation)
 }
 
-/// # Safety
-/// As for [`TransferRequest::check`].
-pub unsafe fn transfer(handle: Handle, request: &TransferRequest, stream: Stream, when: When) -> Result<Status> {
-    submit(handle, Some(stream), when, |core| {
-        // SAFETY: the conditions are ours.
-        core.check_open().and_then(|()| unsafe { request.check(core) }).map(Work::Transfer)
-    })
-}
-
-pub(super) fn submit(
-    handle: Handle,
+#[inline]
+fn check_and_issue(
+    mut guard: Guard,
     stream: Option<Stream>,
-    when: When,
-    check: impl FnOnce(&mut Core) -> Result<Work>,
+    group: Option<&mut Group>,
+    check: impl FnOnce(&mut State) -> Result<Call>,
 ) -> Result<Status> {
-    let mut core = handle.enter()?;
-    let work = check(&mut core).map_err(|refusal| core.control.sign(refusal))?;
-    issue(core, work, stream, when)
+    let operation = check_call(&mut guard, stream, check).map_err(|refusal| guard.shared.with_rank_context(refusal))?;
+    let Some(group) = group else { return run(guard, operation) };
+    group.add(&guard, operation).map_err(|refusal| guard.shared.with_rank_context(refusal))?;
+    Ok(Status::Done)
 }
 
-#[inline(never)]
-fn issue(mut core: Entered, work: Work, stream: Option<Stream>, when: When) -> Result<Status> {
-    device::check_call(&core, &work, stream).map_err(|refusal| core.control.sign(refusal))?;
-    if core.relay.is_some() {
-        relayed::check(&work, core.control.ranks).map_err(|refusal| core.control.sign(refusal))?;
-    }
-    if when.defers() {
-        return group::defer(&core, work, stream).map(|()| Status::Done);
-    }
-    core.queue_on(work, stream);
-    core.serve_self().map_err(|refusal| core.control.sign(refusal))?;
-    if core.front.is_none() {
-        return launch(core);
-    }
-    let mut cores = [Some(core)];
-    device::launch(&mut cores)?;
-    cores[0].take().map_or(Ok(Status::Done), launch)
+/// Asks the communicator, `check` and the back end in turn whether they take the call.
+#[inline]
+pub(super) fn check_call(
+    state: &mut State,
+    stream: Option<Stream>,
+    check: impl FnOnce(&mut State) -> Result<Call>,
+) -> Result<Operation> {
+    state.check_open()?;
+    let operation = Operation::new(check(state)?, stream);
+    state.backend.check(&operation)?;
+    Ok(operation)
 }
 
-/// Runs what is queued.
-pub(super) fn launch(core: Entered) -> Result<Status> {
-    if core.control.blocking { drive(&mut [Some(core)]).map(|()| Status::Done) } else { worker::hand_off(core) }
+/// Runs an operation that is in no group.
+fn run(mut guard: Guard, operation: Operation) -> Result<Status> {
+    submit_alone(&mut guard, operation)?;
+    progress::finish_call(guard)
 }
 
-/// Records a caller's event on the stream, ahead of a call's launch.
-pub fn record_event(handle: Handle, event: usize, stream: Stream) -> Result<()> {
-    let gpu = handle
-        .control()?
-        .gpu
-        .ok_or_else(|| error!(InvalidArgument, "a host communicator records no CUDA event; pass NULL"));
-    gpu?.0.context.record(event, stream)
+#[inline]
+pub(super) fn submit_alone(guard: &mut Guard, operation: Operation) -> Result<()> {
+    refuse_unmatched_self_send(&operation.call, &guard.shared)?;
+    let runs_in_order = operation.call.runs_in_order();
+    guard.queue.incoming.push(operation);
+    progress::submit(std::slice::from_mut(guard))?;
+    guard.ordered_calls_issued += u64::from(runs_in_order);
+    Ok(())
 }

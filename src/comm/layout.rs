@@ -1,19 +1,37 @@
-//! Checking the counts and displacements of the variable-count collectives.
+//! Checks the sizes of buffers, and the counts and displacements of the collectives with variable counts.
 
-use super::request::byte_count;
 use crate::error::{Error, Result, ensure, error};
-use crate::plan::{Layout, Span};
+use crate::schedule::{Layout, Span};
 use crate::sys::View;
-use crate::types::{Descriptor, ElementType, Kind, mix};
+use crate::types::{CollectiveKind, Descriptor, ElementType, mix};
 
-/// A caller's arrays, in elements. Without displacements the blocks follow each other.
+/// No machine addresses more, so a larger buffer is a caller's mistake, such as a negative count.
+const MAX_BYTES: usize = 1 << 56;
+
+/// The size of `count` elements. It fails if a buffer of so many `blocks` of them would be too large.
+#[inline(always)]
+pub fn byte_count(count: usize, element: ElementType, blocks: usize) -> Result<usize> {
+    let bytes = count.checked_mul(element.bytes());
+    let fits = |bytes: &usize| bytes.checked_mul(blocks).is_some_and(|total| total <= MAX_BYTES);
+    bytes.filter(fits).ok_or_else(move || {
+        error!(InvalidArgument, "{count} elements of {element} overflow the limit of 2^56 bytes for a buffer")
+    })
+}
+
+/// A caller's arrays for one buffer, in elements. Without displacements the blocks follow each other.
 pub struct Blocks<'a> {
     pub counts: View<'a>,
     pub displacements: Option<View<'a>>,
 }
 
+/// The sizes of a call's two buffers in bytes.
+pub struct BufferLengths {
+    pub send: usize,
+    pub recv: usize,
+}
+
 impl Blocks<'_> {
-    /// Returns the length of the buffer.
+    /// Fills in where each block is, and returns the length of the buffer.
     fn measure(&self, element: ElementType, spans: &mut Vec<Span>) -> Result<usize> {
         spans.clear();
         let mut end = 0;
@@ -32,28 +50,36 @@ impl Blocks<'_> {
     }
 }
 
-/// Fills in the layout and what the descriptor says about it, and returns the lengths of the two buffers.
+/// Fills in the layout, and what the descriptor says about it.
 pub fn measure(
     layout: &mut Layout,
     call: &mut Descriptor,
     rank: usize,
     send: Blocks,
     recv: Blocks,
-) -> Result<(usize, usize)> {
-    let lens = (send.measure(call.element, &mut layout.send)?, recv.measure(call.element, &mut layout.recv)?);
-    let (sent, expected) = (layout.send[rank].len, layout.recv[rank].len);
+) -> Result<BufferLengths> {
+    let mut lengths = BufferLengths {
+        send: send.measure(call.element, &mut layout.send)?,
+        recv: recv.measure(call.element, &mut layout.recv)?,
+    };
+    let sent = layout.send[rank].len;
+    let expected = layout.recv[rank].len;
     ensure!(sent == expected, InvalidArgument, "this rank sends itself {sent} bytes but expects {expected}");
-    if call.kind == Kind::AlltoAllv {
-        return Ok(lens);
+    if call.kind == CollectiveKind::AlltoAllv {
+        return Ok(lengths);
     }
-    // In the other two, all ranks give the same counts, and one buffer holds this rank's block alone.
-    call.layout = layout.recv.iter().fold(0, |hash, span| mix(hash, span.len as u64));
+    // In AllGatherv and ReduceScatterv all ranks give the same counts, so the ranks can agree on their hash.
+    call.layout_hash = layout.recv.iter().fold(0, |hash, span| mix(hash, span.len as u64));
     call.count = layout.recv.iter().map(|span| span.len).max().unwrap_or(0) / call.element.bytes();
-    let gathers = call.kind == Kind::AllGatherv;
-    let single = if gathers { &mut layout.send } else { &mut layout.recv };
-    single.fill(Span::default());
-    single[rank].len = sent;
-    Ok(if gathers { (sent, lens.1) } else { (lens.0, sent) })
+    // One of their buffers holds this rank's block alone.
+    let (spans, length) = match call.kind {
+        CollectiveKind::AllGatherv => (&mut layout.send, &mut lengths.send),
+        _ => (&mut layout.recv, &mut lengths.recv),
+    };
+    spans.fill(Span::default());
+    spans[rank].len = sent;
+    *length = sent;
+    Ok(lengths)
 }
 
 /// A block that is written may overlap no other block, except the block for the same peer at the same address.
@@ -62,22 +88,22 @@ pub fn check_overlap(layout: &mut Layout, send_address: usize, recv_address: usi
     by_address.clear();
     by_address.extend((0..recv.len()).filter(|&rank| recv[rank].len > 0));
     by_address.sort_unstable_by_key(|&rank| recv[rank].offset);
-    let (start, end) = (
-        |rank: usize| recv_address + recv[rank].offset,
-        |rank: usize| recv_address + recv[rank].offset + recv[rank].len,
-    );
-    if let Some(&[one, other]) = by_address.windows(2).find(|pair| end(pair[0]) > start(pair[1])) {
+    let recv_start = |rank: usize| recv_address + recv[rank].offset;
+    let recv_end = |rank: usize| recv_start(rank) + recv[rank].len;
+    if let Some(&[one, other]) = by_address.windows(2).find(|pair| recv_end(pair[0]) > recv_start(pair[1])) {
         return Err(error!(
             InvalidArgument,
             "the receive blocks for rank {one} and rank {other} overlap; check the displacements"
         ));
     }
     for (peer, span) in send.iter().enumerate().filter(|(_, span)| span.len > 0) {
-        let first = send_address + span.offset;
-        let later = &by_address[by_address.partition_point(|&rank| end(rank) <= first)..];
-        let mut overlapped = later.iter().take_while(|&&rank| start(rank) < first + span.len);
-        if overlapped.any(|&rank| rank != peer || start(rank) != first) {
-            return Err(partial_overlap());
+        let send_start = send_address + span.offset;
+        let first_candidate = by_address.partition_point(|&rank| recv_end(rank) <= send_start);
+        for &rank in by_address[first_candidate..].iter().take_while(|&&rank| recv_start(rank) < send_start + span.len)
+        {
+            if rank != peer || recv_start(rank) != send_start {
+                return Err(partial_overlap());
+            }
         }
     }
     Ok(())

@@ -1,42 +1,49 @@
-//! Communicators: their state, the checking and grouping of calls, and waiting.
+//! Communicators: their handles, their state, and the one way by which a call gets to a back end.
+//!
+//! A call locks its communicator (`registry`), is checked (`arguments.rs`), and becomes an operation in the queue of
+//! the communicator's [`State`](state::State). A blocking call then polls until that is complete (`progress.rs`). A group
+//! submits several operations at once (`group.rs`), and a request is the handle of a group that nobody waits for yet
+//! (`request.rs`). Read `calls.rs` first, then `state.rs`.
+//!
+//! Whichever thread holds the lock makes the progress: the one that is in a call, one that waits for a request, or else
+//! the communicator's background thread (`background.rs`). `handover` decides which.
+//!
+//! What this folder exports is public as [`crate::raw`].
 
-mod api;
-pub(crate) mod calls;
-mod control;
-mod core;
-mod device;
-pub(crate) mod exchange;
-mod exit;
-pub(crate) mod group;
-pub(crate) mod hints;
+mod arguments;
+mod background;
+mod callbacks;
+mod calls;
+mod exchange;
+mod group;
+mod handle_output;
+mod handover;
+mod info;
+mod init;
 mod layout;
-pub(crate) mod lifecycle;
-pub(crate) mod operators;
-mod payloads;
-mod poll;
-mod recorder;
-pub(crate) mod recovery;
+mod memory;
+mod operators;
+mod progress;
+mod queries;
+mod reconfigure;
+mod registrations;
 mod registry;
-pub(crate) mod relayed;
-pub(crate) mod request;
-mod seated;
-mod sleep;
+mod request;
+mod shutdown;
 mod split;
-mod task;
-mod wait;
-mod worker;
+mod state;
 
-pub use api::{Communicator, Element, Route};
-pub use payloads::{Arrivals, Chunk, Part, Payload, Received, SparePool};
-pub(crate) use registry::Handle;
+pub use arguments::{CollectiveArgs, Counts, ReceiveArgs, Reduction, SendArgs};
+pub use exchange::ExchangeArgs;
+pub use group::Group;
+pub use handle_output::HandleOutput;
+pub use init::{Blocking, InitOptions};
+pub use memory::{device_or_host_alloc, device_or_host_free, host_alloc, host_free};
+pub use operators::ScalarResidence;
+pub use progress::Status;
+pub use queries::Route;
+pub use registrations::Registration;
+pub use registry::CommHandle;
+pub use request::Request;
 #[cfg(test)]
-pub(crate) use {self::core::Core, self::task::Task, self::task::Work, wait::tick};
-
-/// How a call that did not fail ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(usize)] // so that a `Result` of it is returned in two registers
-pub(crate) enum Status {
-    /// Complete, or deferred to the end of a group.
-    Done,
-    InProgress,
-}
+pub(crate) use state::State;

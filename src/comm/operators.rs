@@ -1,55 +1,83 @@
 //! The pre-multiplied sums that have been created on a communicator.
+#![allow(unsafe_code)]
 
-use super::Handle;
-use crate::engine::Scalar;
+use crate::backend::{Buffer, Scalar};
 use crate::error::{Result, ensure, error};
-use crate::types::{ElementType, Operator};
+use crate::sys::View;
+use crate::types::{ElementType, FastMap, Operator};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Clear of the built-in operators, and of small integers that a caller may pass by mistake.
+/// Ids start clear of the built-in operators, and of small integers that a caller may pass by mistake.
 const FIRST_ID: u32 = 1 << 24;
 
+/// When the scalar of a pre-multiplied sum is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScalarResidence {
+    /// Each time that a call runs. It may be in any memory that the call's buffers could be in.
+    ReadByEachCall,
+    /// When the operator is created. It must be in host memory.
+    ReadAtOnce,
+}
+
+enum Factor {
+    Bits(u64),
+    At(Buffer),
+}
+
+struct PreMulSum {
+    element: ElementType,
+    factor: Factor,
+}
+
 #[derive(Default)]
-pub struct CreatedOperators(Vec<(i32, ElementType, Scalar<'static>)>);
+pub struct CreatedOperators(FastMap<i32, PreMulSum>);
 
 impl CreatedOperators {
-    pub fn create(&mut self, element: ElementType, scalar: Scalar<'static>) -> Result<i32> {
-        // One count for the process, so that an operator of another communicator is refused.
+    /// # Safety
+    /// `scalar` must point to one element. If each call reads it, it must stay valid until the operator is destroyed and
+    /// its calls are complete.
+    pub unsafe fn create(
+        &mut self,
+        element: ElementType,
+        scalar: *const u8,
+        residence: ScalarResidence,
+    ) -> Result<i32> {
+        // There is one count for the process, so that an operator of another communicator is refused.
         static CREATED: AtomicU32 = AtomicU32::new(0);
         ensure!(
             Operator::PreMulSum.applies_to(element),
             InvalidArgument,
             "a pre-multiplied sum has no meaning for {element}"
         );
+        // SAFETY: the caller keeps the element valid for as long as `residence` says.
+        let scalar = unsafe { Buffer::new(View::from_raw(scalar, element.bytes())) };
+        let factor = match residence {
+            ScalarResidence::ReadByEachCall => Factor::At(scalar),
+            ScalarResidence::ReadAtOnce => Factor::Bits(Scalar::At(scalar.view()).bits()),
+        };
         let id = (FIRST_ID + CREATED.fetch_add(1, Ordering::Relaxed) % (i32::MAX as u32 - FIRST_ID)) as i32;
-        self.0.push((id, element, scalar));
+        self.0.insert(id, PreMulSum { element, factor });
         Ok(id)
     }
 
     pub fn destroy(&mut self, id: i32) -> Result<()> {
-        self.0.swap_remove(self.position(id)?);
+        self.get(id)?;
+        self.0.remove(&id);
         Ok(())
     }
 
-    pub fn scalar(&self, id: i32, element: ElementType) -> Result<Scalar<'static>> {
-        let (_, made_for, scalar) = self.0[self.position(id)?];
-        ensure!(made_for == element, InvalidArgument, "the operator was created for {made_for}, not {element}");
-        Ok(scalar)
+    /// The factor of an operator that is used on elements of this type.
+    pub fn scalar(&self, id: i32, element: ElementType) -> Result<Scalar<'_>> {
+        let PreMulSum { element: made_for, factor } = self.get(id)?;
+        ensure!(*made_for == element, InvalidArgument, "the operator was created for {made_for}, not {element}");
+        Ok(match factor {
+            Factor::Bits(bits) => Scalar::Bits(*bits),
+            Factor::At(scalar) => Scalar::At(scalar.view()),
+        })
     }
 
-    fn position(&self, id: i32) -> Result<usize> {
-        let position = self.0.iter().position(|created| created.0 == id);
-        position
-            .ok_or_else(|| error!(InvalidArgument, "operator {id} is unknown, destroyed, or of another communicator"))
+    fn get(&self, id: i32) -> Result<&PreMulSum> {
+        let found = self.0.get(&id);
+        found.ok_or_else(|| error!(InvalidArgument, "operator {id} is unknown, destroyed, or of another communicator"))
     }
-}
-
-pub fn create(handle: Handle, element: ElementType, scalar: Scalar<'static>) -> Result<i32> {
-    let mut core = handle.enter()?;
-    core.operators.create(element, scalar).map_err(|refusal| core.control.sign(refusal))
-}
-
-pub fn destroy(handle: Handle, id: i32) -> Result<()> {
-    let mut core = handle.enter()?;
-    core.operators.destroy(id).map_err(|refusal| core.control.sign(refusal))
 }

@@ -1,203 +1,176 @@
-//! From a caller's raw arguments to checked calls. A refusal here has no effect on the communicator.
-#![allow(unsafe_code)]
+//! Requests: the handles of groups that go on after the call that has ended them.
 
-use super::core::Core;
-use super::layout::{self, Blocks};
-use super::task::Task;
-use crate::engine::{Collective, Receive, Transfer};
-use crate::error::{Result, ensure, error};
-use crate::sys::{View, ViewMut};
-use crate::types::{Descriptor, ElementType, Kind, Operator};
+use super::callbacks;
+use super::registry::{CommHandle, Waiter};
+use crate::backend::Completion;
+use crate::backend::wait::{Backoff, Pause, WaitStyle};
+use crate::error::Result;
+use crate::health::deadlock::RequestWait;
+use crate::sys::interrupt::{self, InterruptChecks};
+use crate::sys::process::PerProcess;
+use crate::sys::{clock, lock};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-/// No machine addresses more, so a larger buffer is a caller's mistake, such as a negative count.
-const MAX_BYTES: usize = 1 << 56;
+/// The completions of requests that have ended are reused, so that the steady state allocates nothing.
+static SPARES: PerProcess<Mutex<VecDeque<Arc<Completion>>>> = PerProcess::new();
+const MOST_SPARES: usize = 4096;
+/// A wait with a shorter limit ends by itself, and so is never named as part of a cycle.
+const LONG_WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy)]
-pub enum Reduction {
-    BuiltIn(Operator),
-    /// From `gxclRedOpCreatePreMulSum`.
-    Created(i32),
-}
-
-/// For each rank, a count of elements, and optionally where in the buffer they start.
-#[derive(Clone, Copy)]
-pub struct Counts {
-    pub counts: *const usize,
-    pub displacements: *const usize,
-}
-
-/// A collective call as C makes it. Fields that its kind lacks are ignored.
-#[derive(Clone, Copy)]
-pub struct Request {
-    pub kind: Kind,
-    pub send: *const u8,
-    pub recv: *mut u8,
-    pub count: usize,
-    pub element: ElementType,
-    pub reduction: Option<Reduction>,
-    pub root: i32,
-}
-
-#[inline(always)]
-pub(super) fn byte_count(count: usize, element: ElementType, blocks: usize) -> Result<usize> {
-    let bytes = count
-        .checked_mul(element.bytes())
-        .filter(|&bytes| bytes.checked_mul(blocks).is_some_and(|all| all <= MAX_BYTES));
-    bytes.ok_or_else(move || {
-        error!(InvalidArgument, "{count} elements of {element} overflow the limit of 2^56 bytes for a buffer")
-    })
-}
-
-#[inline(always)]
-pub(super) fn rank_in(core: &Core, what: &'static str, rank: i32) -> Result<usize> {
-    let ranks = core.control.ranks;
-    let checked = usize::try_from(rank).ok().filter(|&rank| rank < ranks);
-    checked
-        .ok_or_else(move || error!(InvalidArgument, "{what} {rank} is out of range: the ranks are 0 to {}", ranks - 1))
-}
-
-/// # Safety
-/// Unless it is NULL, `start` must be valid for `len` bytes until the call is complete.
-#[inline(always)]
-unsafe fn buffer(what: &'static str, start: *const u8, len: usize) -> Result<ViewMut<'static>> {
-    if len == 0 {
-        return Ok(ViewMut::EMPTY);
-    }
-    ensure!(!start.is_null(), InvalidArgument, "the {what} buffer is NULL");
-    ensure!(
-        (start as usize).checked_add(len).is_some(),
-        InvalidArgument,
-        "the {what} buffer runs past the end of memory"
-    );
-    // SAFETY: the caller vouches for the memory. A send buffer's view is only read.
-    Ok(unsafe { ViewMut::from_raw(start.cast_mut(), len) })
-}
+/// A group that is under way. Any thread may test it or wait for it, and it advances even if none does.
+///
+/// Dropping it neither waits nor cancels, so the group's buffers stay in use until it is done.
+pub struct Request(Option<Arc<Completion>>);
 
 impl Request {
-    #[inline(always)]
-    pub fn new(kind: Kind, send: *const u8, recv: *mut u8, count: usize, element: ElementType) -> Self {
-        Self { kind, send, recv, count, element, reduction: None, root: 0 }
+    /// A request that was complete before it had a handle.
+    pub(super) const DONE: Self = Self(None);
+
+    /// Returns the request, and the completion that each of its operations must report to.
+    pub(super) fn new(operations: usize, communicators: &[CommHandle]) -> (Self, Arc<Completion>) {
+        let mut spare = take_spare().unwrap_or_default();
+        let completion = Arc::get_mut(&mut spare).expect("it has no other owner");
+        completion.reset(operations);
+        completion.communicators.extend(communicators.iter().map(|handle| handle.0));
+        (Self(Some(spare.clone())), spare)
     }
 
-    /// How many blocks of `count` elements the send and receive buffers hold on a rank.
-    #[inline(always)]
-    pub fn blocks(kind: Kind, ranks: usize, is_root: bool) -> (usize, usize) {
-        let at_root = |blocks| if is_root { blocks } else { 0 };
-        match kind {
-            Kind::Broadcast => (at_root(1), 1),
-            Kind::Reduce => (1, at_root(1)),
-            Kind::Gather => (1, at_root(ranks)),
-            Kind::Scatter => (at_root(ranks), 1),
-            Kind::AllGather => (1, ranks),
-            Kind::ReduceScatter => (ranks, 1),
-            Kind::AlltoAll => (ranks, ranks),
-            _ => (1, 1),
-        }
+    /// Whether the group is done. Unlike [`Self::test`], this makes no progress.
+    pub fn is_done(&self) -> bool {
+        self.0.as_ref().is_none_or(|completion| completion.is_done())
     }
 
-    /// The call without its buffers.
-    #[inline(always)]
-    fn describe(self, core: &Core) -> Result<Collective<'static>> {
-        let Self { kind, element, count, .. } = self;
-        let root = if kind.has_root() { rank_in(core, "root", self.root)? } else { 0 };
-        let (operator, scalar) = match self.reduction {
-            None => (None, None),
-            Some(Reduction::BuiltIn(operator)) => (Some(operator), None),
-            Some(Reduction::Created(id)) => (Some(Operator::PreMulSum), Some(core.operators.scalar(id, element)?)),
-        };
-        let kernel = operator.map(|operator| {
-            let kernel = core.kernels.get(element, operator);
-            kernel.ok_or_else(move || error!(InvalidArgument, "the operator {operator} has no meaning for {element}"))
-        });
-        let descriptor = Descriptor { kind, element, operator, root: root as u32, count, layout: 0 };
-        let (send, recv) = (View::EMPTY, ViewMut::EMPTY);
-        Ok(Collective { descriptor, send, recv, kernel: kernel.transpose()?, scalar, layout: None, whole: None })
+    /// The group's result, if it is done. This makes what progress it can, and never waits.
+    pub fn test(&self) -> Option<Result<()>> {
+        self.wait_timeout(Duration::ZERO)
     }
 
-    /// # Safety
-    /// The buffers that this rank uses must be NULL, which is refused, or valid until the call is complete.
-    #[inline(always)]
-    pub(super) unsafe fn check(self, core: &Core) -> Result<Collective<'static>> {
-        let mut call = self.describe(core)?;
-        let (rank, ranks, Self { kind, element, count, .. }) = (core.control.rank, core.control.ranks, self);
-        // The root's buffers are the largest; measuring those makes every rank refuse alike.
-        let largest = Self::blocks(kind, ranks, true);
-        let bytes = byte_count(count, element, largest.0.max(largest.1))?;
-        let (send_blocks, recv_blocks) = Self::blocks(kind, ranks, rank == call.descriptor.root as usize);
-        // SAFETY: the caller vouches for the buffers.
-        (call.send, call.recv) = unsafe {
-            (*buffer("send", self.send, send_blocks * bytes)?, buffer("receive", self.recv, recv_blocks * bytes)?)
-        };
-        let own_block = |buffer: View, blocks| buffer.address() + if blocks > 1 { rank * bytes } else { 0 };
-        if call.send.overlaps(*call.recv) && own_block(call.send, send_blocks) != own_block(*call.recv, recv_blocks) {
-            return Err(layout::partial_overlap());
-        }
-        Ok(call)
-    }
-
-    /// For the variable-count kinds, with the counts of the send buffer and of the receive buffer.
-    ///
-    /// # Safety
-    /// As for [`Self::check`]; and the arrays must be NULL or hold a value for each rank.
-    pub(super) unsafe fn check_variable(self, counts: [Counts; 2], core: &mut Core) -> Result<Task> {
-        let mut call = self.describe(core)?;
-        let (rank, ranks) = (core.control.rank, core.control.ranks);
-        let array = |start: *const usize| {
-            // SAFETY: the caller vouches for the arrays.
-            (!start.is_null()).then(|| unsafe { View::from_raw(start.cast(), ranks * size_of::<usize>()) })
-        };
-        let [send, recv] =
-            counts.map(|it| Some(Blocks { counts: array(it.counts)?, displacements: array(it.displacements) }));
-        let (send, recv) = send.zip(recv).ok_or_else(|| error!(InvalidArgument, "an array of counts is NULL"))?;
-        let mut layout = core.spare_layouts.pop().unwrap_or_default();
-        let (send_len, recv_len) = layout::measure(&mut layout, &mut call.descriptor, rank, send, recv)?;
-        // SAFETY: the caller vouches for the buffers.
-        (call.send, call.recv) =
-            unsafe { (*buffer("send", self.send, send_len)?, buffer("receive", self.recv, recv_len)?) };
-        layout::check_overlap(&mut layout, call.send.address(), call.recv.address())?;
-        Ok(Task::Collective(call, Some(layout)))
-    }
-}
-
-/// A send or a receive as C makes it.
-#[derive(Clone, Copy)]
-pub struct TransferRequest {
-    pub direction: Direction,
-    pub buffer: *const u8,
-    pub count: usize,
-    pub element: ElementType,
-    pub tag: u64,
-}
-
-#[derive(Clone, Copy)]
-pub enum Direction {
-    To(i32),
-    /// `None` is any source. The sender's rank is stored at the pointer, unless that is NULL.
-    From(Option<i32>, *mut i32),
-}
-
-impl TransferRequest {
-    /// # Safety
-    /// The pointers must be NULL, or valid until the call is complete.
-    pub(super) unsafe fn check(&self, core: &Core) -> Result<Transfer> {
-        let (bytes, Self { tag, element, .. }) = (byte_count(self.count, self.element, 1)?, *self);
-        // SAFETY: the caller vouches for the pointers.
-        Ok(unsafe {
-            match self.direction {
-                Direction::To(to) => Transfer::Send {
-                    to: rank_in(core, "peer", to)?,
-                    tag,
-                    element,
-                    buffer: *buffer("send", self.buffer, bytes)?,
-                },
-                Direction::From(from, source) => Transfer::Receive(Receive {
-                    from: from.map(|from| rank_in(core, "peer", from)).transpose()?,
-                    tag,
-                    element,
-                    buffer: buffer("receive", self.buffer, bytes)?,
-                    source: buffer("source", source.cast(), if source.is_null() { 0 } else { size_of::<i32>() })?,
-                }),
+    /// Waits until the group is done, and returns its result. That is the first error of any of its calls.
+    pub fn wait(&self) -> Result<()> {
+        loop {
+            if let Some(result) = self.wait_timeout(Duration::MAX) {
+                return result;
             }
-        })
+        }
+    }
+
+    /// [`Self::wait`], which returns `None` if the group is not done within `limit`.
+    pub fn wait_timeout(&self, limit: Duration) -> Option<Result<()>> {
+        let Some(completion) = &self.0 else { return Some(Ok(())) };
+        if !completion.is_done() {
+            let mut interrupts = InterruptChecks::default();
+            let time_left = poll_while_busy(completion, limit, &mut interrupts);
+            if !time_left.is_zero() && !completion.is_done() {
+                sleep(completion, time_left, &mut interrupts);
+            }
+        }
+        completion.is_done().then(|| completion.result())
+    }
+
+    /// Runs `callback` with the group's result once it is done.
+    ///
+    /// All callbacks of the process run on one thread of gxcl's, so one that blocks delays the others. It may call gxcl.
+    pub fn on_completion(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        callbacks::ensure_thread()?;
+        let schedule = move |result| callbacks::schedule(Box::new(move || callback(result)));
+        let Some(completion) = &self.0 else {
+            schedule(Ok(()));
+            return Ok(());
+        };
+        completion.notify_when_done(Box::new(schedule));
+        // Nobody may be going to wait, so the background threads must take over now. Dropping a waiter wakes them.
+        let mut waiter = Waiter::new(&completion.communicators);
+        waiter.hands_over_now = !completion.is_done();
+        drop(waiter);
+        Ok(())
+    }
+}
+
+/// Polls the request's communicators until it is done, the time is up, or nothing has moved for so long that the thread
+/// should sleep. The background threads then take over. Returns what is left of `limit`, which is nothing after an
+/// interrupt.
+fn poll_while_busy(completion: &Completion, limit: Duration, interrupts: &mut InterruptChecks) -> Duration {
+    let mut waiter = Waiter::new(&completion.communicators);
+    let start = (limit != Duration::MAX).then(clock::now);
+    let mut backoff = Backoff::default();
+    loop {
+        let mut moved = false;
+        // This stays `None` if other threads hold every lock. They are polling then, so this thread yields.
+        let mut style = None;
+        for mut state in waiter.lock_each() {
+            state.check_stall_if_due();
+            moved |= state.poll();
+            style = Some(state.wait_style().and(style.unwrap_or(WaitStyle::Sleep)));
+        }
+        let time_left = start.map_or(limit, |start| limit.saturating_sub(clock::now() - start));
+        if completion.is_done() || time_left.is_zero() {
+            return time_left;
+        }
+        if moved {
+            if interrupts.is_interrupted() {
+                return Duration::ZERO;
+            }
+            backoff.reset();
+            continue;
+        }
+        match backoff.next(|| style.unwrap_or(WaitStyle::Yield)) {
+            Pause::Spin => std::hint::spin_loop(),
+            Pause::Yield => std::thread::yield_now(),
+            Pause::Sleep(_) => {
+                waiter.hands_over_now = true;
+                return time_left;
+            }
+        }
+    }
+}
+
+/// Sleeps until the request is done, the time is up, or the program interrupts the wait.
+fn sleep(completion: &Completion, limit: Duration, interrupts: &mut InterruptChecks) {
+    let _known_to_deadlock_search = (limit >= LONG_WAIT).then(|| RequestWait::begin(completion.id()));
+    let start = clock::now();
+    while !completion.is_done() && !interrupts.is_interrupted() {
+        let time_left = limit.saturating_sub(clock::now() - start);
+        if time_left.is_zero() {
+            return;
+        }
+        completion.sleep(interrupt::limit_sleep(time_left));
+    }
+}
+
+/// Takes the oldest spare, unless the thread that has completed it has yet to let go of it.
+fn take_spare() -> Option<Arc<Completion>> {
+    let mut spares = lock(SPARES.get());
+    let is_unshared = Arc::strong_count(spares.front()?) == 1;
+    if is_unshared { spares.pop_front() } else { None }
+}
+
+impl Clone for Request {
+    fn clone(&self) -> Self {
+        if let Some(completion) = &self.0 {
+            completion.request_count.fetch_add(1, Relaxed);
+        }
+        Self(self.0.clone())
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        let Some(completion) = self.0.take() else { return };
+        let is_last_clone = completion.request_count.fetch_sub(1, Relaxed) == 1;
+        if is_last_clone && completion.is_done() {
+            let mut spares = lock(SPARES.get());
+            if spares.len() < MOST_SPARES {
+                spares.push_back(completion);
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Request").field("is_done", &self.is_done()).finish()
     }
 }

@@ -1,176 +1,242 @@
-//! Making a communicator by collectives on a sound one. A split gathers every rank's colour and key, and then a fresh
-//! unique id from the first rank of each colour. A grow gathers the id that some rank has. Both then join that id.
+//! The operation behind a split and a grow, which make a communicator by collectives on a healthy one.
+//!
+//! A split gathers every rank's color and key, and then a fresh unique id from the first rank of each color. A grow
+//! gathers the id that some rank has made. Both then join that id, as any init does.
 
-use super::control::Control;
-use super::core::Core;
-use super::device::Outfit;
-use super::lifecycle::Blocking;
-use super::registry::Handle;
-use crate::bootstrap::{Invitation, Join, Membership, UniqueId};
+use super::handle_output::HandleOutput;
+use super::info::CommInfo;
+use super::init::Blocking;
+use super::registry::CommHandle;
+use super::state::State;
+use crate::backend::wait::WaitStyle;
+use crate::backend::{Call, Collective, DeviceInit, Operation, Split};
+use crate::bootstrap::{GrowId, Join, UniqueId};
 use crate::config::Settings;
-use crate::engine::{Collective, Collectives};
-use crate::error::{Result, ensure, error};
-use crate::sys::{View, ViewMut, clock, heap, lock};
-use crate::types::{Descriptor, ElementType, Kind, Progress};
-use std::sync::atomic::{Ordering, fence};
+use crate::error::{Error, Result, ensure, error};
+use crate::service::Membership;
+use crate::sys::socket::PollSet;
+use crate::sys::{View, ViewMut, heap, lock};
+use crate::types::{CollectiveKind, Descriptor, ElementType, Progress};
 
 const NO_ID: UniqueId = UniqueId([0; 128]);
 
+/// What a communicator that is made from another is to be like.
+pub struct ChildConfig {
+    pub is_blocking: bool,
+    pub settings: Settings,
+    pub device: DeviceInit,
+}
+
+impl ChildConfig {
+    /// The child has at most `ranks` ranks; 0 says that this rank is not among them. Without `blocking`, the child has
+    /// its parent's mode.
+    pub fn new(parent: &CommInfo, ranks: usize, blocking: Option<Blocking>) -> Result<Self> {
+        let settings = parent.child_settings()?;
+        let device = match parent.device {
+            Some(device) if ranks > 0 => device.init_child(ranks, &settings)?,
+            _ => DeviceInit::on_host(),
+        };
+        let is_blocking = blocking.map_or(parent.shared.is_blocking, |blocking| blocking.resolve(&settings));
+        Ok(Self { is_blocking, settings, device })
+    }
+}
+
 /// An all-gather of the library's own bytes.
-struct Exchange {
+struct AllGather {
     own: Vec<u8>,
     all: Vec<u8>,
 }
 
-impl Exchange {
+impl AllGather {
     fn new(own: Vec<u8>, ranks: usize) -> Result<Self> {
         Ok(Self { all: heap::zeroed(own.len() * ranks)?, own })
     }
 
-    fn call(&mut self) -> Collective<'_> {
-        let (kind, element, count) = (Kind::Split, ElementType::U8, self.own.len());
-        let descriptor = Descriptor { kind, element, operator: None, root: 0, count, layout: 0 };
-        let (send, recv) = (View::of(&self.own), ViewMut::of(&mut self.all));
-        Collective { descriptor, send, recv, kernel: None, scalar: None, layout: None, whole: None }
+    fn collective(&mut self) -> Collective<'_> {
+        let kind = CollectiveKind::Split;
+        let descriptor = Descriptor {
+            kind,
+            element: ElementType::U8,
+            operator: None,
+            root: 0,
+            count: self.own.len(),
+            layout_hash: 0,
+        };
+        Collective::without_reduction(descriptor, View::of(&self.own), ViewMut::of(&mut self.all))
     }
 
-    /// The id of a grow.
-    fn common_id(&self) -> Result<UniqueId> {
-        let mut given = self.all.as_chunks().0.iter().map(|&id| UniqueId(id)).enumerate().filter(|it| it.1 != NO_ID);
-        let none = || error!(InvalidUsage, "no rank gave a unique id; one must pass that of its gxclCommGetUniqueId");
-        let (first, id) = given.next().ok_or_else(none)?;
-        let other = given.find(|it| it.1 != id).map_or(first, |it| it.0);
+    fn color_and_key(&self, rank: usize) -> (i32, i32) {
+        let (numbers, _) = self.all.as_chunks();
+        (i32::from_le_bytes(numbers[2 * rank]), i32::from_le_bytes(numbers[2 * rank + 1]))
+    }
+
+    fn id(&self, rank: usize) -> UniqueId {
+        let (ids, _) = self.all.as_chunks();
+        UniqueId(ids[rank])
+    }
+
+    /// The one id that the ranks of a grow have given.
+    fn common_id(&self, ranks: usize) -> Result<UniqueId> {
+        let mut givers = (0..ranks).filter(|&rank| self.id(rank) != NO_ID);
+        let Some(first) = givers.next() else {
+            return Err(error!(
+                InvalidUsage,
+                "no rank gave a unique id; one must pass that of its gxclCommGetUniqueId"
+            ));
+        };
+        let other = givers.find(|&rank| self.id(rank) != self.id(first)).unwrap_or(first);
         ensure!(other == first, InvalidUsage, "rank {first} and rank {other} gave different unique ids; make only one");
-        Ok(id)
+        Ok(self.id(first))
     }
 }
 
 enum Stage {
-    Colours(Exchange),
-    Ids(Exchange),
-    Joining(Box<Join>),
-    /// The child, which may still have its GPU to test.
-    Finishing(Option<Box<Core>>),
+    GatheringColors(AllGather),
+    GatheringIds(AllGather),
+    /// The child is in its init. It has no handle yet.
+    Joining(Box<State>),
+    Done,
 }
 
-/// What a new communicator is to be like.
-pub struct Offspring {
-    pub blocking: bool,
-    pub settings: Settings,
-    pub outfit: Outfit,
-    /// Gets its handle.
-    pub output: ViewMut<'static>,
+pub struct SplitOperation {
+    stage: Stage,
+    /// The parent's ranks that are in the child, in their order there. It is empty on a rank without a color.
+    members: Vec<usize>,
+    /// How many of the child's ranks are not from the parent.
+    newcomers: usize,
+    config: ChildConfig,
+    output: HandleOutput,
+    /// Only a blocking call has a way to report an error that leaves its communicator usable.
+    may_fail_alone: bool,
+    /// On the rank that made the id of a grow, this keeps the id open.
+    _grow_id: Option<GrowId>,
 }
 
-impl Offspring {
-    /// `blocking` is the parent's if `None`. The child has at most `ranks` ranks; 0 if this rank is not among them.
-    pub(super) fn of(
-        parent: &Control,
-        ranks: usize,
+impl SplitOperation {
+    /// A negative color joins no child.
+    pub fn split(
+        parent: &CommInfo,
+        color: i32,
+        key: i32,
         blocking: Option<Blocking>,
-        output: ViewMut<'static>,
+        output: HandleOutput,
     ) -> Result<Self> {
-        let settings = parent.child_settings()?;
-        let context = parent.gpu.map(|gpu| gpu.0.context).filter(|_| ranks > 0);
+        let ranks = parent.shared.ranks;
         Ok(Self {
-            outfit: Outfit::on(context, ranks, &settings)?,
-            blocking: blocking.map_or(parent.blocking, |blocking| blocking.resolve(&settings)),
-            settings,
+            config: ChildConfig::new(parent, if color < 0 { 0 } else { ranks }, blocking)?,
+            stage: Stage::GatheringColors(AllGather::new([color, key].map(i32::to_le_bytes).concat(), ranks)?),
+            members: Vec::new(),
+            newcomers: 0,
             output,
+            may_fail_alone: false,
+            _grow_id: None,
         })
     }
-}
 
-pub struct Split {
-    stage: Stage,
-    /// The parent's ranks in the child, in their order there. Empty for a rank without a colour.
-    members: Vec<usize>,
-    /// The ranks of the child that are new.
-    newcomers: usize,
-    child: Offspring,
-    /// In a grow, on the rank that made the id.
-    _invitation: Option<Invitation>,
-}
-
-impl Split {
-    /// A negative colour joins no child.
-    pub fn new(parent: &Control, colour: i32, key: i32, child: Offspring) -> Result<Self> {
-        let stage = Stage::Colours(Exchange::new([colour, key].map(i32::to_le_bytes).concat(), parent.ranks)?);
-        Ok(Self { stage, members: Vec::new(), newcomers: 0, child, _invitation: None })
+    /// The child has `ranks` ranks in all.
+    pub fn grow(
+        parent: &CommInfo,
+        ranks: usize,
+        id: Option<UniqueId>,
+        blocking: Option<Blocking>,
+        output: HandleOutput,
+    ) -> Result<Self> {
+        let parent_ranks = parent.shared.ranks;
+        let config = ChildConfig::new(parent, ranks, blocking)?;
+        let mut grow_id = lock(&parent.grow_id);
+        let id = id.or(grow_id.as_ref().map(|grow_id| grow_id.0)).unwrap_or(NO_ID);
+        Ok(Self {
+            stage: Stage::GatheringIds(AllGather::new(id.0.to_vec(), parent_ranks)?),
+            members: (0..parent_ranks).collect(),
+            newcomers: ranks - parent_ranks,
+            config,
+            output,
+            may_fail_alone: parent.shared.is_blocking,
+            _grow_id: grow_id.take(),
+        })
     }
 
-    pub fn grow(parent: &Control, newcomers: usize, id: Option<UniqueId>, child: Offspring) -> Result<Self> {
-        let invitation = &mut *lock(&parent.invitation);
-        let id = id.or(invitation.as_ref().map(|invitation| invitation.0));
-        let stage = Stage::Ids(Exchange::new(id.unwrap_or(NO_ID).0.to_vec(), parent.ranks)?);
-        Ok(Self { stage, members: (0..parent.ranks).collect(), newcomers, child, _invitation: invitation.take() })
+    pub fn child_settings(&self) -> &Settings {
+        &self.config.settings
     }
 
-    /// The collective that it is in, if any.
-    pub fn exchange(&mut self) -> Option<Collective<'_>> {
-        match &mut self.stage {
-            Stage::Colours(exchange) | Stage::Ids(exchange) => Some(exchange.call()),
-            Stage::Joining(_) | Stage::Finishing(_) => None,
-        }
-    }
-
-    pub fn advance(&mut self, engine: &mut Collectives, parent: &Membership, crowded: bool) -> Result<Progress> {
-        match self.exchange().map(|call| engine.advance(&call)).transpose()? {
-            None | Some(Progress::Done) => {}
-            Some(progress) => return Ok(progress),
-        }
-        let (fabric, settings, ranks) = (&parent.fabric, &self.child.settings, self.members.len() + self.newcomers);
-        self.stage = match (&mut self.stage, self.members.iter().position(|&member| member == fabric.rank)) {
-            (Stage::Colours(exchange), _) => {
-                let field = |rank: usize, index| i32::from_le_bytes(exchange.all.as_chunks().0[2 * rank + index]);
-                let colour = field(fabric.rank, 0);
-                self.members = (0..fabric.ranks()).filter(|&rank| colour >= 0 && field(rank, 0) == colour).collect();
-                self.members.sort_by_key(|&rank| field(rank, 1));
-                let is_root = self.members.first() == Some(&fabric.rank);
-                let id = if is_root { UniqueId::fresh(Some(settings).filter(|_| parent.spans_hosts))? } else { NO_ID };
-                Stage::Ids(Exchange::new(id.0.to_vec(), fabric.ranks())?)
-            }
-            (_, None) => return Ok(Progress::Done),
-            (Stage::Ids(exchange), Some(rank)) => {
-                let of_root = || Ok(UniqueId(exchange.all.as_chunks().0[self.members[0]]));
-                let id = if self.newcomers > 0 { exchange.common_id() } else { of_root() }?;
-                let mut join = Join::new(&id, rank, ranks, settings.clone())?;
-                self.child.outfit.announce(&mut join);
-                Stage::Joining(Box::new(join.descending_from(parent, &self.members)))
-            }
-            (Stage::Joining(join), Some(rank)) => {
-                let Some(membership) = join.poll(clock::now())? else { return Ok(Progress::Idle) };
-                let control = Control::new(rank, ranks, self.child.blocking, settings.limits);
-                let mut child = Core::new(control, std::mem::take(&mut self.child.outfit));
-                // The child's ranks share their CPUs with the rest of the parent's.
-                child.crowded = crowded;
-                child.seat(membership)?;
-                Stage::Finishing(Some(Box::new(child)))
-            }
-            (Stage::Finishing(child), _) => {
-                let progress = child.as_mut().map_or(Ok(Progress::Done), |child| child.poll())?;
-                let Some(child) = child.take_if(|_| progress == Progress::Done) else {
-                    child.iter_mut().filter(|_| progress == Progress::Idle).for_each(|child| child.look());
-                    return Ok(progress);
-                };
-                let handle = Handle::register(*child)?;
-                // Callers of a non-blocking split watch the output.
-                fence(Ordering::Release);
-                self.child.output.set_word(0, handle.0 as u64);
-                return Ok(Progress::Done);
-            }
+    fn choose_members(&mut self, colors: &AllGather, parent: &Membership) -> Result<Stage> {
+        let own_rank = parent.fabric.rank;
+        let (own_color, _) = colors.color_and_key(own_rank);
+        let has_own_color = |&rank: &usize| own_color >= 0 && colors.color_and_key(rank).0 == own_color;
+        self.members = (0..parent.fabric.ranks()).filter(has_own_color).collect();
+        self.members.sort_by_key(|&rank| colors.color_and_key(rank).1);
+        let id = if self.members.first() == Some(&own_rank) {
+            // Where all ranks are on one host, the id needs no TCP address.
+            UniqueId::in_this_process(parent.spans_hosts.then_some(&self.config.settings))?
+        } else {
+            NO_ID
         };
-        Ok(Progress::Moved)
+        Ok(Stage::GatheringIds(AllGather::new(id.0.to_vec(), parent.fabric.ranks())?))
     }
 
-    pub fn awaits_newcomers(&self) -> bool {
-        self.newcomers > 0 && self.joining().is_some()
+    fn start_child(&mut self, ids: &AllGather, parent: &Membership) -> Result<Stage> {
+        let Some(rank) = self.members.iter().position(|&member| member == parent.fabric.rank) else {
+            return Ok(Stage::Done);
+        };
+        let id = if self.newcomers > 0 { ids.common_id(parent.fabric.ranks())? } else { ids.id(self.members[0]) };
+        let join = Join::new(&id, rank, self.members.len() + self.newcomers, self.config.settings.clone())?;
+        let join = join.with_parent(parent, &self.members);
+        let device = std::mem::take(&mut self.config.device);
+        let mut child = State::joining(join, self.config.is_blocking, device, parent.oversubscribed);
+        child.queue.push(Operation::new(Call::Init, None));
+        // A newcomer of a grow counts its init as an ordered call. Equal counts match calls in a group, so this rank
+        // does too.
+        child.ordered_calls_issued = 1;
+        Ok(Stage::Joining(Box::new(child)))
+    }
+}
+
+impl Split for SplitOperation {
+    fn collective(&mut self) -> Option<Collective<'_>> {
+        match &mut self.stage {
+            Stage::GatheringColors(gather) | Stage::GatheringIds(gather) => Some(gather.collective()),
+            Stage::Joining(_) | Stage::Done => None,
+        }
     }
 
-    pub fn joining(&self) -> Option<&Join> {
-        match &self.stage {
-            Stage::Joining(join) => Some(join),
-            _ => None,
+    fn advance(&mut self, parent: &Membership) -> Result<Progress> {
+        if let Stage::Joining(child) = &mut self.stage {
+            let moved = child.poll();
+            if child.queue.has_current_call() {
+                if !moved {
+                    child.check_stall();
+                }
+                return Ok(Progress::moved_if(moved));
+            }
+            child.queue.take_call_result()?;
+        }
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Done) {
+            Stage::GatheringColors(colors) => self.choose_members(&colors, parent)?,
+            Stage::GatheringIds(ids) => self.start_child(&ids, parent)?,
+            Stage::Joining(child) => {
+                self.output.set(CommHandle::register(*child)?);
+                Stage::Done
+            }
+            Stage::Done => Stage::Done,
+        };
+        Ok(if matches!(self.stage, Stage::Done) { Progress::Done } else { Progress::Moved })
+    }
+
+    /// A grow whose rendezvous fails because of its newcomers leaves the parent's ranks in step.
+    fn leaves_parent_usable(&self, error: &Error) -> bool {
+        let is_in_rendezvous = matches!(&self.stage, Stage::Joining(child) if child.shared.fabric().is_none());
+        let has_lost_parent_rank = error.lost_rank().is_some_and(|lost| lost < self.members.len());
+        self.may_fail_alone && is_in_rendezvous && !has_lost_parent_rank
+    }
+
+    fn child_wait_style(&self) -> Option<WaitStyle> {
+        if let Stage::Joining(child) = &self.stage { Some(child.wait_style()) } else { None }
+    }
+
+    fn add_to_poll_set(&self, set: &mut PollSet) {
+        if let Stage::Joining(child) = &self.stage {
+            child.add_to_poll_set(set);
         }
     }
 }

@@ -1,19 +1,41 @@
-//! Finding out what is wrong. It is given the time, and reaches peers only through the fabric.
+//! Knows how each rank is doing, and finds out what is wrong when a call stalls.
+//!
+//! Read `fabric.rs` first: a [`Fabric`] opens links to a rank's peers, and asks how they are doing. A peer on the same
+//! host answers through the rank status table in `status`. A peer on the network answers through `heartbeats`, into
+//! the cache in `peer_status`.
+//!
+//! The service thread runs `heartbeats` and `status_query`. The thread that drives a communicator runs the state machines
+//! that are built on the answers: the [`Monitor`] of a stalled call, the search in [`deadlock`], the
+//! [`ReconfigurationWatchdog`] of a split, a grow or a shrink, and the [`ExitNotice`]. None of them blocks, and their
+//! callers give them the time.
 
-mod cycle;
-mod escort;
+mod cycle_message;
+pub mod deadlock;
+mod exit_notice;
+mod fabric;
+mod failed_ranks;
+mod heartbeats;
 mod mismatch;
 mod monitor;
+mod peer_status;
+mod peer_watch;
 mod probe;
-mod roll;
-mod stopwatch;
-mod survey;
+mod reconfiguration;
+mod status;
+mod status_client;
+mod status_query;
+mod status_report;
 mod wait;
 
-pub use escort::Escort;
-pub use mismatch::{audit, canvass, compare, mismatch};
+pub use exit_notice::ExitNotice;
+pub use fabric::{Fabric, Network, PeerLocation};
+pub use failed_ranks::{exit_before_call, failed_ranks, query_peers};
+pub use heartbeats::Heartbeats;
+pub use mismatch::{check_for_mismatch, mismatch_in_segment, mismatch_with_report, unconfirmed_peers};
 pub use monitor::Monitor;
-pub use roll::{Farewell, call_roll, departure_before_call, lost_ranks};
-pub use stopwatch::Stopwatch;
-pub use survey::Survey;
-pub use wait::{Need, Reason, Wait};
+pub use peer_status::{PeerAnswer, PeerStatusCache, QueryId};
+pub use reconfiguration::ReconfigurationWatchdog;
+pub use status::{CollectiveState, LivenessGuard, RankStatus, StatusTable};
+pub use status_client::{StatusAccess, status_of};
+pub use status_query::StatusQuery;
+pub use wait::{PeerWait, WaitDescription, WaitReason};

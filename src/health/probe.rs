@@ -1,116 +1,162 @@
-//! Heartbeats on demand: a rank that has stalled asks again and again how a peer is doing.
+//! Heartbeats on demand: a rank that is waiting asks a peer again and again how it is doing.
+//!
+//! This is where the liveness timeout runs. A rank that waits for nobody sends no heartbeats.
 
-use crate::error::{Error, Subject, error};
-use crate::transport::report::Report;
-use crate::transport::{Answer, Fabric, Ticket};
+use super::fabric::Fabric;
+use super::peer_status::{PeerAnswer, QueryId};
+use super::status::Report;
+use crate::error::{Blame, Error, error};
 use std::time::Duration;
 
 /// A peer that has been silent for this long is probably not just busy.
-pub const SUSPICIOUS: Duration = Duration::from_millis(250);
+const SUSPICIOUS_SILENCE: Duration = Duration::from_millis(250);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(16);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(80);
 
-/// When to ask.
+/// The times that a probe works with. Every point in time is a reading of the caller's stopwatch.
 #[derive(Clone, Copy)]
-pub struct Pace {
+pub struct ProbeTiming {
     pub now: Duration,
-    /// From an answer to the next question.
-    pub interval: Duration,
-    pub liveness: Option<Duration>,
+    /// The pause between an answer and the next query.
+    interval: Duration,
+    liveness_timeout: Option<Duration>,
 }
 
-impl Pace {
-    /// A wait is probed less often as it grows, but several times within the liveness limit.
-    pub fn new(now: Duration, waited: Duration, liveness: Option<Duration>) -> Self {
-        let interval = (waited / 8).min(liveness.unwrap_or(Duration::MAX) / 4);
-        Self { now, interval: interval.clamp(Duration::from_millis(16), Duration::from_millis(80)), liveness }
+impl ProbeTiming {
+    /// The longer a wait has lasted, the less often it probes, but always several times within the liveness timeout.
+    pub fn new(now: Duration, waited: Duration, liveness_timeout: Option<Duration>) -> Self {
+        let interval = (waited / 8).min(liveness_timeout.unwrap_or(Duration::MAX) / 4);
+        Self { now, interval: interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL), liveness_timeout }
     }
 }
 
-struct Question {
-    ticket: Ticket,
+/// Keeps a recent answer of one peer, for as long as it is polled.
+#[derive(Default)]
+pub struct PeerProbe {
+    pending_query: Option<PendingQuery>,
+    next_query_at: Duration,
+    /// When the oldest unanswered query was sent, or data last came from the peer.
+    silent_since: Option<Duration>,
+    /// Why the latest query could not be sent.
+    query_error: Option<Error>,
+    /// The latest answer. It is never [`PeerAnswer::Failed`].
+    answer: Option<PeerAnswer>,
+    /// The peer made the latest answer after this time.
+    pub asked_at: Duration,
+    /// The peer made the latest answer before this time.
+    pub answered_at: Duration,
+    /// Between its last two answers the peer has made progress, or has at least polled.
+    pub is_peer_polling: bool,
+}
+
+struct PendingQuery {
+    query_id: QueryId,
     asked_at: Duration,
     repeated_at: Duration,
 }
 
-#[derive(Default)]
-pub struct Probe {
-    question: Option<Question>,
-    next_at: Duration,
-    silent_since: Option<Duration>,
-    /// Why the latest question could not be put.
-    failure: Option<Error>,
-    /// The latest. Never [`Answer::Failed`].
-    answer: Option<Answer>,
-    /// The answer was made after this and before `heard_at`.
-    pub asked_at: Duration,
-    pub heard_at: Duration,
-    /// Between its last two answers the peer has made progress, or polled for some.
-    pub has_stirred: bool,
+/// The counters that change whenever a rank polls.
+#[derive(PartialEq, Eq)]
+struct PollCounters {
+    progress_count: u64,
+    check_count: Option<u64>,
 }
 
-impl Probe {
-    pub fn poll(&mut self, fabric: &Fabric, peer: usize, Pace { now, interval, liveness }: Pace) {
-        match &mut self.question {
-            None if now < self.next_at || matches!(self.answer, Some(Answer::Gone(_))) => {}
-            None => {
-                self.question = Some(Question { ticket: fabric.ask(peer), asked_at: now, repeated_at: now });
+impl PeerProbe {
+    /// Takes the answer that has come, or sends the query that is due.
+    pub fn poll(&mut self, fabric: &Fabric, peer: usize, timing: ProbeTiming) {
+        let now = timing.now;
+        let Some(query) = &mut self.pending_query else {
+            if now >= self.next_query_at && self.exit_error().is_none() {
+                self.pending_query = Some(PendingQuery { query_id: fabric.ask(peer), asked_at: now, repeated_at: now });
                 self.silent_since.get_or_insert(now);
             }
-            Some(question) => match fabric.answer(peer, question.ticket) {
-                Some(answer) => {
-                    let asked_at = question.asked_at;
-                    (self.question, self.next_at) = (None, now + interval);
-                    self.hear(answer, asked_at, now);
-                }
-                // A ring of a doorbell can be lost.
-                None if liveness.is_some_and(|limit| now >= question.repeated_at + limit / 4) => {
-                    question.repeated_at = now;
-                    fabric.ask(peer);
-                }
-                None => {}
-            },
+            return;
+        };
+        if let Some(answer) = fabric.answer(peer, query.query_id) {
+            let asked_at = query.asked_at;
+            self.pending_query = None;
+            self.next_query_at = now + timing.interval;
+            self.record_answer(answer, asked_at, now);
+        } else if timing.liveness_timeout.is_some_and(|timeout| now >= query.repeated_at + timeout / 4) {
+            // The wake-up of the peer's service thread may have been lost.
+            query.repeated_at = now;
+            fabric.ask(peer);
         }
     }
 
-    fn hear(&mut self, answer: Answer, asked_at: Duration, now: Duration) {
-        if let Answer::Failed(failure) = answer {
-            self.failure = Some(failure);
+    fn record_answer(&mut self, answer: PeerAnswer, asked_at: Duration, now: Duration) {
+        if let PeerAnswer::Failed(error) = answer {
+            self.query_error = Some(error);
             return;
         }
-        let signs = |probe: &Self| probe.report().map(|report| (report.epoch, report.stall.map(|stall| stall.looks)));
-        let before = signs(self);
-        (self.answer, self.failure, self.silent_since) = (Some(answer), None, None);
-        (self.asked_at, self.heard_at, self.has_stirred) = (asked_at, now, signs(self) != before);
+        let counters_before = self.poll_counters();
+        self.answer = Some(answer);
+        self.query_error = None;
+        self.silent_since = None;
+        self.asked_at = asked_at;
+        self.answered_at = now;
+        self.is_peer_polling = self.poll_counters() != counters_before;
     }
 
+    fn poll_counters(&self) -> Option<PollCounters> {
+        let report = self.report()?;
+        let check_count = report.stall.map(|stall| stall.check_count);
+        Some(PollCounters { progress_count: report.progress_count, check_count })
+    }
+
+    /// Returns the peer's latest report, unless it has yet to answer or is gone.
     pub fn report(&self) -> Option<&Report> {
-        if let Some(Answer::Report(report)) = &self.answer { Some(report) } else { None }
+        match &self.answer {
+            Some(PeerAnswer::Report(report)) => Some(report),
+            _ => None,
+        }
     }
 
-    /// The error of a call that needs the peer, if that has let go of the communicator.
-    pub fn gone(&self) -> Option<&Error> {
-        if let Some(Answer::Gone(loss)) = &self.answer { Some(loss) } else { None }
+    /// Returns the error of a call that needs the peer, if the peer has let go of the communicator.
+    pub fn exit_error(&self) -> Option<&Error> {
+        match &self.answer {
+            Some(PeerAnswer::Gone(error)) => Some(error),
+            _ => None,
+        }
     }
 
+    /// Returns how long the peer has owed an answer.
     pub fn silence(&self, now: Duration) -> Duration {
         self.silent_since.map_or(Duration::ZERO, |since| now - since)
     }
 
-    /// Data from the peer is as good as a heartbeat, which may be queued behind it.
-    pub fn note_data(&mut self, now: Duration) {
-        self.silent_since = self.silent_since.and(Some(now));
+    /// Whether the peer has owed an answer for so long that it is probably stopped or cut off.
+    pub fn is_suspiciously_silent(&self, now: Duration) -> bool {
+        self.silence(now) >= SUSPICIOUS_SILENCE
     }
 
-    /// The timeout, once the liveness limit has passed without an answer.
-    pub fn expiry(&self, fabric: &Fabric, peer: usize, pace: Pace) -> Option<Error> {
-        let limit = pace.liveness.filter(|&limit| self.silence(pace.now) >= limit)?.as_millis();
-        if let Some(failure) = &self.failure {
-            return Some(failure.clone().within(format_args!("cannot ask whether rank {peer} is alive")));
+    /// Restarts the silence. Data from the peer is as good as a heartbeat, which may be queued behind it.
+    pub fn note_data_received(&mut self, now: Duration) {
+        if self.silent_since.is_some() {
+            self.silent_since = Some(now);
         }
-        let tried = fabric.route(peer).err().and_then(|network| network.with_news(peer, |news| news.tried.clone())?);
-        let tried = tried.map_or(String::new(), |tried| format!(" ({tried}; check firewalls and GXCL_SOCKET_IFNAME)"));
-        let remedy = "see its host, and shrink or abort this communicator, or raise GXCL_LIVENESS_MS";
-        let silent =
-            error!(Timeout, "rank {peer} has been silent for {limit} ms: it is stopped or cut off{tried}; {remedy}");
-        Some(silent.about(Subject::Lost(peer)))
+    }
+
+    /// Returns an error if the liveness timeout has passed without an answer.
+    pub fn liveness_error(&self, fabric: &Fabric, peer: usize, timing: ProbeTiming) -> Option<Error> {
+        let timeout = timing.liveness_timeout?;
+        if self.silence(timing.now) < timeout {
+            return None;
+        }
+        if let Some(error) = &self.query_error {
+            return Some(error.clone().with_context(format_args!("cannot ask whether rank {peer} is alive")));
+        }
+        let dial_hint = match fabric.network_to(peer).and_then(|network| network.statuses.dial_attempts(peer)) {
+            Some(attempts) => format!(" ({attempts}; check firewalls and GXCL_SOCKET_IFNAME)"),
+            None => String::new(),
+        };
+        let error = error!(
+            Timeout,
+            "rank {peer} has been silent for {} ms: it is stopped or cut off{dial_hint}; see its host, and shrink or \
+             abort this communicator, or raise GXCL_LIVENESS_MS",
+            timeout.as_millis()
+        );
+        Some(error.blaming(Blame::LostRank(peer)))
     }
 }

@@ -1,65 +1,97 @@
-//! What a stalled call waits for, as the engines describe it.
+//! How a back end tells the [`Monitor`](super::Monitor) what its stalled operations wait for.
 
-use crate::plan::links::Deadline;
-use crate::transport::report::{Report, Task};
-use crate::transport::{Standing, Traffic};
+use super::status::{CollectiveState, Report};
+use crate::schedule::links::HopTimeout;
+use crate::transport::{LinkStatus, Traffic};
 use crate::types::Message;
 
+/// Everything that one rank's operations wait for, at one moment.
+#[derive(Default)]
+pub struct WaitDescription {
+    pub collective_state: CollectiveState,
+    /// An upper bound on the number of collective calls that the rank will have begun once its queue is empty.
+    pub collectives_issued: u64,
+    /// The peers that the operations wait for. A peer appears at most once for each kind of [`Traffic`].
+    pub peer_waits: Vec<PeerWait>,
+    /// The oldest unmatched receive from any source. It waits for no peer in particular.
+    pub any_source_receive: Option<Message>,
+    /// The hop budget in nanoseconds, from which the back end computes each [`PeerWait::deadline`].
+    pub hop_budget_nanos: u64,
+    /// True if every outstanding operation belongs to the one call that the rank is in, and none is blocked behind
+    /// another call of its group. Otherwise the rank may still act, so a peer that waits for it may yet be served.
+    pub is_one_call: bool,
+    /// Requests are independent of each other, so progress on one must not restart the timeouts of another.
+    pub has_requests: bool,
+    /// It changes whenever a collective of the rank makes progress.
+    pub collective_progress_count: u64,
+}
+
+impl WaitDescription {
+    /// Adds a peer that the current collective waits for.
+    pub fn add_collective_peer(&mut self, peer: usize, link_status: LinkStatus, deadline: HopTimeout) {
+        let progress_count = Some(self.collective_progress_count);
+        self.peer_waits.push(PeerWait { peer, reason: WaitReason::Collective, link_status, deadline, progress_count });
+    }
+}
+
+/// A peer that must act, or whose data must arrive, before an operation can finish.
 #[derive(Clone, Copy)]
-pub enum Reason {
-    /// The rank's collective, or its finalize.
-    Task,
-    /// A message whose counterpart the peer has not called.
+pub struct PeerWait {
+    pub peer: usize,
+    pub reason: WaitReason,
+    pub link_status: LinkStatus,
+    /// How long the step may take once both ranks are in the call.
+    pub deadline: HopTimeout,
+    /// It changes whenever the waiting collective, or any send or receive with this peer, makes progress. Without
+    /// it, any progress of the rank restarts the timeouts.
+    pub progress_count: Option<u64>,
+}
+
+/// Which operation waits for a peer, and how far it has got.
+#[derive(Clone, Copy)]
+pub enum WaitReason {
+    /// The rank's collective or its finalize waits.
+    Collective,
+    /// A send or a receive waits for the peer to call its counterpart.
     Unmatched(Message),
-    /// A packet that will leave without any call of the peer's.
-    Leaving(Message),
+    /// A send waits for room on the link, and needs no call of the peer's.
+    LinkFull(Message),
+    /// A send or a receive has been matched, and waits for its payload to cross the link.
     Matched(Message),
 }
 
-/// The call cannot finish until this peer acts, or data from it arrives.
-#[derive(Clone, Copy)]
-pub struct Need {
-    pub peer: usize,
-    pub reason: Reason,
-    pub standing: Standing,
-    pub deadline: Deadline,
-}
-
-impl Need {
+impl PeerWait {
+    /// Returns the send or the receive that waits, unless a collective does.
     pub fn message(&self) -> Option<Message> {
         match self.reason {
-            Reason::Task => None,
-            Reason::Unmatched(message) | Reason::Leaving(message) | Reason::Matched(message) => Some(message),
+            WaitReason::Collective => None,
+            WaitReason::Unmatched(message) | WaitReason::LinkFull(message) | WaitReason::Matched(message) => {
+                Some(message)
+            }
         }
     }
 
     pub fn traffic(&self) -> Traffic {
-        if let Reason::Task = self.reason { Traffic::Collectives } else { Traffic::Transfers }
-    }
-
-    /// Whether the network holds something that one of the two ranks waits for.
-    pub fn is_in_flight(&self, peer: &Report) -> bool {
-        let (ours, theirs) = (self.standing.flow, peer.flows[self.traffic() as usize]);
-        self.standing.is_opening || ours.awaits_bytes_of(theirs) || theirs.awaits_bytes_of(ours)
-    }
-
-    /// Whether the peer has made its call, where this rank has begun `calls` collective ones.
-    pub fn has_arrived(&self, peer: &Report, calls: u64) -> bool {
         match self.reason {
-            Reason::Task => peer.calls() >= calls,
-            Reason::Unmatched(_) | Reason::Leaving(_) => self.is_in_flight(peer),
-            Reason::Matched(_) => true,
+            WaitReason::Collective => Traffic::Collectives,
+            _ => Traffic::PointToPoint,
         }
     }
-}
 
-#[derive(Default)]
-pub struct Wait {
-    pub task: Task,
-    /// See [`crate::transport::report::Stall::horizon`].
-    pub horizon: u64,
-    /// At most one for each peer and traffic.
-    pub needs: Vec<Need>,
-    pub any_source: Option<Message>,
-    pub budget_nanos: u64,
+    /// Whether the network holds something that this rank or the peer waits for.
+    pub fn is_in_flight(&self, peer: &Report) -> bool {
+        let ours = self.link_status.byte_counts;
+        let theirs = peer.byte_counts(self.traffic());
+        self.link_status.is_connecting || ours.awaits_bytes_of(theirs) || theirs.awaits_bytes_of(ours)
+    }
+
+    /// Whether the peer has made the call that this rank waits for. This rank has begun `collectives_begun`
+    /// collectives.
+    pub fn has_arrived(&self, peer: &Report, collectives_begun: u64) -> bool {
+        match self.reason {
+            WaitReason::Collective => peer.collectives_begun() >= collectives_begun,
+            WaitReason::Unmatched(_) | WaitReason::LinkFull(_) => self.is_in_flight(peer),
+            WaitReason::Matched(_) => true,
+        }
+    }
 }

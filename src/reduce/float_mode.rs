@@ -7,14 +7,15 @@ mod register {
     use super::asm;
 
     pub type Mode = u32;
+    /// This value of MXCSR rounds to nearest, keeps subnormals and masks all traps.
     pub const DEFAULT: Mode = 0x1f80;
-    /// MXCSR without its status flags.
+    /// The other bits of MXCSR are status flags, which do not affect results.
     pub const CONTROL_BITS: Mode = !0x3f;
 
     #[inline(always)]
     pub fn get() -> Mode {
         let mut mode = 0;
-        // SAFETY: stores four bytes into `mode`.
+        // SAFETY: the instruction stores four bytes, into `mode`.
         unsafe { asm!("stmxcsr [{}]", in(reg) &mut mode, options(nostack, preserves_flags)) };
         mode
     }
@@ -36,7 +37,7 @@ mod register {
     #[inline(always)]
     pub fn get() -> Mode {
         let mode;
-        // SAFETY: reads a register that user code may read.
+        // SAFETY: the instruction only reads a register that user code may read.
         unsafe { asm!("mrs {}, fpcr", out(reg) mode, options(nostack, preserves_flags)) };
         mode
     }
@@ -48,25 +49,29 @@ mod register {
 }
 
 /// While this lives, the thread rounds to nearest, keeps subnormals and does not trap.
-pub struct DefaultFloatMode(Option<register::Mode>);
+pub struct DefaultFloatMode {
+    /// The caller's mode, if it had to be changed.
+    mode_to_restore: Option<register::Mode>,
+}
 
 impl DefaultFloatMode {
+    /// Switches to the default mode if that is `needed`. Otherwise it does not even read the register.
     #[inline(always)]
     pub fn enter_if(needed: bool) -> Self {
-        let callers = if needed { register::get() } else { register::DEFAULT };
-        if callers & register::CONTROL_BITS == register::DEFAULT {
-            return Self(None);
+        let callers_mode = if needed { register::get() } else { register::DEFAULT };
+        if callers_mode & register::CONTROL_BITS == register::DEFAULT {
+            return Self { mode_to_restore: None };
         }
         register::set(register::DEFAULT);
-        Self(Some(callers))
+        Self { mode_to_restore: Some(callers_mode) }
     }
 }
 
 impl Drop for DefaultFloatMode {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(callers) = self.0 {
-            register::set(callers);
+        if let Some(callers_mode) = self.mode_to_restore {
+            register::set(callers_mode);
         }
     }
 }

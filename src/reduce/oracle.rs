@@ -4,26 +4,27 @@
 use crate::types::{ElementType, Operator};
 use half::{bf16, f16};
 
-/// The bytes that reducing `inputs`, one for each rank, must give. `scalars` holds each rank's scalar for a
-/// pre-multiplied sum, and is otherwise ignored.
+/// Returns the bytes that reducing `inputs`, one for each rank, must give.
+///
+/// `scalars` holds each rank's factor in a pre-multiplied sum, and is otherwise ignored.
 ///
 /// # Panics
-/// If the operator does not apply to the type, or the inputs are missing or of unequal length.
+/// It panics if the operator does not apply to the type, or if the inputs are missing or of unequal length.
 pub fn reduce(element: ElementType, operator: Operator, inputs: &[&[u8]], scalars: &[&[u8]]) -> Vec<u8> {
-    assert!(operator.applies_to(element) && inputs.iter().all(|input| input.len() == inputs[0].len()));
+    assert!(operator.applies_to(element));
+    assert!(inputs.iter().all(|input| input.len() == inputs[0].len()));
     let element = match element {
         ElementType::Complex64 => ElementType::F32,
         ElementType::Complex128 => ElementType::F64,
         other => other,
     };
     let width = element.bytes();
-    let read =
-        |bytes: &[u8]| Value::decode(element, bytes[..width].iter().rfold(0, |all, &byte| all << 8 | u64::from(byte)));
+    let read = |bytes: &[u8]| Value::decode(element, little_endian(&bytes[..width]));
     let mut output = Vec::with_capacity(inputs[0].len());
-    for at in (0..inputs[0].len()).step_by(width) {
+    for offset in (0..inputs[0].len()).step_by(width) {
         let leaf = |rank: usize| match operator {
-            Operator::PreMulSum => read(&inputs[rank][at..]).combine(Operator::Product, read(scalars[rank])),
-            _ => read(&inputs[rank][at..]),
+            Operator::PreMulSum => read(&inputs[rank][offset..]).combine(Operator::Product, read(scalars[rank])),
+            _ => read(&inputs[rank][offset..]),
         };
         let mut value = tree(operator, 0, inputs.len(), &leaf);
         if operator == Operator::Average {
@@ -34,8 +35,9 @@ pub fn reduce(element: ElementType, operator: Operator, inputs: &[&[u8]], scalar
     output
 }
 
-/// The bits of the element nearest to `value`; for a complex type, of one part. Types that are only moved take
-/// it as an integer.
+/// Returns the bits of the element that is nearest to `value`.
+///
+/// For a complex type these are the bits of one part. Types that have no arithmetic take the value as an integer.
 pub fn nearest(element: ElementType, value: f64) -> u64 {
     use ElementType::*;
     match element {
@@ -47,8 +49,10 @@ pub fn nearest(element: ElementType, value: f64) -> u64 {
     }
 }
 
-/// The number in the bytes of one element; for a complex type, of one part. Types that are only moved count as
-/// integers. An integer above 2^53 is rounded.
+/// Returns the number that the bytes of one element stand for.
+///
+/// For a complex type `bytes` is one part. Types that have no arithmetic count as integers. An integer above 2^53 is
+/// rounded.
 pub fn value(element: ElementType, bytes: &[u8]) -> f64 {
     use ElementType::*;
     let element = match element {
@@ -57,26 +61,38 @@ pub fn value(element: ElementType, bytes: &[u8]) -> f64 {
         F8E8M0Fnu | F4E2M1FnX2 => U8,
         other => other,
     };
-    match Value::decode(element, bytes.iter().rfold(0, |all, &byte| all << 8 | u64::from(byte))) {
-        Value::Truth(truth) => truth.into(),
+    match Value::decode(element, little_endian(bytes)) {
+        Value::Boolean(boolean) => boolean.into(),
         Value::Integer(integer) => integer as f64,
         Value::Single(single) => single.into(),
         Value::Double(double) => double,
     }
 }
 
+fn little_endian(bytes: &[u8]) -> u64 {
+    let mut bits = 0;
+    for &byte in bytes.iter().rev() {
+        bits = (bits << 8) | u64::from(byte);
+    }
+    bits
+}
+
+/// Reduces the ranks from `first` to just before `end`, splitting them after the largest power of two.
 fn tree(operator: Operator, first: usize, end: usize, leaf: &impl Fn(usize) -> Value) -> Value {
     if end - first == 1 {
         return leaf(first);
     }
     let split = first + (1 << (end - first - 1).ilog2());
-    tree(operator, first, split, leaf).combine(operator, tree(operator, split, end, leaf))
+    let left = tree(operator, first, split, leaf);
+    let right = tree(operator, split, end, leaf);
+    left.combine(operator, right)
 }
 
+/// One element, in the type that the reduction accumulates in.
 #[derive(Clone, Copy)]
 enum Value {
-    Truth(bool),
-    /// Right in as many low bits as the type has.
+    Boolean(bool),
+    /// Only as many low bits count as the element type has.
     Integer(i128),
     Single(f32),
     Double(f64),
@@ -98,11 +114,11 @@ macro_rules! combine_floats {
 impl Value {
     fn decode(element: ElementType, bits: u64) -> Self {
         use ElementType::*;
-        let unused = 64 - 8 * element.bytes();
+        let unused_bits = 64 - 8 * element.bytes();
         match element {
-            Bool => Self::Truth(bits != 0),
-            I8 | I16 | I32 | I64 => Self::Integer(((bits << unused) as i64 >> unused).into()),
-            U8 | U16 | U32 | U64 => Self::Integer((bits << unused >> unused).into()),
+            Bool => Self::Boolean(bits != 0),
+            I8 | I16 | I32 | I64 => Self::Integer(((bits << unused_bits) as i64 >> unused_bits).into()),
+            U8 | U16 | U32 | U64 => Self::Integer((bits << unused_bits >> unused_bits).into()),
             F64 => Self::Double(f64::from_bits(bits)),
             F32 => Self::Single(f32::from_bits(bits as u32)),
             F16 => Self::Single(f16::from_bits(bits as u16).to_f32()),
@@ -113,7 +129,7 @@ impl Value {
 
     fn encode(self, element: ElementType) -> u64 {
         match (self, element) {
-            (Self::Truth(truth), _) => truth.into(),
+            (Self::Boolean(boolean), _) => boolean.into(),
             (Self::Integer(integer), _) => integer as u64,
             (Self::Double(x), _) if x.is_nan() => 0x7ff8_0000_0000_0000,
             (Self::Double(x), _) => x.to_bits(),
@@ -130,7 +146,7 @@ impl Value {
     fn combine(self, operator: Operator, other: Self) -> Self {
         use Operator::*;
         match (self, other) {
-            (Self::Truth(a), Self::Truth(b)) => Self::Truth(match operator {
+            (Self::Boolean(a), Self::Boolean(b)) => Self::Boolean(match operator {
                 Product | Min | BitAnd => a && b,
                 BitXor => a != b,
                 _ => a || b,
@@ -151,19 +167,22 @@ impl Value {
     }
 
     fn divide(self, element: ElementType, ranks: usize) -> Self {
-        // An integer sum wraps to its type first.
-        match if element.is_integer() { Self::decode(element, self.encode(element)) } else { self } {
+        // An integer sum wraps to the range of its type before it is divided.
+        let sum = if element.is_integer() { Self::decode(element, self.encode(element)) } else { self };
+        match sum {
             Self::Integer(sum) => Self::Integer(sum / ranks as i128),
             Self::Single(sum) => Self::Single(sum / ranks as f32),
             Self::Double(sum) => Self::Double(sum / ranks as f64),
-            Self::Truth(_) => unreachable!("truth has no average"),
+            Self::Boolean(_) => unreachable!("booleans have no average"),
         }
     }
 }
 
+/// The bit layout of an 8-bit float.
 struct Float8 {
     mantissa_bits: i32,
     bias: i32,
+    /// The code of the largest finite value.
     largest: u8,
     infinity: Option<u8>,
     nan: u8,
@@ -193,22 +212,28 @@ impl Float8 {
         if code == unsigned { magnitude } else { -magnitude }
     }
 
-    /// Searches the codes, which rise with their values, for the nearest.
+    /// Finds the nearest code by bisection, which works because the codes rise with their values.
     fn encode(&self, value: f32) -> u8 {
         if value.is_nan() {
             return self.nan;
         }
-        let (mut low, mut high) = (0, self.largest);
+        let mut low = 0;
+        let mut high = self.largest;
         while low < high {
             let code = low + (high - low) / 2;
             let midpoint = (self.decode(code) + self.decode(code + 1)) / 2.0;
-            if value.abs() < midpoint || (value.abs() == midpoint && code % 2 == 0) {
+            if value.abs() < midpoint || (value.abs() == midpoint && code.is_multiple_of(2)) {
                 high = code;
             } else {
                 low = code + 1;
             }
         }
-        let unsigned = self.infinity.filter(|_| value.is_infinite()).unwrap_or(low);
-        if value.is_sign_negative() && unsigned | 0x80 != self.nan { unsigned | 0x80 } else { unsigned }
+        let unsigned = match self.infinity {
+            Some(infinity) if value.is_infinite() => infinity,
+            _ => low,
+        };
+        // In a type without negative zero, that code is the NaN.
+        let negated = unsigned | 0x80;
+        if value.is_sign_negative() && negated != self.nan { negated } else { unsigned }
     }
 }

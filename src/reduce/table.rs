@@ -1,105 +1,121 @@
-//! One kernel for each type, operator and instruction set, and the choice among them at run time.
+//! The kernel for each element type and operator, and the choice of instruction set at run time.
+//!
+//! The tables are built at compile time, and only the kernels that end up in one are compiled. Kernels are a large part of
+//! the library's code and of its build time, so an instruction set gets its own only where that makes them faster.
 
-use super::format::{Bf16, Bool, E4M3Fn, E4M3Fnuz, E5M2, E5M2Fnuz, Half, Mini};
-use super::number::op::*;
-use super::tree::{self, Block, Extras, Lanes};
+use super::accumulator::op::{AND, AVERAGE, MAX, MIN, OR, PRE_MUL_SUM, PRODUCT, SUM, XOR};
+use super::block::{Block, Elements};
+use super::format::{Bool, E4M3Fn, E4M3Fnuz, E5M2, E5M2Fnuz, Format, Minifloat};
+use super::instruction_set::{Baseline, InstructionSet};
+use super::tree::KernelOptions;
 use crate::types::{ElementType, Operator};
 
-/// The arguments and conditions are those of [`tree::fold`].
+/// The code for one element type and operator. A [`Reducer`](super::Reducer) runs it.
 #[derive(Clone, Copy)]
-pub struct Kernel(pub(super) unsafe fn(*mut u8, usize, &[*const u8], &Extras));
-
-/// An instruction set. It brings its own blocks for the types that matter most, and compiles the rest its way.
-pub trait InstructionSet {
-    const NAME: &str;
-    type F32: Block;
-    type F16: Block;
-    type Bf16: Block;
-
-    /// [`tree::fold`], compiled for these instructions.
-    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], extras: &Extras);
+pub struct Kernel {
+    /// The arguments and conditions are those of [`tree::reduce`](super::tree::reduce).
+    pub(super) function: unsafe fn(*mut u8, usize, &[*const u8], &KernelOptions),
 }
 
-/// What every CPU of the architecture has: NEON or SSE2, reached by auto-vectorisation.
-struct Baseline;
-
-impl InstructionSet for Baseline {
-    const NAME: &str = if cfg!(target_arch = "aarch64") { "NEON" } else { "SSE2" };
-    type F32 = Lanes<f32, 16>;
-    type F16 = Lanes<Mini<Half>, 16>;
-    type Bf16 = Lanes<Bf16, 16>;
-
-    unsafe fn fold<B: Block, const OP: u8>(output: *mut u8, bytes: usize, inputs: &[*const u8], extras: &Extras) {
-        // SAFETY: the caller's conditions are the same.
-        unsafe { tree::fold::<B, OP>(output, bytes, inputs, extras) }
-    }
+const fn kernel<I: InstructionSet, B: Block, const OP: u8>() -> Kernel {
+    Kernel { function: I::reduce::<B, OP> }
 }
 
-/// A type's kernels, in the order of [`Operator::ALL`].
+/// One element type's kernels, indexed by operator.
 type Row = [Option<Kernel>; Operator::ALL.len()];
 
-const fn kernel<I: InstructionSet, B: Block, const OP: u8>() -> Option<Kernel> {
-    Some(Kernel(I::fold::<B, OP>))
+const fn row_of(kernels: &[(Operator, Kernel)]) -> Row {
+    let mut row = [None; Operator::ALL.len()];
+    let mut index = 0;
+    while index < kernels.len() {
+        let (operator, kernel) = kernels[index];
+        row[operator as usize] = Some(kernel);
+        index += 1;
+    }
+    row
 }
 
-const fn floats<I: InstructionSet, B: Block>() -> Row {
-    let (sum, product) = (kernel::<I, B, SUM>(), kernel::<I, B, PRODUCT>());
-    let (min, max) = (kernel::<I, B, MIN>(), kernel::<I, B, MAX>());
-    [sum, product, min, max, None, None, None, kernel::<I, B, AVERAGE>(), kernel::<I, B, PRE_MUL_SUM>()]
+const fn float_row<I: InstructionSet, B: Block>() -> Row {
+    row_of(&[
+        (Operator::Sum, kernel::<I, B, SUM>()),
+        (Operator::Product, kernel::<I, B, PRODUCT>()),
+        (Operator::Min, kernel::<I, B, MIN>()),
+        (Operator::Max, kernel::<I, B, MAX>()),
+        (Operator::Average, kernel::<I, B, AVERAGE>()),
+        (Operator::PreMulSum, kernel::<I, B, PRE_MUL_SUM>()),
+    ])
 }
 
-/// Wrapping arithmetic ignores the sign, and bit operators the width too.
-const fn integers<I: InstructionSet, B: Block, Unsigned: Block>() -> Row {
-    [
-        kernel::<I, Unsigned, SUM>(),
-        kernel::<I, Unsigned, PRODUCT>(),
-        kernel::<I, B, MIN>(),
-        kernel::<I, B, MAX>(),
-        kernel::<I, Lanes<u8, 64>, AND>(),
-        kernel::<I, Lanes<u8, 64>, OR>(),
-        kernel::<I, Lanes<u8, 64>, XOR>(),
-        kernel::<I, B, AVERAGE>(),
-        kernel::<I, Unsigned, PRE_MUL_SUM>(),
-    ]
+/// The conversions of 8-bit floats make long code, so only their sums and averages get the widest vectors.
+const fn float8_row<I: InstructionSet, F: Format>() -> Row {
+    let mut row = float_row::<I::Narrower, <I::Narrower as InstructionSet>::Float8<F>>();
+    row[Operator::Sum as usize] = Some(kernel::<I, I::Float8<F>, SUM>());
+    row[Operator::Average as usize] = Some(kernel::<I, I::Float8<F>, AVERAGE>());
+    row
 }
 
-const fn booleans<I: InstructionSet, B: Block>() -> Row {
-    let (and, or) = (kernel::<I, B, AND>(), kernel::<I, B, OR>());
-    [or, and, and, or, and, or, kernel::<I, B, XOR>(), None, None]
+/// Wrapping arithmetic ignores the sign, so a signed type shares those kernels with its `Unsigned` twin. The bitwise
+/// operators ignore the width too, so all types share them.
+const fn integer_row<I: InstructionSet, B: Block, Unsigned: Block>() -> Row {
+    row_of(&[
+        (Operator::Sum, kernel::<I, Unsigned, SUM>()),
+        (Operator::Product, kernel::<I, Unsigned, PRODUCT>()),
+        (Operator::PreMulSum, kernel::<I, Unsigned, PRE_MUL_SUM>()),
+        (Operator::Min, kernel::<I, B, MIN>()),
+        (Operator::Max, kernel::<I, B, MAX>()),
+        (Operator::Average, kernel::<I, B, AVERAGE>()),
+        (Operator::BitAnd, kernel::<I, Elements<u8, 64>, AND>()),
+        (Operator::BitOr, kernel::<I, Elements<u8, 64>, OR>()),
+        (Operator::BitXor, kernel::<I, Elements<u8, 64>, XOR>()),
+    ])
 }
 
-/// The two parts are summed as floats of their own.
-const fn complex<I: InstructionSet, B: Block>() -> Row {
-    [kernel::<I, B, SUM>(), None, None, None, None, None, None, kernel::<I, B, AVERAGE>(), None]
+const fn boolean_row<I: InstructionSet, B: Block>() -> Row {
+    let all = kernel::<I, B, AND>();
+    let any = kernel::<I, B, OR>();
+    row_of(&[
+        (Operator::Sum, any),
+        (Operator::Max, any),
+        (Operator::BitOr, any),
+        (Operator::Product, all),
+        (Operator::Min, all),
+        (Operator::BitAnd, all),
+        (Operator::BitXor, kernel::<I, B, XOR>()),
+    ])
+}
+
+/// The real and imaginary parts are reduced as separate floats.
+const fn complex_row<I: InstructionSet, B: Block>() -> Row {
+    row_of(&[(Operator::Sum, kernel::<I, B, SUM>()), (Operator::Average, kernel::<I, B, AVERAGE>())])
 }
 
 const fn row<I: InstructionSet>(element: ElementType) -> Row {
     use ElementType as E;
     match element {
-        E::U8 => integers::<I, Lanes<u8, 64>, Lanes<u8, 64>>(),
-        E::I8 => integers::<I, Lanes<i8, 64>, Lanes<u8, 64>>(),
-        E::U16 => integers::<I, Lanes<u16, 32>, Lanes<u16, 32>>(),
-        E::I16 => integers::<I, Lanes<i16, 32>, Lanes<u16, 32>>(),
-        E::U32 => integers::<I, Lanes<u32, 16>, Lanes<u32, 16>>(),
-        E::I32 => integers::<I, Lanes<i32, 16>, Lanes<u32, 16>>(),
-        E::U64 => integers::<I, Lanes<u64, 8>, Lanes<u64, 8>>(),
-        E::I64 => integers::<I, Lanes<i64, 8>, Lanes<u64, 8>>(),
-        E::Bool => booleans::<I, Lanes<Bool, 64>>(),
-        E::F32 => floats::<I, I::F32>(),
-        E::F16 => floats::<I, I::F16>(),
-        E::Bf16 => floats::<I, I::Bf16>(),
-        E::F64 => floats::<I, Lanes<f64, 8>>(),
-        E::Complex64 => complex::<I, I::F32>(),
-        E::Complex128 => complex::<I, Lanes<f64, 8>>(),
-        E::F8E4M3Fn => floats::<I, Lanes<Mini<E4M3Fn>, 16>>(),
-        E::F8E5M2 => floats::<I, Lanes<Mini<E5M2>, 16>>(),
-        E::F8E4M3Fnuz => floats::<I, Lanes<Mini<E4M3Fnuz>, 16>>(),
-        E::F8E5M2Fnuz => floats::<I, Lanes<Mini<E5M2Fnuz>, 16>>(),
-        E::F8E8M0Fnu | E::F4E2M1FnX2 => [None; Operator::ALL.len()],
+        E::U8 => integer_row::<I, Elements<u8, 64>, Elements<u8, 64>>(),
+        E::I8 => integer_row::<I, Elements<i8, 64>, Elements<u8, 64>>(),
+        E::U16 => integer_row::<I, Elements<u16, 32>, Elements<u16, 32>>(),
+        E::I16 => integer_row::<I, Elements<i16, 32>, Elements<u16, 32>>(),
+        E::U32 => integer_row::<I, Elements<u32, 16>, Elements<u32, 16>>(),
+        E::I32 => integer_row::<I, Elements<i32, 16>, Elements<u32, 16>>(),
+        E::U64 => integer_row::<I, Elements<u64, 8>, Elements<u64, 8>>(),
+        E::I64 => integer_row::<I, Elements<i64, 8>, Elements<u64, 8>>(),
+        E::Bool => boolean_row::<I, Elements<Bool, 64>>(),
+        E::F32 => float_row::<I, I::F32>(),
+        E::F16 => float_row::<I, I::F16>(),
+        E::Bf16 => float_row::<I, I::Bf16>(),
+        E::F64 => float_row::<I, Elements<f64, 8>>(),
+        E::Complex64 => complex_row::<I, I::F32>(),
+        E::Complex128 => complex_row::<I, Elements<f64, 8>>(),
+        E::F8E4M3Fn => float8_row::<I, Minifloat<E4M3Fn>>(),
+        E::F8E5M2 => float8_row::<I, Minifloat<E5M2>>(),
+        E::F8E4M3Fnuz => float8_row::<I, Minifloat<E4M3Fnuz>>(),
+        E::F8E5M2Fnuz => float8_row::<I, Minifloat<E5M2Fnuz>>(),
+        E::F8E8M0Fnu | E::F4E2M1FnX2 => row_of(&[]),
     }
 }
 
-/// The kernels of one instruction set.
+/// A table of kernels for one kind of CPU.
 pub struct Kernels {
     pub name: &'static str,
     rows: [Row; ElementType::ALL.len()],
@@ -107,7 +123,7 @@ pub struct Kernels {
 
 impl Kernels {
     const fn of<I: InstructionSet>() -> Self {
-        let mut rows = [[None; Operator::ALL.len()]; ElementType::ALL.len()];
+        let mut rows = [row_of(&[]); ElementType::ALL.len()];
         let mut index = 0;
         while index < rows.len() {
             rows[index] = row::<I>(ElementType::ALL[index]);
@@ -116,37 +132,59 @@ impl Kernels {
         Self { name: I::NAME, rows }
     }
 
-    /// The sets that this CPU can run, fastest first.
+    /// Returns the tables that this CPU can run, fastest first.
     pub fn available() -> impl Iterator<Item = &'static Self> {
         static BASELINE: Kernels = Kernels::of::<Baseline>();
         #[cfg(target_arch = "x86_64")]
-        let extensions = {
-            use super::{avx2::Avx2, avx512::Avx512};
-            static AVX512: Kernels = Kernels::of::<Avx512>();
-            static AVX2: Kernels = Kernels::of::<Avx2>();
-            // There a 512-bit instruction slows the whole core for a long while, which only conversions make up for.
-            static SKYLAKE: Kernels = {
-                let (mut rows, wide) = (AVX2.rows, &AVX512.rows);
-                let (f16, bf16) = (ElementType::F16 as usize - 1, ElementType::Bf16 as usize - 1);
-                (rows[f16], rows[bf16]) = (wide[f16], wide[bf16]);
-                Kernels { name: "AVX2 with AVX-512 for 16-bit floats", rows }
-            };
-            let (has_avx512, has_avx2) = (Avx512::detected(), Avx2::detected());
-            let is_skylake = has_avx512 && has_avx2 && crate::sys::cpu_model::is_skylake();
-            [is_skylake.then_some(&SKYLAKE), has_avx512.then_some(&AVX512), has_avx2.then_some(&AVX2)]
-        };
+        let extensions = x86::available();
         #[cfg(not(target_arch = "x86_64"))]
-        let extensions = [None];
-        extensions.into_iter().flatten().chain([&BASELINE])
+        let extensions = std::iter::empty();
+        extensions.chain([&BASELINE])
     }
 
     pub fn best() -> &'static Self {
         Self::available().next().expect("the baseline is always available")
     }
 
-    /// `None` where the operator has no meaning for the type.
+    /// Returns `None` if the operator has no meaning for the type.
     #[inline(always)]
     pub fn get(&self, element: ElementType, operator: Operator) -> Option<Kernel> {
-        self.rows[element as usize - 1][operator as usize]
+        self.rows[element.index()][operator as usize]
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use super::{InstructionSet, Kernels, row};
+    use crate::reduce::avx2::Avx2;
+    use crate::reduce::avx512::Avx512;
+    use crate::sys::cpu_model;
+    use crate::types::ElementType::{self, Bf16, Complex64, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32};
+
+    static AVX2: Kernels = Kernels::of::<Avx2>();
+
+    /// Integers and f64 need no conversion, so AVX2 already reduces them as fast as the second-level cache delivers them.
+    static AVX512: Kernels =
+        avx2_with_avx512_for(Avx512::NAME, &[F32, Complex64, F16, Bf16, F8E4M3Fn, F8E5M2, F8E4M3Fnuz, F8E5M2Fnuz]);
+
+    /// On Skylake a 512-bit instruction slows the whole core for a long while, which only these conversions make up for.
+    static SKYLAKE: Kernels = avx2_with_avx512_for("AVX2 with AVX-512 for 16-bit floats", &[F16, Bf16]);
+
+    const fn avx2_with_avx512_for(name: &'static str, elements: &[ElementType]) -> Kernels {
+        let mut rows = AVX2.rows;
+        let mut index = 0;
+        while index < elements.len() {
+            rows[elements[index].index()] = row::<Avx512>(elements[index]);
+            index += 1;
+        }
+        Kernels { name, rows }
+    }
+
+    /// Returns the tables beyond the baseline that this CPU can run, fastest first.
+    pub fn available() -> impl Iterator<Item = &'static Kernels> {
+        let has_avx2 = Avx2::is_available();
+        let has_avx512 = has_avx2 && Avx512::is_available();
+        let is_skylake = has_avx512 && cpu_model::is_skylake();
+        [is_skylake.then_some(&SKYLAKE), has_avx512.then_some(&AVX512), has_avx2.then_some(&AVX2)].into_iter().flatten()
     }
 }

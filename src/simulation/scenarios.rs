@@ -1,209 +1,229 @@
-//! Each scenario sets a job up, does it some harm at a random moment, and checks how it ends. In all of them a hang, a
-//! success with wrong data and a write outside a buffer fail the seed.
+//! Each scenario sets a job up, causes a fault at a random moment, and checks how the job ends.
+//!
+//! The programs mix blocking calls, requests, and groups whose calls share memory. In every scenario these fail the
+//! seed: a hang, a success with wrong data, a write outside an output, and a write after a group has ended.
 
-use super::calls::{BARRIER, Step};
-use super::job::{HOP_BUDGET, INIT_TIMEOUT, Job, LIVENESS, now};
-use super::rank::{Ending, Failure, Stage};
-use super::world::with;
+use super::job::{HOP_BUDGET, INIT_TIMEOUT, Job, LIVENESS, Placement};
+use super::network::Outage;
+use super::outcomes::{assert_all_failed_once, assert_blamed, assert_no_failure, assert_recovered_from, names_process};
+use super::program::{BARRIER, Group, Step};
+use super::rank::{Ending, Stage};
+use super::world::{elapsed, with_world};
 use crate::error::ErrorKind;
-use crate::types::Kind;
+use crate::types::CollectiveKind;
 use std::time::Duration;
 
 const SECOND: Duration = Duration::from_secs(1);
 const FOR_EVER: Duration = Duration::from_secs(10_000);
 
-pub type Scenario = fn(u64, usize);
-
-fn names(failure: &Failure, process: usize) -> bool {
-    let Some(rank) = failure.members.iter().position(|&member| member == process) else { return false };
-    let message = failure.error.message();
-    message.split(&format!("rank {rank}")).skip(1).any(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()))
-}
-
-/// Calls that go on until something fails.
-fn keep_busy(job: &mut Job) {
-    job.add_random_steps(8);
-    (0..2000).for_each(|_| job.all_take(BARRIER));
-}
-
-fn assert_no_failure(job: &Job) {
-    assert!(job.failures().next().is_none() && job.ranks.iter().all(|rank| rank.steps.is_empty()), "a false alarm");
-}
-
-/// Every rank but the victim has failed, first in this way, and within `limit` of the harm or of making the call.
-fn assert_blamed(job: &Job, victim: usize, kind: ErrorKind, harmed_at: Duration, limit: Duration) {
-    for (process, rank) in job.ranks.iter().enumerate().filter(|&(process, _)| process != victim) {
-        let failure = rank.failures.first().expect("every survivor fails");
-        assert!(failure.error.kind() == kind && names(failure, victim), "process {process} does not blame {victim}");
-        assert!(
-            failure.times[1] <= failure.times[0].max(harmed_at) + limit,
-            "process {process} is late for {harmed_at:?}"
-        );
+/// Returns a job whose calls go on until something fails.
+fn busy_job(seed: u64, ranks: usize, placement: Placement) -> Job {
+    let mut job = Job::new(seed, ranks, placement);
+    job.add_random_groups(8);
+    for _ in 0..2000 {
+        job.add_blocking_group_to_all(BARRIER);
     }
+    job
 }
 
-fn assert_carries_on_without(job: &Job, victims: &[usize]) {
-    let survivors: Vec<_> = (0..job.ranks.len()).filter(|process| !victims.contains(process)).collect();
-    for rank in survivors.iter().map(|&process| &job.ranks[process]) {
-        assert!(rank.members == survivors && rank.steps.is_empty(), "no recovery from {victims:?}");
-    }
-}
-
+/// Makes the ranks shrink after a failure, and go on with a few calls.
 fn plan_recovery(job: &mut Job) {
-    let steps = vec![BARRIER, Step::random(&mut job.chance, job.ranks.len(), job.largest), BARRIER, BARRIER];
-    job.ranks.iter_mut().for_each(|rank| rank.recovery = steps.clone());
+    let group = job.random_group();
+    for rank in 0..job.ranks.len() {
+        let mut steps = vec![Step::Block(BARRIER)];
+        steps.extend(job.steps_for(group));
+        // A rank leaves only when every request has ended, so that a late fault still fails all ranks or none.
+        steps.extend([Step::Wait { choice: 0 }, Step::Block(BARRIER), Step::Block(BARRIER)]);
+        job.ranks[rank].recovery = steps;
+    }
 }
 
-/// Ranks that are late by ten limits, receives from any source, and ranks that finish first.
+/// Nothing goes wrong. Many requests are outstanding at once, and many groups share memory.
+pub fn no_fault(seed: u64, ranks: usize) {
+    let mut job = Job::new(seed, ranks, Placement::Random);
+    job.max_count = job.max_count.min(20_000);
+    job.add_random_groups(24);
+    job.finish();
+    assert_no_failure(&job);
+}
+
+/// Ranks are late by ten hop budgets, receive from any source, and finish before their peers.
 pub fn lateness(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, false);
+    let mut job = Job::new(seed, ranks, Placement::Random);
+    let longest_delay = if ranks > 16 { 2 * SECOND } else { 10 * HOP_BUDGET };
     for _ in 0..3 {
-        let (late, lateness) = (job.any_rank(), job.chance.pick(&[SECOND / 20, SECOND / 2, 10 * HOP_BUDGET]));
-        job.ranks[late].steps.push_back(Step::Compute(lateness.min(if ranks > 16 { 2 * SECOND } else { FOR_EVER })));
-        match job.chance.within(0..4) {
-            0 => {
-                let (root, count) = (job.any_rank(), job.chance.pick(&[3, 30_000]).min(job.largest));
-                for rank in (0..ranks).filter(|&rank| rank != root) {
-                    job.ranks[rank].steps.push_back(Step::Send(root, count));
-                    job.ranks[root].steps.push_back(Step::Receive(None, count));
-                }
-                job.all_take(BARRIER);
-            }
-            1 if ranks <= 16 => {
-                let count = job.chance.pick(&[3, 16_384, 100_000]);
-                for rank in 1..ranks {
-                    job.ranks[rank - 1].steps.push_back(Step::Send(rank, count));
-                    job.ranks[rank].steps.push_back(Step::Receive(Some(rank - 1), count));
-                }
-            }
-            2 => {
-                // On a slow link the request takes longer than the hop budget to leave the kernel.
-                job.ranks[0].steps.extend([Step::Send(1, 400_000), Step::Receive(Some(1), 1)]);
-                job.ranks[1].steps.extend([Step::Receive(Some(0), 400_000), Step::Send(0, 1)]);
-            }
+        let late_rank = job.any_rank();
+        let delay = job.rng.pick(&[SECOND / 20, SECOND / 2, longest_delay]);
+        job.add_step(late_rank, Step::Compute(delay));
+        match job.rng.within(0..4) {
+            0 => add_receives_from_any_source(&mut job),
+            1 if ranks <= 16 => add_relay_of_messages(&mut job),
+            2 => add_large_message_and_reply(&mut job),
             _ => {}
         }
-        job.add_random_steps(2);
+        job.add_random_groups(2);
     }
-    // More than there is credit for, from a rank that then ends.
-    for _ in 0..job.chance.pick(&[0, 33, 49]) {
-        job.ranks[0].steps.push_back(Step::Send(1, 2));
-        job.ranks[1].steps.extend([Step::Compute(SECOND / 200), Step::Receive(Some(0), 2)]);
+    // Rank 0 sends more messages than there is credit for, and then ends.
+    for _ in 0..job.rng.pick(&[0, 33, 49]) {
+        job.add_group(0, Group::Send { to: 1, count: 2 });
+        job.add_step(1, Step::Compute(SECOND / 200));
+        job.add_group(1, Group::Receive { from: Some(0), count: 2 });
     }
     job.finish();
     assert_no_failure(&job);
 }
 
-/// One process stops, or one host is cut off, for less than the limit; or all stop for far longer.
+fn add_receives_from_any_source(job: &mut Job) {
+    let root = job.any_rank();
+    let count = job.rng.pick(&[3, 30_000]).min(job.max_count);
+    for sender in (0..job.ranks.len()).filter(|&rank| rank != root) {
+        job.add_group(sender, Group::Send { to: root, count });
+        job.add_step(root, Step::Block(Group::Receive { from: None, count }));
+    }
+    // No later send may start while a receive from any source could still match it.
+    job.add_blocking_group_to_all(BARRIER);
+}
+
+fn add_relay_of_messages(job: &mut Job) {
+    let count = job.rng.pick(&[3, 16_384, 100_000]);
+    for rank in 1..job.ranks.len() {
+        job.add_group(rank - 1, Group::Send { to: rank, count });
+        job.add_group(rank, Group::Receive { from: Some(rank - 1), count });
+    }
+}
+
+/// On a slow link the message takes longer than the hop budget to leave the sender's kernel.
+fn add_large_message_and_reply(job: &mut Job) {
+    job.add_group(0, Group::Send { to: 1, count: 400_000 });
+    job.add_group(0, Group::Receive { from: Some(1), count: 1 });
+    job.add_group(1, Group::Receive { from: Some(0), count: 400_000 });
+    job.add_group(1, Group::Send { to: 0, count: 1 });
+}
+
+/// One process stops, or one host is cut off, for less than the liveness limit. Or all processes stop for far longer.
 pub fn pauses(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, false);
-    job.add_random_steps(8);
+    let mut job = Job::new(seed, ranks, Placement::Random);
+    job.add_random_groups(8);
     for _ in 0..3 {
         job.run_a_while(40);
-        let (victim, brief) = (job.any_rank(), job.chance.up_to(LIVENESS / 2));
-        match job.chance.within(0..3) {
-            0 => job.stop(victim, brief),
-            1 => with(|world| world.network.cut = Some((world.host_of(victim), world.now + brief))),
-            _ => (0..=ranks).for_each(|process| job.stop(process, 10 * INIT_TIMEOUT)),
+        let victim = job.any_rank();
+        let pause = job.rng.time_up_to(LIVENESS / 2);
+        match job.rng.within(0..3) {
+            0 => job.stop(victim, pause),
+            1 => cut_off_host_of(victim, pause),
+            _ => {
+                for process in 0..=ranks {
+                    job.stop(process, 10 * INIT_TIMEOUT);
+                }
+            }
         }
-        let calm_at = now() + LIVENESS;
-        job.run_until(|_| now() >= calm_at);
+        let recovered_at = elapsed() + LIVENESS;
+        job.run_until(|_| elapsed() >= recovered_at);
     }
     job.finish();
     assert_no_failure(&job);
 }
 
-pub fn death(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, false);
-    keep_busy(&mut job);
-    let recovers = job.chance.one_in(2);
-    recovers.then(|| plan_recovery(&mut job));
-    job.run_through_init();
-    job.run_a_while(60);
-    let (victim, killed_at) = (job.any_rank(), now());
-    job.kill(victim);
-    job.finish();
-    assert_blamed(&job, victim, ErrorKind::Remote, killed_at, SECOND);
-    recovers.then(|| assert_carries_on_without(&job, &[victim]));
+fn cut_off_host_of(process: usize, time: Duration) {
+    with_world(|world| world.network.outage = Some(Outage { host: world.host_of(process), until: world.now + time }));
 }
 
-/// The survivors that are in the call do not wait for a late one to learn of it.
+/// A process is killed. In half of the jobs the others shrink and go on.
+pub fn death(seed: u64, ranks: usize) {
+    lose_a_process(seed, ranks, ErrorKind::Remote, SECOND, Job::kill);
+}
+
+/// A process stops for good. In half of the jobs the others shrink and go on.
+pub fn freeze(seed: u64, ranks: usize) {
+    lose_a_process(seed, ranks, ErrorKind::Timeout, LIVENESS + SECOND, |job, victim| {
+        job.stop(victim, FOR_EVER);
+        job.ranks[victim].stage = Stage::Stayed;
+    });
+}
+
+/// The other ranks must report an error of this kind within `limit` of the fault.
+fn lose_a_process(seed: u64, ranks: usize, kind: ErrorKind, limit: Duration, fault: fn(&mut Job, usize)) {
+    let mut job = busy_job(seed, ranks, Placement::Random);
+    let recovers = job.rng.one_in(2);
+    if recovers {
+        plan_recovery(&mut job);
+    }
+    job.run_through_init();
+    job.run_a_while(60);
+    let victim = job.any_rank();
+    let fault_at = elapsed();
+    fault(&mut job, victim);
+    job.finish();
+    assert_blamed(&job, victim, kind, fault_at, limit);
+    if recovers {
+        assert_recovered_from(&job, &[victim]);
+    }
+}
+
+/// The survivors that are in the call learn of a death without waiting for a rank that is late.
 pub fn death_behind_a_late_rank(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks.max(3), false);
-    let (late, victim) = (job.any_rank(), job.any_rank());
-    let victim = if victim == late { (late + 1) % job.ranks.len() } else { victim };
-    job.ranks[late].steps.push_back(Step::Compute(4 * SECOND));
-    let count = job.chance.pick(&[1, 40_000]).min(job.largest);
-    job.all_take(Step::Collective(Kind::AllReduce, count, 0));
-    job.all_take(BARRIER);
+    let mut job = Job::new(seed, ranks.max(3), Placement::Random);
+    let late_rank = job.any_rank();
+    let victim = job.another_rank(late_rank);
+    job.add_step(late_rank, Step::Compute(4 * SECOND));
+    let count = job.rng.pick(&[1, 40_000]).min(job.max_count);
+    job.add_group_to_all(Group::Collective { kind: CollectiveKind::AllReduce, count, root: 0 });
+    job.add_blocking_group_to_all(BARRIER);
     job.run_through_init();
     job.run_a_while(20);
-    let killed_at = now();
+    let killed_at = elapsed();
     job.kill(victim);
     job.finish();
     assert_blamed(&job, victim, ErrorKind::Remote, killed_at, SECOND);
 }
 
 pub fn death_during_init(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, false);
-    keep_busy(&mut job);
+    let mut job = busy_job(seed, ranks, Placement::Random);
     job.run_a_while(15);
     let victim = job.any_rank();
     job.kill(victim);
     job.finish();
-    for rank in (0..ranks).filter(|&rank| rank != victim).map(|rank| &job.ranks[rank]) {
-        let failure = &rank.failures[0];
-        assert!(matches!(failure.error.kind(), ErrorKind::Remote | ErrorKind::Timeout) && names(failure, victim));
-        assert!(failure.times[1] - failure.times[0] <= INIT_TIMEOUT + SECOND);
+    for survivor in (0..ranks).filter(|&rank| rank != victim) {
+        let failure = &job.ranks[survivor].failures[0];
+        assert!(matches!(failure.error.kind(), ErrorKind::Remote | ErrorKind::Timeout));
+        assert!(names_process(failure, victim));
+        assert!(failure.returned_at - failure.called_at <= INIT_TIMEOUT + SECOND);
     }
 }
 
+/// A second process dies while the survivors of a first death shrink. Often it is the root of their rendezvous.
 pub fn death_during_shrink(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks.max(3), false);
-    keep_busy(&mut job);
+    let ranks = ranks.max(3);
+    let mut job = busy_job(seed, ranks, Placement::Random);
     plan_recovery(&mut job);
     job.run_through_init();
     job.run_a_while(20);
-    let first = job.any_rank();
-    job.kill(first);
+    let first_victim = job.any_rank();
+    job.kill(first_victim);
     job.run_until(|ranks| ranks.iter().any(|rank| rank.stage == Stage::Shrink));
-    let (ranks, root) = (job.ranks.len(), usize::from(first == 0));
-    let second = if job.chance.one_in(2) { root } else { (first + job.chance.within(1..ranks)) % ranks };
-    // Often at the very moment at which it has finished.
-    let pause = job.chance.within(0..60 * ranks);
-    let turns = std::cell::Cell::new(0);
-    job.run_until(|ranks| turns.replace(turns.get() + 1) >= pause || ranks[second].members.len() < ranks.len());
-    with(|world| world.cut_short(second));
-    job.kill(second);
-    job.finish();
-    assert!(job.failures().all(|(_, failure)| names(failure, first) || names(failure, second)), "a survivor is blamed");
-    assert_carries_on_without(&job, &[first, second]);
-}
 
-/// A process stops for good.
-pub fn freeze(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, false);
-    keep_busy(&mut job);
-    let recovers = job.chance.one_in(2);
-    recovers.then(|| plan_recovery(&mut job));
-    job.run_through_init();
-    job.run_a_while(60);
-    let (victim, stopped_at) = (job.any_rank(), now());
-    job.stop(victim, FOR_EVER);
-    job.ranks[victim].stage = Stage::Ended;
+    let lowest_survivor = usize::from(first_victim == 0);
+    let second_victim = if job.rng.one_in(2) { lowest_survivor } else { job.another_rank(first_victim) };
+    // It dies after a random number of turns, or else at the very moment at which its shrink has finished.
+    let mut turns = 0..job.rng.within(0..60 * ranks);
+    job.run_until(|all| turns.next().is_none() || all[second_victim].members.len() < ranks);
+    with_world(|world| world.lose_some_writes(second_victim));
+    job.kill(second_victim);
     job.finish();
-    assert_blamed(&job, victim, ErrorKind::Timeout, stopped_at, LIVENESS + SECOND);
-    recovers.then(|| assert_carries_on_without(&job, &[victim]));
+    for failure in job.failures() {
+        assert!(names_process(failure, first_victim) || names_process(failure, second_victim), "a survivor is blamed");
+    }
+    assert_recovered_from(&job, &[first_victim, second_victim]);
 }
 
 /// A host is cut off for good.
 pub fn partition(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, true);
-    keep_busy(&mut job);
+    let mut job = busy_job(seed, ranks, Placement::HostPerRank);
     job.run_through_init();
     job.run_a_while(60);
-    let (victim, cut_at) = (job.any_rank(), now());
-    with(|world| world.network.cut = Some((victim, FOR_EVER)));
+    let victim = job.any_rank();
+    let cut_at = elapsed();
+    cut_off_host_of(victim, FOR_EVER);
     job.finish();
     assert_blamed(&job, victim, ErrorKind::Timeout, cut_at, LIVENESS + SECOND);
     assert_eq!(job.ranks[victim].failures[0].error.kind(), ErrorKind::Timeout);
@@ -211,90 +231,106 @@ pub fn partition(seed: u64, ranks: usize) {
 
 /// Heartbeats flow, but no data leaves one rank.
 pub fn stalled_data(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, true);
-    keep_busy(&mut job);
+    let mut job = busy_job(seed, ranks, Placement::HostPerRank);
     job.run_through_init();
     job.run_a_while(60);
-    let (victim, stalled_at) = (job.any_rank(), now());
-    with(|world| world.network.stalled = Some(victim));
+    let victim = job.any_rank();
+    let stalled_at = elapsed();
+    with_world(|world| world.network.stalled_process = Some(victim));
     job.finish();
-    for (_, failure) in job.failures() {
-        let message = failure.error.message();
-        assert!(failure.error.kind() == ErrorKind::Timeout && message.contains("does not cross the link"));
-        assert!(failure.times[1] >= stalled_at + HOP_BUDGET - SECOND / 10);
+    for failure in job.failures() {
+        assert_eq!(failure.error.kind(), ErrorKind::Timeout);
+        assert!(failure.error.message().contains("does not cross the link"));
+        assert!(failure.returned_at >= stalled_at + HOP_BUDGET - SECOND / 10);
     }
-    assert_eq!(job.failures().count(), ranks);
+    assert_all_failed_once(&job);
 }
 
+/// One bit is flipped on a link.
 pub fn corruption(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, true);
-    job.add_random_steps(8);
-    job.all_take(BARRIER);
-    let pieces = job.chance.within(0..6 * ranks);
-    with(|world| world.network.corruption = Some(pieces));
+    // After a flip in a link's handshake only one end has the connection, so the last explanation is right too.
+    const EXPLANATIONS: [&str; 3] = ["invalid frame", "has broken", "does not cross the link"];
+    let mut job = Job::new(seed, ranks, Placement::HostPerRank);
+    job.add_random_groups(8);
+    job.add_blocking_group_to_all(BARRIER);
+    let pieces = job.rng.within(0..6 * ranks);
+    with_world(|world| world.network.pieces_until_corruption = Some(pieces));
     job.finish();
-    for (_, Failure { error, .. }) in job.failures() {
-        // After a flip in the handshake, only one end has the connection.
-        let is_explained = ["invalid frame", "has broken", "does not cross the link"]
-            .iter()
-            .any(|words| error.message().contains(words));
-        assert!(is_explained && error.lost_rank().is_none());
+    for failure in job.failures() {
+        assert!(EXPLANATIONS.iter().any(|words| failure.error.message().contains(words)));
+        assert_eq!(failure.error.lost_rank(), None);
     }
 }
 
+/// One rank makes another collective than the rest.
 pub fn mismatch(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, false);
-    job.add_random_steps(2);
-    job.all_take(BARRIER);
-    let collective = |job: &mut Job| loop {
-        match Step::random(&mut job.chance, ranks, job.largest) {
-            Step::Collective(kind, _, root) if job.chance.one_in(8) => break Step::Collective(kind, 0, root),
-            step @ Step::Collective(..) => break step,
-            _ => {}
-        }
-    };
-    let (usual, odd_rank) = (collective(&mut job), job.any_rank());
-    let odd = std::iter::repeat_with(|| collective(&mut job)).find(|&odd| odd != usual).unwrap();
-    job.ranks
-        .iter_mut()
-        .enumerate()
-        .for_each(|(index, rank)| rank.steps.push_back(if index == odd_rank { odd } else { usual }));
-    job.all_take(BARRIER);
-    job.finish();
-    let kinds = [usual, odd]
-        .map(|step| if let Step::Collective(kind, ..) = step { format!("called {kind:?}") } else { unreachable!() });
-    for (_, Failure { error, times, .. }) in job.failures() {
-        assert!(
-            error.kind() == ErrorKind::InvalidUsage && kinds.iter().all(|kind| error.message().contains(kind)),
-            "{usual:?} {odd:?}"
-        );
-        assert!(times[1] - times[0] <= SECOND, "{usual:?} {odd:?}");
+    let mut job = Job::new(seed, ranks, Placement::Random);
+    job.add_random_groups(2);
+    job.add_blocking_group_to_all(BARRIER);
+    let usual = random_collective(&mut job);
+    let mut odd = random_collective(&mut job);
+    while odd == usual {
+        odd = random_collective(&mut job);
     }
-    assert_eq!(job.failures().count(), ranks);
+    let odd_rank = job.any_rank();
+    for rank in 0..ranks {
+        job.add_group(rank, if rank == odd_rank { odd } else { usual });
+    }
+    job.add_blocking_group_to_all(BARRIER);
+    job.finish();
+    for failure in job.failures() {
+        assert_eq!(failure.error.kind(), ErrorKind::InvalidUsage, "{usual:?} {odd:?}");
+        for group in [usual, odd] {
+            let Group::Collective { kind, .. } = group else { unreachable!() };
+            assert!(failure.error.message().contains(&format!("called {kind:?}")), "{usual:?} {odd:?}");
+        }
+        assert!(failure.returned_at - failure.called_at <= SECOND, "{usual:?} {odd:?}");
+    }
+    assert_all_failed_once(&job);
 }
 
-/// Some ranks wait for each other, and the rest wait for them in a barrier.
+/// Returns a collective, whose count is sometimes 0.
+fn random_collective(job: &mut Job) -> Group {
+    loop {
+        if let Group::Collective { kind, count, root } = job.random_group() {
+            let count = if job.rng.one_in(8) { 0 } else { count };
+            return Group::Collective { kind, count, root };
+        }
+    }
+}
+
+/// Some ranks wait for each other, and the rest wait for them in a barrier. The calls of the cycle block, since a cycle
+/// through a request is no error: the program could still end it.
 pub fn cycle(seed: u64, ranks: usize) {
-    let mut job = Job::new(seed, ranks, false);
-    job.add_random_steps(2);
-    job.all_take(BARRIER);
-    let (first, length) = (job.any_rank(), job.chance.within(1..ranks.min(6) + 1));
+    let mut job = Job::new(seed, ranks, Placement::Random);
+    job.add_random_groups(2);
+    job.add_blocking_group_to_all(BARRIER);
+    let first = job.any_rank();
+    let length = job.rng.within(1..ranks.min(6) + 1);
     let member = |index| (first + index % length) % ranks;
     for index in 0..length {
         // A single rank waits for one that is in the barrier.
-        let next = if length == 1 { (first + job.chance.within(1..ranks)) % ranks } else { member(index + 1) };
-        let sends = length != 2 && job.chance.one_in(2);
-        let step =
-            if sends && (length == 1 || index == 0) { Step::Send(next, 20_000) } else { Step::Receive(Some(next), 5) };
-        job.ranks[member(index)].steps.push_back(step);
+        let awaited = if length == 1 { job.another_rank(first) } else { member(index + 1) };
+        // Of two ranks neither may send, since the other's receive would match that.
+        let sends = index == 0 && length != 2 && job.rng.one_in(2);
+        let group = if sends {
+            Group::Send { to: awaited, count: 20_000 }
+        } else {
+            Group::Receive { from: Some(awaited), count: 5 }
+        };
+        job.add_step(member(index), Step::Block(group));
     }
-    job.all_take(BARRIER);
-    job.ranks.iter_mut().for_each(|rank| rank.on_failure = job.chance.pick(&[Ending::Stay, Ending::Vanish]));
+    job.add_blocking_group_to_all(BARRIER);
+    for rank in &mut job.ranks {
+        rank.on_failure = job.rng.pick(&[Ending::Stay, Ending::Exit]);
+    }
     job.finish();
-    let formed_at = job.failures().map(|(_, failure)| failure.times[0]).max().unwrap();
-    for (_, Failure { error, times, .. }) in job.failures() {
-        assert!(error.kind() == ErrorKind::InvalidUsage && error.message().contains("in a cycle"));
-        assert!(times[1] <= formed_at + SECOND + 40 * with(|world| world.network.latency));
+    let formed_at = job.failures().map(|failure| failure.called_at).max().unwrap();
+    let limit = SECOND + 40 * with_world(|world| world.network.latency);
+    for failure in job.failures() {
+        assert_eq!(failure.error.kind(), ErrorKind::InvalidUsage);
+        assert!(failure.error.message().contains("in a cycle"));
+        assert!(failure.returned_at <= formed_at + limit);
     }
-    assert_eq!(job.failures().count(), ranks);
+    assert_all_failed_once(&job);
 }

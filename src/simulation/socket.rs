@@ -1,20 +1,23 @@
-//! Takes the place of `sys::socket` in the library's own tests.
+//! Takes the place of `sys::socket` in the library's unit tests. That module documents each item.
 
 pub use super::address::Address;
 use super::{View, ViewMut};
-use crate::simulation::world::with;
+use crate::simulation::network::{SocketId, SocketState, listener_name};
+use crate::simulation::world::with_world;
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 #[derive(Debug)]
-pub struct Socket(usize);
+pub struct Socket {
+    id: SocketId,
+}
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        with(|world| world.close(self.0));
+        with_world(|world| world.close(self.id));
     }
 }
 
@@ -25,115 +28,138 @@ impl AsRef<Socket> for Socket {
 }
 
 impl Socket {
+    fn with_state<T>(&self, action: impl FnOnce(&mut SocketState) -> T) -> T {
+        with_world(|world| action(&mut world.network.sockets[self.id]))
+    }
+
     pub fn listen(address: Address) -> io::Result<Self> {
-        with(|world| world.bind(address)).map(Self)
+        Ok(Self { id: with_world(|world| world.bind(address))? })
     }
 
     pub fn listen_anywhere(port: u16) -> io::Result<Self> {
-        Self::listen(Address::Tcp((Ipv4Addr::UNSPECIFIED, port).into()))
+        Self::listen(listener_name(port))
     }
 
     pub fn connect(address: Address) -> io::Result<Self> {
-        with(|world| world.connect(address)).map(Self)
+        Ok(Self { id: with_world(|world| world.connect(address))? })
     }
 
     pub fn accept(&self) -> io::Result<Option<Self>> {
-        Ok(with(|world| world.network.objects[self.0].callers.pop_front()).map(Self))
+        let accepted = self.with_state(|socket| socket.backlog.pop_front());
+        Ok(accepted.map(|id| Self { id }))
     }
 
     pub fn local_address(&self) -> Option<SocketAddr> {
-        if let Address::Tcp(address) = with(|world| world.network.objects[self.0].name)? { Some(address) } else { None }
+        match self.with_state(|socket| socket.name) {
+            Some(Address::Tcp(address)) => Some(address),
+            _ => None,
+        }
     }
 
     pub fn peer_address(&self) -> Option<SocketAddr> {
-        with(|world| world.network.objects[self.0].remote)
+        self.with_state(|socket| socket.remote_address)
     }
 
     pub fn peer_is_own_user(&self) -> bool {
-        self.peer_address().is_none()
+        self.with_state(|socket| !socket.is_tcp())
     }
 
     pub fn keep_alive(&self) {}
 
-    pub fn make_room_for(&self, bytes: i32) {
-        with(|world| world.network.objects[self.0].window = bytes as usize);
+    pub fn grow_receive_buffer(&self, bytes: i32) {
+        self.with_state(|socket| socket.window = bytes as usize);
     }
 
     pub fn is_readable(&self) -> bool {
-        with(|world| world.network.objects[self.0].is_readable())
+        self.with_state(|socket| socket.is_readable())
     }
 
     pub fn unacknowledged(&self) -> usize {
-        with(|world| world.network.objects[self.0].outbox.len())
+        self.with_state(|socket| socket.send_buffer.len())
     }
 
+    /// Only links write in this way, which is how the network tells them from other connections.
     pub fn write(&self, [head, tail]: [View; 2]) -> io::Result<Option<usize>> {
-        with(|world| {
-            world.network.objects[self.0].carries_data = true;
-            let whole = (head.len() + tail.len()).min(world.room(self.0));
-            let is_partial = world.network.writes_are_partial && whole > 1 && world.chance.one_in(3);
-            let mut bytes = vec![0; if is_partial { world.chance.within(1..whole) } else { whole }];
-            let (front, back) =
-                (ViewMut::of(&mut bytes).clip(0, head.len()).len(), bytes.len().saturating_sub(head.len()));
-            ViewMut::of(&mut bytes[..front]).copy_from(head.clip(0, front));
-            ViewMut::of(&mut bytes[front..]).copy_from(tail.clip(0, back));
-            world.write(self.0, &bytes, None)
+        with_world(|world| {
+            world.network.sockets[self.id].is_link = true;
+            let mut len = (head.len() + tail.len()).min(world.network.room(self.id));
+            if world.network.has_partial_writes && len > 1 && world.rng.one_in(3) {
+                len = world.rng.within(1..len);
+            }
+            let mut bytes = vec![0; len];
+            let head_len = head.len().min(len);
+            ViewMut::of(&mut bytes[..head_len]).copy_from(head.clip(0, head_len));
+            ViewMut::of(&mut bytes[head_len..]).copy_from(tail.clip(0, len - head_len));
+            world.write(self.id, &bytes, None)
         })
     }
 
     pub fn read(&self, target: ViewMut) -> io::Result<Option<usize>> {
-        let bytes = with(|world| world.read(self.0, target.len()))?;
-        Ok(bytes.inspect(|bytes| target.slice(0, bytes.len()).copy_from(View::of(bytes))).map(|bytes| bytes.len()))
+        let Some(bytes) = with_world(|world| world.read(self.id, target.len()))? else { return Ok(None) };
+        target.slice(0, bytes.len()).copy_from(View::of(&bytes));
+        Ok(Some(bytes.len()))
     }
 
     pub fn send(&self, bytes: &[u8], fd: Option<BorrowedFd>) -> io::Result<Option<usize>> {
         let fd = fd.map(|fd| fd.try_clone_to_owned()).transpose()?;
-        with(|world| world.write(self.0, bytes, fd))
+        with_world(|world| world.write(self.id, bytes, fd))
     }
 
     pub fn receive(&self, bytes: &mut [u8], fd: &mut Option<OwnedFd>) -> io::Result<Option<usize>> {
-        *fd = with(|world| world.network.objects[self.0].passed.take()).or(fd.take());
+        if let Some(received) = self.with_state(|socket| socket.received_descriptor.take()) {
+            *fd = Some(received);
+        }
         self.read(ViewMut::of(bytes))
     }
 }
 
 #[derive(Debug)]
-pub struct Doorbell(Socket);
+pub struct Doorbell {
+    socket: Socket,
+}
 
 impl AsRef<Socket> for Doorbell {
     fn as_ref(&self) -> &Socket {
-        &self.0
+        &self.socket
     }
 }
 
 impl Doorbell {
     pub fn bind(token: u64) -> io::Result<Self> {
-        Socket::listen(Address::Local(token)).map(Self)
+        Ok(Self { socket: Socket::listen(Address::Local(token))? })
     }
 
     pub fn ring(&self, token: u64) {
-        with(|world| world.ring(token));
+        with_world(|world| world.ring(token));
     }
 
-    pub fn silence(&self) {
-        with(|world| world.network.objects[self.0.0].is_rung = false);
+    pub fn drain(&self) {
+        self.socket.with_state(|socket| socket.is_rung = false);
     }
 }
 
+struct Interest {
+    socket: SocketId,
+    reading: bool,
+    writing: bool,
+}
+
 #[derive(Default)]
-pub struct PollSet(Vec<(usize, bool, bool)>);
+pub struct PollSet {
+    interests: Vec<Interest>,
+}
 
 impl PollSet {
     pub fn with_capacity(capacity: usize) -> Self {
-        Self(Vec::with_capacity(capacity))
+        Self { interests: Vec::with_capacity(capacity) }
     }
 
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.interests.clear();
     }
 
     pub fn add(&mut self, socket: impl AsRef<Socket>, writing: bool) {
-        self.add_for(socket, true, writing);
+        self.interests.push(Interest { socket: socket.as_ref().id, reading: true, writing });
     }
 
     pub fn add_descriptor(&mut self, _: BorrowedFd) {
@@ -141,7 +167,7 @@ impl PollSet {
     }
 
     pub fn add_for(&mut self, socket: impl AsRef<Socket>, reading: bool, writing: bool) {
-        self.0.push((socket.as_ref().0, reading, writing));
+        self.interests.push(Interest { socket: socket.as_ref().id, reading, writing });
     }
 
     pub fn wait(&mut self, _: Option<Duration>) {
@@ -149,23 +175,30 @@ impl PollSet {
     }
 
     pub fn ready(&self) -> Ready {
-        with(|world| {
-            let is_ready = |&&(id, reading, writing): &&(usize, bool, bool)| {
-                (reading && world.network.objects[id].is_readable()) || (writing && world.room(id) > 0)
-            };
-            Ready(self.0.iter().filter(is_ready).map(|entry| entry.0).collect())
+        with_world(|world| {
+            let mut sockets = BTreeSet::new();
+            for &Interest { socket, reading, writing } in &self.interests {
+                let can_read = reading && world.network.sockets[socket].is_readable();
+                let can_write = writing && world.network.room(socket) > 0;
+                if can_read || can_write {
+                    sockets.insert(socket);
+                }
+            }
+            Ready { sockets }
         })
     }
 }
 
-pub struct Ready(BTreeSet<usize>);
+pub struct Ready {
+    sockets: BTreeSet<SocketId>,
+}
 
 impl Ready {
     pub fn contains(&self, socket: impl AsRef<Socket>) -> bool {
-        self.0.contains(&socket.as_ref().0)
+        self.sockets.contains(&socket.as_ref().id)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.sockets.is_empty()
     }
 }

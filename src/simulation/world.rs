@@ -1,58 +1,39 @@
-//! Virtual time, seeded chance, and processes on hosts. Each thread has a world of its own.
+//! Virtual time, and the processes that run in it. Each real thread has a world of its own.
 
 use super::network::{Network, Transit};
+use super::rng::Rng;
 use crate::error::Result;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
-/// SplitMix64.
-#[derive(Default)]
-pub struct Chance(pub u64);
-
-impl Chance {
-    pub fn word(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let word = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        word ^ word >> 31
-    }
-
-    pub fn within(&mut self, range: Range<usize>) -> usize {
-        range.start + self.word() as usize % range.len()
-    }
-
-    pub fn one_in(&mut self, odds: usize) -> bool {
-        self.within(0..odds) == 0
-    }
-
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.within(0..choices.len())]
-    }
-
-    pub fn up_to(&mut self, time: Duration) -> Duration {
-        Duration::from_nanos(self.word() % (time.as_nanos() as u64 + 1))
-    }
+pub enum Event {
+    /// The threads of this process get to run, if they have reason to.
+    Wake(usize),
+    Arrive(Transit),
 }
 
-pub enum Event {
-    /// The process's threads get to run, if they have reason to.
-    Wake(usize),
-    Network(Transit),
+/// Events that are due at the same time happen in the order in which they were scheduled.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct EventKey {
+    due: Duration,
+    number: u64,
 }
 
 #[derive(Default)]
 pub struct Process {
     pub host: usize,
     pub is_dead: bool,
+    /// Until this time the process is stopped, as by SIGSTOP.
     pub stopped_until: Duration,
+    /// The time of the one [`Event::Wake`] that counts. An earlier wake-up supersedes a later one.
     wakes_at: Option<Duration>,
 }
 
 #[derive(Default)]
 pub struct World {
-    pub chance: Chance,
+    pub rng: Rng,
+    /// The virtual time since the world began.
     pub now: Duration,
     pub processes: Vec<Process>,
     /// The process whose code is running.
@@ -60,8 +41,8 @@ pub struct World {
     pub network: Network,
     /// The longest that a runnable thread waits for a CPU.
     pub jitter: Duration,
-    events: BTreeMap<(Duration, u64), Event>,
-    scheduled: u64,
+    events: BTreeMap<EventKey, Event>,
+    scheduled_events: u64,
 }
 
 thread_local! {
@@ -69,78 +50,89 @@ thread_local! {
     static ORIGIN: Instant = Instant::now();
 }
 
-pub fn with<T>(action: impl FnOnce(&mut World) -> T) -> T {
+pub fn with_world<T>(action: impl FnOnce(&mut World) -> T) -> T {
     WORLD.with_borrow_mut(action)
 }
 
 impl World {
-    pub fn new(chance: Chance, hosts: impl Iterator<Item = usize>) -> Self {
-        Self {
-            chance,
-            processes: hosts.map(|host| Process { host, ..Process::default() }).collect(),
-            ..Self::default()
-        }
+    /// Makes a process on each of these hosts.
+    pub fn new(rng: Rng, hosts: &[usize]) -> Self {
+        let processes = hosts.iter().map(|&host| Process { host, ..Process::default() }).collect();
+        Self { rng, processes, ..Self::default() }
     }
 
-    pub fn schedule(&mut self, after: Duration, event: Event) {
-        self.scheduled += 1;
-        self.events.insert((self.now + after, self.scheduled), event);
-    }
-
-    pub fn wake(&mut self, process: usize, after: Duration) {
-        let at = self.now + after + self.chance.up_to(self.jitter);
-        let Some(state) = self.processes.get_mut(process).filter(|state| !state.is_dead) else { return };
-        let at = at.max(state.stopped_until);
-        if state.wakes_at.is_none_or(|planned| at < planned) {
-            state.wakes_at = Some(at);
-            self.schedule(at - self.now, Event::Wake(process));
-        }
-    }
-
-    /// Lets time pass until a process is to run, and makes that the current one.
-    pub fn next_process(&mut self) -> Option<usize> {
-        while let Some(((at, _), event)) = self.events.pop_first() {
-            self.now = self.now.max(at);
-            match event {
-                Event::Network(transit) => self.carry(transit),
-                Event::Wake(process)
-                    if self.processes[process].wakes_at.take_if(|&mut planned| planned == at).is_none() => {}
-                Event::Wake(process) if self.now < self.processes[process].stopped_until => {
-                    self.wake(process, Duration::ZERO)
-                }
-                Event::Wake(process) if self.processes[process].is_dead => {}
-                Event::Wake(process) => {
-                    self.current = process;
-                    return Some(process);
-                }
-            }
-        }
-        None
-    }
-
+    /// The unit tests outside the simulation have no processes, and are all on host 0.
     pub fn host_of(&self, process: usize) -> usize {
         self.processes.get(process).map_or(0, |process| process.host)
     }
+
+    pub fn schedule(&mut self, delay: Duration, event: Event) {
+        self.scheduled_events += 1;
+        self.events.insert(EventKey { due: self.now + delay, number: self.scheduled_events }, event);
+    }
+
+    /// Makes a process runnable after `delay`, unless it is going to run sooner anyway.
+    pub fn wake(&mut self, process: usize, delay: Duration) {
+        let gets_cpu_at = self.now + delay + self.rng.time_up_to(self.jitter);
+        let Some(state) = self.processes.get_mut(process) else { return };
+        let due = gets_cpu_at.max(state.stopped_until);
+        if !state.is_dead && state.wakes_at.is_none_or(|planned| due < planned) {
+            state.wakes_at = Some(due);
+            self.schedule(due - self.now, Event::Wake(process));
+        }
+    }
+
+    /// Lets time pass until the next event that has an effect. If that wakes a process, it is the current one.
+    pub fn next_event(&mut self) -> Option<Event> {
+        loop {
+            let (key, event) = self.events.pop_first()?;
+            self.now = self.now.max(key.due);
+            if let Event::Wake(process) = event {
+                if !self.take_wake_up(process, key.due) {
+                    continue;
+                }
+                self.current = process;
+            }
+            return Some(event);
+        }
+    }
+
+    /// Returns whether the process runs for the wake-up that was due at this time.
+    fn take_wake_up(&mut self, process: usize, due: Duration) -> bool {
+        let state = &mut self.processes[process];
+        if state.wakes_at != Some(due) || state.is_dead {
+            return false;
+        }
+        state.wakes_at = None;
+        if self.now < state.stopped_until {
+            self.wake(process, Duration::ZERO);
+            return false;
+        }
+        true
+    }
 }
 
-pub fn instant(at: Duration) -> Instant {
-    ORIGIN.with(|origin| *origin + at)
+/// Returns the virtual time since the world began.
+pub fn elapsed() -> Duration {
+    with_world(|world| world.now)
 }
 
+/// Stands in for the library's clock.
 pub fn now() -> Instant {
-    instant(with(|world| world.now))
+    ORIGIN.with(|origin| *origin + elapsed())
 }
 
-/// Nothing else runs meanwhile, so this suits only code that tidies up.
+/// Stands in for the library's sleep. Nothing else runs meanwhile, so it suits only code that tidies up.
 pub fn sleep(time: Duration) {
-    with(|world| world.now += time);
+    with_world(|world| world.now += time);
 }
 
+/// Stands in for the library's random bytes.
 pub fn random<const N: usize>() -> Result<[u8; N]> {
-    with(|world| Ok(std::array::from_fn(|_| world.chance.word() as u8)))
+    with_world(|world| Ok(std::array::from_fn(|_| world.rng.word() as u8)))
 }
 
-/// The current process's, in a world that has any.
+/// Returns the host of the current process, or `None` outside a simulated job.
 pub fn host() -> Option<usize> {
-    with(|world| Some(world.processes.get(world.current)?.host))
+    with_world(|world| Some(world.processes.get(world.current)?.host))
 }

@@ -1,9 +1,11 @@
+//! The addresses of sockets, which real and simulated sockets share.
+
 use std::fmt;
 use std::net::SocketAddr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Address {
-    /// A name in Linux's abstract socket namespace, which leaves no file.
+    /// A Unix socket on this host. The number makes its name in Linux's abstract namespace, which leaves no file behind.
     Local(u64),
     Tcp(SocketAddr),
 }

@@ -1,4 +1,4 @@
-//! Monotonic time.
+//! Reads monotonic time and sleeps. In the library's unit tests, both use the simulation's virtual time.
 
 use rustix::time::{ClockId, clock_gettime};
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub fn now() -> Instant {
     Instant::now()
 }
 
-/// Good to a few milliseconds, and cheap enough for every call.
+/// Returns the real time since some fixed moment. It is good to a few milliseconds, and cheap enough for every call.
 #[inline(always)]
 pub fn coarse() -> Duration {
     let time = clock_gettime(ClockId::MonotonicCoarse);

@@ -1,35 +1,51 @@
-//! How much of the processor this process may use.
+//! Finds out how many CPUs this process may use.
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use std::fs::read_to_string;
 use std::path::Path;
 
-/// The CPUs that the calling thread may run on.
+const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+
+/// Returns the CPUs that the calling thread may run on, or all possible ones if the kernel does not say.
 pub fn allowed() -> Vec<usize> {
-    let Ok(set) = sched_getaffinity(None) else { return (0..CpuSet::MAX_CPU).collect() };
-    (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
+    let all_cpus = 0..CpuSet::MAX_CPU;
+    match sched_getaffinity(None) {
+        Ok(set) => all_cpus.filter(|&cpu| set.is_set(cpu)).collect(),
+        Err(_) => all_cpus.collect(),
+    }
 }
 
-/// The tightest cgroup quota above this process, in whole CPUs.
+/// Returns the tightest cgroup quota that applies to this process, in whole CPUs, or `None` if there is none.
 pub fn quota() -> Option<usize> {
-    let groups = read_to_string("/proc/self/cgroup").ok()?;
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let root = Path::new("/sys/fs/cgroup");
-    let version_2 =
-        Path::new(own).ancestors().filter_map(|group| read_to_string(root.join(group).join("cpu.max")).ok());
-    let version_1 = ["quota", "period"].map(|part| read_to_string(root.join(format!("cpu/cpu.cfs_{part}_us"))));
-    let version_1 = version_1.map(Result::unwrap_or_default).join(" ");
-    version_2.chain([version_1]).filter_map(|limit| whole_cpus(&limit)).min()
+    let memberships = read_to_string("/proc/self/cgroup").ok()?;
+    let own_group = memberships.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let version_2_quotas = Path::new(own_group).ancestors().filter_map(version_2_quota);
+    version_2_quotas.chain(version_1_quota()).min()
 }
 
-/// Parses `QUOTA PERIOD`; a quota of `max` or -1 is no limit.
-fn whole_cpus(limit: &str) -> Option<usize> {
-    let mut numbers = limit.split_whitespace().map(|number| number.parse::<usize>().ok());
-    numbers.next()??.checked_div(numbers.next()??)
+fn version_2_quota(group: &Path) -> Option<usize> {
+    let limit = read_to_string(Path::new(CGROUP_ROOT).join(group).join("cpu.max")).ok()?;
+    let (quota, period) = limit.split_once(' ')?;
+    whole_cpus(quota, period)
+}
+
+fn version_1_quota() -> Option<usize> {
+    let quota = read_to_string(Path::new(CGROUP_ROOT).join("cpu/cpu.cfs_quota_us")).ok()?;
+    let period = read_to_string(Path::new(CGROUP_ROOT).join("cpu/cpu.cfs_period_us")).ok()?;
+    whole_cpus(&quota, &period)
+}
+
+/// Divides a quota by its period, rounding down. A quota of `max` or -1 means no limit, and gives `None`.
+fn whole_cpus(quota: &str, period: &str) -> Option<usize> {
+    let quota: usize = quota.trim().parse().ok()?;
+    let period: usize = period.trim().parse().ok()?;
+    quota.checked_div(period)
 }
 
 #[test]
 fn quotas_round_down_and_unlimited_is_none() {
-    let parsed = ["250000 100000\n", "max 100000", "-1\n 100000\n", " "].map(whole_cpus);
-    assert_eq!(parsed, [Some(2), None, None, None]);
+    assert_eq!(whole_cpus("250000", "100000\n"), Some(2));
+    assert_eq!(whole_cpus("max", "100000"), None);
+    assert_eq!(whole_cpus("-1\n", "100000\n"), None);
+    assert_eq!(whole_cpus("", ""), None);
 }

@@ -1,66 +1,52 @@
-//! Locks. They keep no global state, which a fork could catch half changed.
+//! Locks that keep no global state and never allocate, so that they work after a fork and without memory.
+//!
+//! The mutex is the standard library's, which is one futex word. `parking_lot`'s has neither property, as
+//! `tests/plumbing.rs` shows.
 
-use std::cell::UnsafeCell;
-use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-/// Locks a mutex whose contents stay valid through a panic.
+/// Locks a mutex, even if a thread has panicked while holding it. The contents must stay valid through a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A lock that nobody queues for, so releasing it is a plain store.
-#[derive(Default)]
-pub struct TryLock<T> {
-    taken: AtomicBool,
-    value: UnsafeCell<T>,
+/// A lock for the fast path, meant to be taken with `try_lock`. It has no queue of waiters to wake, so releasing it is a
+/// plain store.
+///
+/// Its `lock` polls, and so suits only a wait for a holder that is about to leave.
+pub type TryLock<T> = lock_api::Mutex<RawTryLock, T>;
+
+/// The flag inside a [`TryLock`].
+pub struct RawTryLock {
+    is_taken: AtomicBool,
 }
 
-// SAFETY: the flag lets one thread at a time reach the value.
-unsafe impl<T: Send> Sync for TryLock<T> {}
+// SAFETY: the swap lets only one thread at a time see the flag clear, and its acquire pairs with the unlock's release.
+unsafe impl lock_api::RawMutex for RawTryLock {
+    const INIT: Self = Self { is_taken: AtomicBool::new(false) };
 
-pub struct TryLockGuard<'a, T>(&'a TryLock<T>, PhantomData<&'a mut T>);
+    type GuardMarker = lock_api::GuardSend;
 
-impl<T> TryLock<T> {
     #[inline(always)]
-    pub fn try_lock(&self) -> Option<TryLockGuard<'_, T>> {
-        (!self.taken.swap(true, Ordering::Acquire)).then(|| TryLockGuard(self, PhantomData))
+    fn try_lock(&self) -> bool {
+        !self.is_taken.swap(true, Ordering::Acquire)
     }
 
-    /// Waits for a holder that is known to be on its way out.
-    pub fn lock(&self) -> TryLockGuard<'_, T> {
-        loop {
-            match self.try_lock() {
-                Some(guard) => return guard,
-                None => std::thread::sleep(std::time::Duration::from_micros(20)),
-            }
+    fn lock(&self) {
+        const RETRY_INTERVAL: Duration = Duration::from_micros(20);
+        while !self.try_lock() {
+            std::thread::sleep(RETRY_INTERVAL);
         }
     }
-}
-
-impl<T> Deref for TryLockGuard<'_, T> {
-    type Target = T;
 
     #[inline(always)]
-    fn deref(&self) -> &T {
-        // SAFETY: the guard holds the flag.
-        unsafe { &*self.0.value.get() }
+    unsafe fn unlock(&self) {
+        self.is_taken.store(false, Ordering::Release);
     }
-}
 
-impl<T> DerefMut for TryLockGuard<'_, T> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the guard holds the flag.
-        unsafe { &mut *self.0.value.get() }
-    }
-}
-
-impl<T> Drop for TryLockGuard<'_, T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.taken.store(false, Ordering::Release);
+    fn is_locked(&self) -> bool {
+        self.is_taken.load(Ordering::Relaxed)
     }
 }

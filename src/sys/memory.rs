@@ -1,7 +1,9 @@
-//! Anonymous memory files and their mappings. Neither has a name, so nothing outlives the processes.
+//! Memory that processes share: anonymous memory files, and mappings of them.
+//!
+//! A memory file has no name in any file system, so it never outlives the processes that use it.
 
 use super::process::PrivateFd;
-use super::{View, ViewMut};
+use super::view::{View, ViewMut};
 use crate::error::{OrSystem, Result};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -10,9 +12,10 @@ use rustix::process::{Resource, getrlimit};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
-/// A multiple of the page size on every supported system.
+/// This is a multiple of the page size on every supported system.
 pub const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
 
+/// A file that lives only in memory (a memfd).
 #[derive(Debug)]
 pub struct MemoryFile(PrivateFd);
 
@@ -29,29 +32,37 @@ impl AsFd for MemoryFile {
 }
 
 impl MemoryFile {
+    /// Creates an empty file. The label shows in `/proc`, and need not be unique.
     pub fn create(label: &str) -> Result<Self> {
         fs::memfd_create(label, MemfdFlags::CLOEXEC).map(Self::from).or_system("create shared memory")
     }
 
-    /// The process, descriptor and inode by which [`Self::open_located`] finds this file.
+    /// Returns the process id, descriptor and inode by which [`Self::open_located`] finds this file from another process.
     pub fn location(&self) -> Result<[u64; 3]> {
         let inode = fs::fstat(&self.0).or_system("inspect shared memory")?.st_ino;
         Ok([std::process::id().into(), self.as_fd().as_raw_fd() as u64, inode])
     }
 
-    /// Opens another process's memory file for reading. `sibling` is any memory file.
-    pub fn open_located([pid, fd, inode]: [u64; 3], sibling: &Self) -> Result<Self> {
-        let open = || {
-            let device = fs::fstat(&sibling.0)?.st_dev;
-            let check =
-                |stat: fs::Stat| (stat.st_dev == device && stat.st_ino == inode).then_some(()).ok_or(Errno::STALE);
-            // Seen from another PID namespace the path may be anything, so look before opening.
-            let path = format!("/proc/{pid}/fd/{fd}");
-            check(fs::stat(&path)?)?;
-            let file = retry_on_intr(|| fs::open(&path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()))?;
-            check(fs::fstat(&file)?).map(|()| Self::from(file))
-        };
-        open().or_system("open a peer's gxclHostAlloc memory")
+    /// Opens another process's memory file for reading, given its [`location`](Self::location).
+    ///
+    /// An inode is unique only within a file system. All memory files share one, which `any_memory_file` identifies.
+    pub fn open_located(location: [u64; 3], any_memory_file: &Self) -> Result<Self> {
+        Self::open_through_proc(location, any_memory_file).or_system("open a peer's gxclHostAlloc memory")
+    }
+
+    fn open_through_proc([pid, fd, inode]: [u64; 3], any_memory_file: &Self) -> rustix::io::Result<Self> {
+        let device = fs::fstat(any_memory_file)?.st_dev;
+        let is_wanted_file = |stat: fs::Stat| stat.st_dev == device && stat.st_ino == inode;
+        // From another PID namespace the path may lead to any file, so it is checked before it is opened, and again after.
+        let path = format!("/proc/{pid}/fd/{fd}");
+        if !is_wanted_file(fs::stat(&path)?) {
+            return Err(Errno::STALE);
+        }
+        let file = retry_on_intr(|| fs::open(&path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()))?;
+        if !is_wanted_file(fs::fstat(&file)?) {
+            return Err(Errno::STALE);
+        }
+        Ok(Self::from(file))
     }
 
     pub fn len(&self) -> Result<u64> {
@@ -60,29 +71,29 @@ impl MemoryFile {
 
     /// Sets the length. Pages cost nothing until they are committed or touched.
     pub fn set_len(&self, len: u64) -> Result<()> {
-        // Past the limit the kernel would send SIGXFSZ.
-        let allowed = getrlimit(Resource::Fsize).current.is_none_or(|limit| len <= limit);
-        let result = if allowed { retry_on_intr(|| fs::ftruncate(&self.0, len)) } else { Err(Errno::FBIG) };
+        // The limit on file size is checked here, because the kernel would answer a breach with SIGXFSZ.
+        let is_allowed = getrlimit(Resource::Fsize).current.is_none_or(|limit| len <= limit);
+        let result = if is_allowed { retry_on_intr(|| fs::ftruncate(&self.0, len)) } else { Err(Errno::FBIG) };
         result.or_system(format_args!("grow shared memory to {len} bytes"))
     }
 
     /// Allocates pages now, so that a shortage is an error here and not a SIGBUS later.
     pub fn commit(&self, offset: u64, len: usize) -> Result<()> {
-        // A signal undoes a whole call, so each must be shorter than a profiler's tick.
-        const STRIDE: usize = 256 << 10;
-        (0..len)
-            .step_by(STRIDE)
-            .try_for_each(|done| {
-                let (at, part) = (offset + done as u64, STRIDE.min(len - done) as u64);
-                retry_on_intr(|| fs::fallocate(&self.0, FallocateFlags::empty(), at, part))
-            })
-            .or_system(format_args!("allocate {len} bytes of shared memory"))
+        // A signal undoes a whole `fallocate`, so under a profiler's periodic signals a long one would never finish.
+        const BYTES_PER_CALL: usize = 256 << 10;
+        for done in (0..len).step_by(BYTES_PER_CALL) {
+            let start = offset + done as u64;
+            let bytes = BYTES_PER_CALL.min(len - done) as u64;
+            retry_on_intr(|| fs::fallocate(&self.0, FallocateFlags::empty(), start, bytes))
+                .or_system(format_args!("allocate {len} bytes of shared memory"))?;
+        }
+        Ok(())
     }
 
-    /// Gives pages back, in every process that maps them.
+    /// Frees pages. They then read as zero in every process that maps them.
     pub fn discard(&self, offset: u64, len: usize) {
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let _ = retry_on_intr(|| fs::fallocate(&self.0, punch, offset, len as u64));
+        let punch_hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let _ = retry_on_intr(|| fs::fallocate(&self.0, punch_hole, offset, len as u64));
     }
 
     pub fn map(&self, offset: u64, len: usize, access: Access) -> Result<Mapping> {
@@ -100,6 +111,7 @@ pub enum Access {
     ReadWrite,
 }
 
+/// A range of a file that is mapped into this process until the drop.
 #[derive(Debug)]
 pub struct Mapping {
     start: *mut u8,
@@ -107,13 +119,13 @@ pub struct Mapping {
     access: Access,
 }
 
-// SAFETY: a mapping belongs to the process, and hands out only raw views.
+// SAFETY: a mapping belongs to the process, so any thread may use it or unmap it.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared mapping gives safe code only views, which make no promise that the bytes stay the same.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// All of a file that is not empty, for reading.
+    /// Maps all of a file for reading. The file must not be empty.
     pub fn of_file(file: &std::fs::File) -> std::io::Result<Self> {
         let len = file.metadata()?.len() as usize;
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
@@ -121,11 +133,13 @@ impl Mapping {
         Ok(Self { start: start.cast(), len, access: Access::Read })
     }
 
+    /// Returns a read-only mapping as a slice.
+    ///
     /// # Safety
     /// Nothing may change the mapped bytes while they are borrowed.
     pub unsafe fn unchanging_bytes(&self) -> &[u8] {
         assert!(self.access == Access::Read);
-        // SAFETY: the range stays mapped while `self` is borrowed, and nothing writes the file.
+        // SAFETY: the range stays mapped while `self` is borrowed, and the caller guarantees that it does not change.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 
@@ -135,6 +149,7 @@ impl Mapping {
         unsafe { View::from_raw(self.start, self.len) }
     }
 
+    /// Returns a view for writing. It panics if the mapping is read-only.
     #[inline]
     pub fn view_mut(&self) -> ViewMut<'_> {
         assert!(self.access == Access::ReadWrite);
@@ -142,9 +157,9 @@ impl Mapping {
         unsafe { ViewMut::from_raw(self.start, self.len) }
     }
 
-    /// Keeps a forked child from holding the memory.
+    /// Leaves the mapping out of forked children, so that they do not keep the memory alive.
     pub fn hide_from_children(self) -> Self {
-        // SAFETY: a child never uses its parent's communicators; see `process::PerProcess`.
+        // SAFETY: a child never uses its parent's communicators, so it never touches the missing range.
         let _ = unsafe { mm::madvise(self.start.cast(), self.len, Advice::LinuxDontFork) };
         self
     }
@@ -152,15 +167,25 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the range is ours, and every view of it borrowed `self`.
+        // SAFETY: this value owns the range, and no view is left because each borrowed it.
         let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
     }
 }
 
-/// Whether the CPU could read at an address. Only the kernel tries.
+/// Whether the CPU can read at an address. The kernel makes the attempt, so a bad address causes no fault.
 pub fn is_readable(address: usize) -> bool {
-    let (operation, no_time) = (libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: the call only compares the word there with a value, an unlikely one, and does not wait.
-    let status = unsafe { libc::syscall(libc::SYS_futex, address & !3, operation, 0x6778_636c, &raw const no_time) };
+    const WAIT: i32 = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+    const UNLIKELY_VALUE: u32 = 0x6778_636c;
+    let word_address = address - address % align_of::<u32>();
+    let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel only compares the word at the address with the value, and does not wait even if they are equal.
+    let status = unsafe { libc::syscall(libc::SYS_futex, word_address, WAIT, UNLIKELY_VALUE, &raw const no_wait) };
     status == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}
+
+/// Returns the host's memory plus its swap space, in bytes.
+pub fn total_memory() -> usize {
+    let info = rustix::system::sysinfo();
+    let units = (info.totalram + info.totalswap) as usize;
+    units.saturating_mul(info.mem_unit as usize)
 }

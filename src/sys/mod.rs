@@ -1,4 +1,16 @@
 //! What gxcl needs from Linux and from raw memory, behind safe interfaces.
+//!
+//! gxcl runs inside another program's process. So everything here must survive a fork, a refused allocation and the
+//! program's signals, and must not disturb the program. Any thread may use it. Read `view.rs` first, because every data
+//! path uses its types, and then `process.rs`, which has the rules for forks.
+//!
+//! - Memory: `view`, `scratch`, `memory`, `heap` and `cache`.
+//! - Threads and locks: `thread`, `lock`, `liveness_mutex`, `waker`, `interrupt` and `process`.
+//! - Time: `clock` and `deadline`.
+//! - Networks: `socket`, `address`, `interfaces` and `verbs`.
+//! - The host: `cpu`, `cpu_model`, `identity` and `random`.
+//!
+//! In the library's unit tests, the simulation takes the place of the sockets, the clock and the random numbers.
 #![allow(unsafe_code)]
 
 mod address;
@@ -6,41 +18,29 @@ pub mod cache;
 pub mod clock;
 pub mod cpu;
 pub mod cpu_model;
+mod deadline;
 pub mod heap;
 pub mod identity;
 pub mod interfaces;
-mod lifeline;
+pub mod interrupt;
+mod liveness_mutex;
 mod lock;
 mod memory;
 pub mod process;
+mod random;
+mod scratch;
 #[cfg_attr(test, path = "../simulation/socket.rs")]
 pub mod socket;
 pub mod thread;
 pub mod verbs;
 mod view;
+mod waker;
 
-pub use lifeline::Lifeline;
-pub use lock::{TryLock, TryLockGuard, lock};
-pub use memory::{Access, Mapping, MemoryFile, PAGE, is_readable};
-pub use view::{Scratch, View, ViewMut};
-
-#[cfg(test)]
-pub use crate::simulation::world::random;
-
-/// Random bytes from the kernel.
-#[cfg(not(test))]
-pub fn random<const N: usize>() -> crate::error::Result<[u8; N]> {
-    use crate::error::OrSystem;
-    // Up to 256 bytes are never cut short.
-    const { assert!(N <= 256) };
-    let mut bytes = [0; N];
-    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty()))
-        .or_system("get random bytes")?;
-    Ok(bytes)
-}
-
-/// The host's memory and swap space, in bytes.
-pub fn total_memory() -> usize {
-    let info = rustix::system::sysinfo();
-    ((info.totalram + info.totalswap) as usize).saturating_mul(info.mem_unit as usize)
-}
+pub use deadline::{Deadline, Stopwatch, wait_until};
+pub use liveness_mutex::LivenessMutex;
+pub use lock::{TryLock, lock};
+pub use memory::{Access, Mapping, MemoryFile, PAGE, is_readable, total_memory};
+pub use random::random;
+pub use scratch::Scratch;
+pub use view::{View, ViewMut};
+pub use waker::Waker;

@@ -1,12 +1,13 @@
 //! Bounds-checked views of memory that Rust does not own: a caller's buffers, and memory shared with peers.
+//!
 //! Unlike slices, views may alias each other, as the buffers of an in-place call do.
 
 use super::cache;
-use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
 
+/// A range of bytes that may be read for the lifetime `'a`.
 #[derive(Clone, Copy, Debug)]
 pub struct View<'a> {
     start: *const u8,
@@ -14,10 +15,14 @@ pub struct View<'a> {
     memory: PhantomData<&'a [u8]>,
 }
 
+/// A range of bytes that may be read and written for the lifetime `'a`. Unlike `&mut [u8]`, it can be copied.
 #[derive(Clone, Copy, Debug)]
-pub struct ViewMut<'a>(View<'a>);
+pub struct ViewMut<'a> {
+    view: View<'a>,
+}
 
-// SAFETY: a view is tied to no thread. It is not `Sync`, and the protocols that hand out views order their use.
+// SAFETY: the memory belongs to no particular thread. A view is not `Sync`, and the protocols that hand out views order
+// the accesses through them.
 unsafe impl Send for View<'_> {}
 
 impl<'a> View<'a> {
@@ -54,13 +59,14 @@ impl<'a> View<'a> {
         self.len == 0
     }
 
+    /// Returns `len` bytes from `offset` on. It panics unless they all lie inside the view.
     #[inline(always)]
     pub fn slice(self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset, "a slice leaves its buffer");
         Self { start: self.start.wrapping_add(offset), len, memory: PhantomData }
     }
 
-    /// As much of the slice as lies inside the view.
+    /// Returns `len` bytes from `offset` on, or as many of them as lie inside the view.
     #[inline(always)]
     pub fn clip(self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
@@ -69,21 +75,23 @@ impl<'a> View<'a> {
 
     #[inline(always)]
     pub fn overlaps(self, other: View) -> bool {
-        self.address().max(other.address()) < (self.address() + self.len).min(other.address() + other.len)
+        let common_start = self.address().max(other.address());
+        let common_end = (self.address() + self.len).min(other.address() + other.len);
+        common_start < common_end
     }
 
-    /// Continues the CRC of the bytes that came before; that of none is 0.
-    pub fn crc32(self, before: u32) -> u32 {
+    /// Extends a CRC with the view's bytes. The CRC of no bytes is 0.
+    pub fn crc32(self, crc_so_far: u32) -> u32 {
         if self.len == 0 {
-            return before;
+            return crc_so_far;
         }
-        let mut hasher = crc32fast::Hasher::new_with_initial(before);
+        let mut hasher = crc32fast::Hasher::new_with_initial(crc_so_far);
         // SAFETY: the memory is readable, and a buffer is not written while a call reads it.
         hasher.update(unsafe { std::slice::from_raw_parts(self.start, self.len) });
         hasher.finalize()
     }
 
-    /// The view as an array of 64-bit words, at `index`.
+    /// Reads the word at `index`, taking the view as an array of `u64`.
     #[inline(always)]
     pub fn word(self, index: usize) -> u64 {
         // SAFETY: `slice` checks that the eight bytes are inside the view.
@@ -92,55 +100,58 @@ impl<'a> View<'a> {
 }
 
 impl<'a> ViewMut<'a> {
-    pub const EMPTY: Self = Self(View::EMPTY);
+    pub const EMPTY: Self = Self { view: View::EMPTY };
 
     /// # Safety
     /// `len` bytes at `start` must be writable for as long as the view or a copy of it is used.
     #[inline(always)]
     pub unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
-        Self(View { start, len, memory: PhantomData })
+        Self { view: View { start, len, memory: PhantomData } }
     }
 
     pub fn of(bytes: &'a mut [u8]) -> Self {
-        Self(View { start: bytes.as_mut_ptr(), len: bytes.len(), memory: PhantomData })
+        Self { view: View { start: bytes.as_mut_ptr(), len: bytes.len(), memory: PhantomData } }
     }
 
     #[inline(always)]
     pub fn as_mut_ptr(self) -> *mut u8 {
-        self.0.start.cast_mut()
+        self.view.start.cast_mut()
     }
 
     #[inline(always)]
     pub fn slice(self, offset: usize, len: usize) -> Self {
-        Self(self.0.slice(offset, len))
+        Self { view: self.view.slice(offset, len) }
     }
 
     #[inline(always)]
     pub fn clip(self, offset: usize, len: usize) -> Self {
-        Self(self.0.clip(offset, len))
+        Self { view: self.view.clip(offset, len) }
     }
 
-    /// Copies `source` to the start of the view, unless it is there already.
+    /// Copies `source` to the start of the view, unless it is there already. The two may overlap.
     #[inline(always)]
     pub fn copy_from(self, source: View) {
         let target = self.slice(0, source.len);
-        if target.0.start != source.start {
+        if target.view.start != source.start {
             // SAFETY: both views cover `source.len` bytes.
             unsafe { cache::copy(source.start, target.as_mut_ptr(), source.len) }
         }
     }
 
-    /// [`Self::copy_from`], in a certain way if one is given.
+    /// Copies as [`Self::copy_from`] does, but by the given method if there is one and the views do not overlap.
     #[inline(always)]
-    pub fn copy_by(self, way: Option<cache::Way>, source: View) {
+    pub fn copy_with_method(self, method: Option<cache::CopyMethod>, source: View) {
         let target = self.slice(0, source.len);
-        match way.filter(|_| !target.overlaps(source)) {
-            // SAFETY: both views cover `source.len` bytes, and are apart.
-            Some(way) => unsafe { way.copy(source.start, target.as_mut_ptr(), source.len) },
-            None => target.copy_from(source),
+        match method {
+            // SAFETY: both views cover `source.len` bytes, and they do not overlap.
+            Some(method) if !target.overlaps(source) => unsafe {
+                method.copy(source.start, target.as_mut_ptr(), source.len)
+            },
+            _ => target.copy_from(source),
         }
     }
 
+    /// Writes the word at `index`, taking the view as an array of `u64`.
     #[inline(always)]
     pub fn set_word(self, index: usize, value: u64) {
         // SAFETY: `slice` checks that the eight bytes are inside the view.
@@ -153,26 +164,43 @@ impl<'a> Deref for ViewMut<'a> {
 
     #[inline(always)]
     fn deref(&self) -> &View<'a> {
-        &self.0
+        &self.view
     }
 }
 
-/// Memory of the library's own that starts on a cache line, and of which several views can be in use at once.
-#[derive(Default)]
-pub struct Scratch(Vec<Cell<u8>>);
+#[cfg(test)]
+mod tests {
+    use super::{View, ViewMut, cache};
 
-impl Scratch {
-    /// Growing loses the contents.
-    pub fn reserve(&mut self, len: usize) -> crate::error::Result<()> {
-        if len > 0 && self.0.len() < len + 64 {
-            super::heap::make_room(&mut self.0, len + 64)?;
-            self.0.resize(len + 64, Cell::new(0));
+    #[test]
+    fn each_method_copies_its_bytes_and_no_others() {
+        let source: Vec<u8> = (0..600).map(|index| (index % 251) as u8 + 1).collect();
+        for method in [cache::CopyMethod::Stream, cache::CopyMethod::Prefetch] {
+            for start in 0..cache::LINE_BYTES {
+                for len in [0, 1, 63, 64, 65, 128, 517] {
+                    let source = &source[3..][..len];
+                    let mut expected = [0; 700];
+                    expected[start..][..len].copy_from_slice(source);
+                    let mut target = [0; 700];
+                    ViewMut::of(&mut target[start..]).copy_with_method(Some(method), View::of(source));
+                    assert_eq!(target, expected);
+                }
+            }
         }
-        Ok(())
     }
 
-    pub fn view(&self) -> ViewMut<'_> {
-        let all = ViewMut(View { start: self.0.as_ptr().cast(), len: self.0.len(), memory: PhantomData });
-        all.clip(all.address().wrapping_neg() % 64, usize::MAX)
+    #[test]
+    fn a_copy_is_exact_when_the_target_is_about_a_page_ahead() {
+        let original: Vec<u8> = (0..12_000).map(|index| (index % 251) as u8).collect();
+        for distance in 4090..4140 {
+            for len in [2048, 3001, 5000] {
+                let mut expected = original.clone();
+                expected.copy_within(5..5 + len, 5 + distance);
+                let mut memory = original.clone();
+                let whole = ViewMut::of(&mut memory);
+                whole.slice(5 + distance, len).copy_from(*whole.slice(5, len));
+                assert!(memory == expected, "{len} bytes, {distance} apart");
+            }
+        }
     }
 }

@@ -1,49 +1,63 @@
-//! The names of the records that a communicator writes for its collectives: words of the form `key=value`.
+//! The names of the records that a communicator writes for its collectives, such as `gxcl input call=3 op=sum`.
 
 use crate::types::Operator;
 use std::fmt;
 
+/// Which argument of a collective a record holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Side {
-    /// Of a pre-multiplied sum.
+    /// The record holds the rank's factor in a pre-multiplied sum.
     Scalar,
     Input,
     Output,
 }
 
-const SIDES: [(Side, &str); 3] = [(Side::Scalar, "scalar"), (Side::Input, "input"), (Side::Output, "output")];
+impl Side {
+    const ALL: [Self; 3] = [Self::Scalar, Self::Input, Self::Output];
 
+    fn name(self) -> &'static str {
+        match self {
+            Self::Scalar => "scalar",
+            Self::Input => "input",
+            Self::Output => "output",
+        }
+    }
+}
+
+/// What the name of a collective's record says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Label {
-    /// Among the communicator's recorded collectives.
+    /// The call's number among the collectives that the communicator has recorded.
     pub call: u64,
     pub side: Side,
     pub operator: Option<Operator>,
     pub root: Option<usize>,
-    /// Whom the block is for or from, in a buffer that has one for each rank.
+    /// If the buffer has a block for each rank, the record holds the block for or from this rank.
     pub peer: Option<usize>,
-    /// Of a payload.
+    /// If the call moves a payload of several parts, the record holds this one.
     pub part: Option<usize>,
-    /// Of a block that is too long for one record.
+    /// A block that is too long for one record is split into pieces, which are numbered from 0.
     pub piece: usize,
 }
 
 impl Label {
-    /// The operation of a rank's first record, whose name has the fields `id`, `rank` and `ranks`.
+    /// A rank's first record has this operation, and a name with the fields `id`, `rank` and `ranks`.
     pub const OPENING: &str = "Communicator";
 
+    /// Returns the value of the last word of the form `key=value` in a record's name.
     pub fn field<'a>(name: &'a str, key: &str) -> Option<&'a str> {
         name.rsplit(' ').find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
     }
 
+    /// Returns `None` if the name is not that of a collective's record.
     pub fn parse(name: &str) -> Option<Self> {
-        let (side, rest) = name.strip_prefix("gxcl ")?.split_once(' ')?;
-        let number = |key| Self::field(rest, key)?.parse::<usize>().ok();
-        let named = |name| Operator::ALL.into_iter().find(|operator| operator.name() == name);
+        let (side_name, fields) = name.strip_prefix("gxcl ")?.split_once(' ')?;
+        let operator_name = Self::field(fields, "op");
+        let number = |key| Self::field(fields, key)?.parse::<usize>().ok();
         Some(Self {
             call: number("call")? as u64,
-            side: SIDES.iter().find(|known| known.1 == side)?.0,
-            operator: Self::field(rest, "op").and_then(named),
+            side: Side::ALL.into_iter().find(|side| side.name() == side_name)?,
+            operator: Operator::ALL.into_iter().find(|operator| Some(operator.name()) == operator_name),
             root: number("root"),
             peer: number("peer"),
             part: number("part"),
@@ -54,10 +68,18 @@ impl Label {
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "gxcl {} call={}", SIDES[self.side as usize].1, self.call)?;
-        self.operator.map_or(Ok(()), |operator| write!(f, " op={operator}"))?;
-        let piece = (self.piece > 0).then_some(self.piece);
-        let fields = [("root", self.root), ("peer", self.peer), ("part", self.part), ("piece", piece)];
-        fields.into_iter().try_for_each(|(key, value)| value.map_or(Ok(()), |value| write!(f, " {key}={value}")))
+        write!(f, "gxcl {} call={}", self.side.name(), self.call)?;
+        if let Some(operator) = self.operator {
+            write!(f, " op={operator}")?;
+        }
+        for (key, value) in [("root", self.root), ("peer", self.peer), ("part", self.part)] {
+            if let Some(value) = value {
+                write!(f, " {key}={value}")?;
+            }
+        }
+        if self.piece > 0 {
+            write!(f, " piece={}", self.piece)?;
+        }
+        Ok(())
     }
 }

@@ -1,168 +1,104 @@
-//! Reading a trace. No count in the file is trusted, and only an [`Index`] allocates.
-#![allow(unsafe_code)]
+//! Parses a trace's bytes into records. It trusts no count in the file, and never allocates.
 
-use super::{MAGIC, Record, VERSION, ValueType};
-use crate::error::{Error, OrSystem, Result, ensure, error};
-use crate::sys::Mapping;
-use crate::types::ElementType;
-use std::path::Path;
+use super::fault::Fault;
+use super::format::{MAGIC, VERSION, ValueType};
+use super::record::Record;
 
-/// What is wrong with a trace, or with a question about it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Fault {
-    #[error("it is no trace: it does not start with MTRC")]
-    Magic,
-    #[error("it is MTRC version {0}, and only version 1 is known")]
-    Version(u32),
-    #[error("it is cut short in record {0}")]
-    Cut(usize),
-    #[error("record {0} has the unknown type code {1:#x}")]
-    TypeCode(usize, u64),
-    #[error("the operation or name of record {0} is not UTF-8")]
-    Text(usize),
-    #[error("the shape of record {0} contradicts the length of its data")]
-    Shape(usize),
-    #[error("record {0} has the input {1}, which is the id of no earlier record")]
-    MissingChild(usize, u64),
-    #[error("index {index} is out of range: there are {count}")]
-    OutOfRange { index: usize, count: usize },
-    #[error("the record holds {found}, not {asked}")]
-    OtherType { asked: ElementType, found: ElementType },
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        error!(InvalidArgument, "{fault}")
-    }
-}
-
-/// A trace's records in order. It ends after a fault.
+/// An iterator over a trace's records. It ends after the first fault.
 #[derive(Clone)]
 pub struct Records<'a> {
-    rest: &'a [u8],
+    unread: &'a [u8],
+    /// The number of the next record, counted from 0.
     number: usize,
 }
 
 impl<'a> Records<'a> {
+    /// Checks the start of a trace, and returns its records.
     pub fn new(trace: &'a [u8]) -> Result<Self, Fault> {
-        let rest = trace.strip_prefix(&MAGIC).ok_or(Fault::Magic)?;
-        let mut records = Self { rest, number: 0 };
-        let version = u32::from_le_bytes(records.word()?);
+        let after_magic = trace.strip_prefix(&MAGIC).ok_or(Fault::Magic)?;
+        let mut records = Self::starting_at(after_magic, 0);
+        let version = records.read_u32()?;
         if version == VERSION { Ok(records) } else { Err(Fault::Version(version)) }
     }
 
-    fn take(&mut self, len: usize) -> Result<&'a [u8], Fault> {
-        self.rest.split_off(..len).ok_or(Fault::Cut(self.number))
+    /// Continues a trace at bytes that start with the record of this number.
+    pub(super) fn starting_at(unread: &'a [u8], number: usize) -> Self {
+        Self { unread, number }
     }
 
-    fn word<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
-        Ok(self.take(N)?.as_chunks().0[0])
+    pub(super) fn unread_bytes(&self) -> usize {
+        self.unread.len()
     }
 
-    fn list<const N: usize>(&mut self) -> Result<&'a [[u8; N]], Fault> {
-        let count = u32::from_le_bytes(self.word()?) as usize;
-        Ok(self.take(count * N)?.as_chunks().0)
+    fn read_bytes(&mut self, len: usize) -> Result<&'a [u8], Fault> {
+        self.unread.split_off(..len).ok_or(Fault::Cut(self.number))
     }
 
-    fn text(&mut self) -> Result<&'a str, Fault> {
-        str::from_utf8(self.list::<1>()?.as_flattened()).map_err(|_| Fault::Text(self.number))
+    fn read_array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+        Ok(self.read_bytes(N)?.try_into().expect("exactly N bytes were read"))
     }
 
-    fn record(&mut self) -> Result<Record<'a>, Fault> {
-        let (id, operation, name) = (u64::from_le_bytes(self.word()?), self.text()?, self.text()?);
-        let code = u64::from_le_bytes(self.word()?);
+    fn read_u32(&mut self) -> Result<u32, Fault> {
+        self.read_array().map(u32::from_le_bytes)
+    }
+
+    fn read_u64(&mut self) -> Result<u64, Fault> {
+        self.read_array().map(u64::from_le_bytes)
+    }
+
+    /// Reads a count, and then that many items of `N` bytes.
+    fn read_list<const N: usize>(&mut self) -> Result<&'a [[u8; N]], Fault> {
+        let count = self.read_u32()? as usize;
+        let (items, _) = self.read_bytes(count * N)?.as_chunks();
+        Ok(items)
+    }
+
+    fn read_text(&mut self) -> Result<&'a str, Fault> {
+        let len = self.read_u32()? as usize;
+        str::from_utf8(self.read_bytes(len)?).map_err(|_| Fault::Text(self.number))
+    }
+
+    pub(super) fn read_record(&mut self) -> Result<Record<'a>, Fault> {
+        let id = self.read_u64()?;
+        let operation = self.read_text()?;
+        let name = self.read_text()?;
+        let code = self.read_u64()?;
         let value_type = ValueType::from_code(code).ok_or(Fault::TypeCode(self.number, code))?;
-        let (shape, children, len) = (self.list()?, self.list()?, u64::from_le_bytes(self.word()?));
-        let mut extents = shape.iter().map(|&extent| u128::try_from(i32::from_le_bytes(extent)).ok());
-        let bytes = extents.try_fold(u128::from(code as u8), |bytes, extent| Some(bytes.saturating_mul(extent?)));
-        if bytes != Some(len.into()) {
+        let shape = self.read_list()?;
+        let children = self.read_list()?;
+        let data_bytes = self.read_u64()?;
+        if bytes_for_shape(value_type, shape) != Some(data_bytes.into()) {
             return Err(Fault::Shape(self.number));
         }
-        Ok(Record { id, operation, name, value_type, shape, children, data: self.take(len as usize)? })
+        let data = self.read_bytes(data_bytes as usize)?;
+        Ok(Record { id, operation, name, value_type, shape, children, data })
     }
+}
+
+/// Returns the size of a tensor's data, or `None` if an extent is negative.
+///
+/// The product saturates at a value that no 64-bit length can equal, and a later extent of 0 still makes it 0.
+fn bytes_for_shape(value_type: ValueType, shape: &[[u8; 4]]) -> Option<u128> {
+    let mut bytes = value_type.element().bytes() as u128;
+    for &extent in shape {
+        let extent = u128::try_from(i32::from_le_bytes(extent)).ok()?;
+        bytes = bytes.saturating_mul(extent);
+    }
+    Some(bytes)
 }
 
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let record = (!self.rest.is_empty()).then(|| self.record())?;
-        (self.number, self.rest) = (self.number + 1, if record.is_ok() { self.rest } else { &[] });
-        Some(record)
-    }
-}
-
-/// A file, mapped.
-pub struct TraceFile(Mapping);
-
-impl TraceFile {
-    /// # Safety
-    /// The file may grow while it is open, but must not otherwise change.
-    pub unsafe fn open(path: &Path) -> Result<Self> {
-        let doing = format!("read {}", path.display());
-        let metadata = path.metadata().or_system(&doing)?;
-        ensure!(metadata.is_file(), InvalidArgument, "{} is not a regular file", path.display());
-        ensure!(metadata.len() > 0, InvalidArgument, "{}: {}", path.display(), Fault::Magic);
-        let file = Self(std::fs::File::open(path).and_then(|file| Mapping::of_file(&file)).or_system(&doing)?);
-        Records::new(file.as_ref()).map_err(|fault| Error::from(fault).within(path.display()))?;
-        Ok(file)
-    }
-
-    pub fn records(&self) -> Records<'_> {
-        Records { rest: &self.as_ref()[MAGIC.len() + size_of_val(&VERSION)..], number: 0 }
-    }
-}
-
-impl AsRef<[u8]> for TraceFile {
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: whoever opened the file has promised that.
-        unsafe { self.0.unchanging_bytes() }
-    }
-}
-
-/// A trace whose records can be had by number. It takes 24 bytes for each.
-pub struct Index<Bytes> {
-    trace: Bytes,
-    starts: Vec<usize>,
-    /// Each record's id and number, sorted.
-    ids: Vec<(u64, usize)>,
-    /// The file ends in the middle of a further record.
-    pub is_cut: bool,
-}
-
-impl<Bytes: AsRef<[u8]>> Index<Bytes> {
-    pub fn new(trace: Bytes) -> Result<Self> {
-        let (mut records, mut is_cut) = (Records::new(trace.as_ref())?, false);
-        let (mut starts, mut ids, count) = (Vec::new(), Vec::new(), records.clone().count());
-        crate::sys::heap::make_room(&mut starts, count)?;
-        crate::sys::heap::make_room(&mut ids, count)?;
-        while let (start, Some(record)) = (trace.as_ref().len() - records.rest.len(), records.next()) {
-            match record {
-                Ok(record) => (ids.push((record.id, starts.len())), starts.push(start)).1,
-                Err(Fault::Cut(_)) => is_cut = true,
-                Err(fault) => return Err(fault.into()),
-            }
+        if self.unread.is_empty() {
+            return None;
         }
-        ids.sort_unstable();
-        Ok(Self { trace, starts, ids, is_cut })
-    }
-
-    pub fn count(&self) -> usize {
-        self.starts.len()
-    }
-
-    pub fn record(&self, number: usize) -> Result<Record<'_>, Fault> {
-        let start = *self.starts.get(number).ok_or(Fault::OutOfRange { index: number, count: self.count() })?;
-        Records { rest: &self.trace.as_ref()[start..], number }.record()
-    }
-
-    /// The number of a record's input: ids repeat, so it is the nearest earlier record with that id.
-    pub fn input(&self, number: usize, argument: usize) -> Result<usize, Fault> {
-        let children = self.record(number)?.children;
-        let child = children.get(argument).ok_or(Fault::OutOfRange { index: argument, count: children.len() })?;
-        let id = u64::from_le_bytes(*child);
-        let nearest = self.ids[..self.ids.partition_point(|&entry| entry < (id, number))].last();
-        nearest.filter(|entry| entry.0 == id).map(|entry| entry.1).ok_or(Fault::MissingChild(number, id))
+        let record = self.read_record();
+        self.number += 1;
+        if record.is_err() {
+            self.unread = &[];
+        }
+        Some(record)
     }
 }

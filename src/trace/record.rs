@@ -1,86 +1,57 @@
-//! One tensor of a trace, as a view of the file's bytes.
+//! One tensor of a trace.
 
-use super::{Fault, Label};
+use super::fault::Fault;
+use super::format::ValueType;
+use super::label::Label;
 use crate::types::ElementType;
 
-/// The format's code. Its low byte is the size of an element.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ValueType(u64);
-
-/// Quantised types come last, so that they are read as integers and never written.
-const CODES: [(u64, ElementType); 13] = {
-    use ElementType::*;
-    [
-        (0x101, I8),
-        (0x102, I16),
-        (0x104, I32),
-        (0x108, I64),
-        (0x201, U8),
-        (0x202, U16),
-        (0x204, U32),
-        (0x208, U64),
-        (0x402, F16),
-        (0x404, F32),
-        (0x408, F64),
-        (0x4101, I8),
-        (0x4102, I16),
-    ]
-};
-
-impl ValueType {
-    pub fn from_code(code: u64) -> Option<Self> {
-        CODES.iter().any(|known| known.0 == code).then_some(Self(code))
-    }
-
-    /// A type that has no code is written as unsigned integers; a complex number as two.
-    pub fn of(element: ElementType) -> Self {
-        let unsigned = 0x200 | (element.bytes() / element.parts()) as u64;
-        Self(CODES.iter().find(|known| known.1 == element).map_or(unsigned, |known| known.0))
-    }
-
-    pub fn code(self) -> u64 {
-        self.0
-    }
-
-    pub fn element(self) -> ElementType {
-        CODES.iter().find(|known| known.0 == self.0).expect("checked when it was made").1
-    }
-}
-
+/// One tensor, which borrows the trace's bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
+    /// Later records name this one as their input by this id. Several records may have the same id.
     pub id: u64,
+    /// The name of the operation that computed the tensor.
     pub operation: &'a str,
     pub name: &'a str,
     pub value_type: ValueType,
-    /// Little-endian, and not aligned.
+    /// The elements are little-endian, and not aligned.
     pub data: &'a [u8],
     pub(super) shape: &'a [[u8; 4]],
     pub(super) children: &'a [[u8; 8]],
 }
 
 impl<'a> Record<'a> {
-    /// Outermost first.
+    /// Returns the extent of each dimension, outermost first.
     pub fn shape(&self) -> impl ExactSizeIterator<Item = usize> + DoubleEndedIterator + use<'a> {
         self.shape.iter().map(|&extent| u32::from_le_bytes(extent) as usize)
     }
 
-    /// The ids of its inputs.
+    /// Returns the ids of the record's inputs.
     pub fn children(&self) -> impl ExactSizeIterator<Item = u64> + use<'a> {
         self.children.iter().map(|&id| u64::from_le_bytes(id))
     }
 
-    /// The type that the name gives, if the data can be of that; else the format's.
+    /// Returns the type of the elements.
+    ///
+    /// A type that the format has no code for is given by a field `type=` in the record's name. That field counts only if it
+    /// fits the record's code and data.
     pub fn element(&self) -> ElementType {
-        let named = Label::field(self.name, "type").and_then(ElementType::named);
-        let fits =
-            |&it: &ElementType| ValueType::of(it) == self.value_type && self.data.len().is_multiple_of(it.bytes());
-        named.filter(fits).unwrap_or(self.value_type.element())
+        match Label::field(self.name, "type").and_then(ElementType::named) {
+            Some(named) if self.could_hold(named) => named,
+            _ => self.value_type.element(),
+        }
     }
 
-    /// The data, if it is of this type: the format's, or the name's.
+    fn could_hold(&self, element: ElementType) -> bool {
+        ValueType::of(element) == self.value_type && self.data.len().is_multiple_of(element.bytes())
+    }
+
+    /// Returns the data if `element` is its type, according to either the record's code or its name.
     pub fn data_as(&self, element: ElementType) -> Result<&'a [u8], Fault> {
-        let is_of_type = [self.value_type.element(), self.element()].contains(&element);
-        is_of_type.then_some(self.data).ok_or(Fault::OtherType { asked: element, found: self.element() })
+        if element == self.value_type.element() || element == self.element() {
+            Ok(self.data)
+        } else {
+            Err(Fault::OtherType { asked: element, found: self.element() })
+        }
     }
 }

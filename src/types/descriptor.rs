@@ -1,9 +1,13 @@
-use super::{ElementType, Operator};
+//! The description of a collective call that ranks compare, to detect calls that do not match.
+
+use super::element::ElementType;
+use super::hash::mix;
+use super::operator::Operator;
 use std::fmt;
 
-/// Which collective a call is.
+/// Which collective a call is. Peers exchange these by number, so the order must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum CollectiveKind {
     Broadcast,
     Reduce,
     AllReduce,
@@ -16,16 +20,17 @@ pub enum Kind {
     AlltoAllv,
     AllGatherv,
     ReduceScatterv,
-    /// The all-gathers inside a split or a grow, kept apart so that they never match a user's.
+    /// The all-gathers inside a split or a grow have their own kind, so that they never match a program's call.
     Split,
-    /// These two are only recorded. What runs under their name is an AlltoAll or a Gather.
+    /// This kind appears only in records of calls. The collective that runs under its name is an AlltoAll.
     Exchange,
+    /// This kind appears only in records of calls. The collective that runs under its name is a Gather.
     GatherParts,
 }
 
-use Kind::*;
+use CollectiveKind::*;
 
-impl Kind {
+impl CollectiveKind {
     #[rustfmt::skip]
     const ALL: [Self; 15] = [
         Broadcast, Reduce, AllReduce, AllGather, ReduceScatter, Gather, Scatter, AlltoAll, Barrier,
@@ -40,76 +45,91 @@ impl Kind {
 /// What all ranks must agree on in a collective call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Descriptor {
-    pub kind: Kind,
+    pub kind: CollectiveKind,
     pub element: ElementType,
     pub operator: Option<Operator>,
-    /// 0 where the collective has none.
+    /// The root rank, or 0 if the collective has none.
     pub root: u32,
-    /// The caller's count; the largest one for AllGatherv and ReduceScatterv; 0 for AlltoAllv.
+    /// The caller's count of elements. It is the largest count in AllGatherv and ReduceScatterv, and 0 in AlltoAllv.
     pub count: usize,
-    /// A hash of the byte counts of AllGatherv and ReduceScatterv, or of an exchange's chunk map; else 0.
-    pub layout: u64,
+    /// A hash of the byte counts of AllGatherv and ReduceScatterv, or of an exchange's chunk map. It is 0 in other calls.
+    pub layout_hash: u64,
 }
 
-/// Folds `word` into a running hash. It is one-to-one in each argument, so one differing word always shows.
-#[inline(always)]
-pub(crate) const fn mix(hash: u64, word: u64) -> u64 {
-    (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29).wrapping_add(1)
-}
+/// The positions of the fields in [`Descriptor::packed`]. The kind is the lowest byte.
+const ELEMENT_SHIFT: u32 = 8;
+const OPERATOR_SHIFT: u32 = 16;
+const ROOT_SHIFT: u32 = 32;
 
-/// The word that [`mix`] folded into `hash` to give `mixed`.
-pub(crate) const fn unmix(hash: u64, mixed: u64) -> u64 {
-    mixed.wrapping_sub(1).rotate_right(29).wrapping_mul(0xf1de_83e1_9937_733d) ^ hash
-}
+/// An exchange's layout has its number of chunks in this many low bits, and the hash of its chunk map above them.
+const CHUNK_COUNT_BITS: u32 = u16::BITS;
 
 impl Descriptor {
-    /// The layout of an exchange.
-    pub fn chunk_layout(map: &[usize]) -> u64 {
-        map.iter().fold(0, |hash, &end| mix(hash, end as u64)) << 16 | map.len() as u64
+    /// Returns the `layout` of an exchange whose chunks end at these offsets.
+    pub fn chunk_layout(chunk_ends: &[usize]) -> u64 {
+        let mut hash = 0;
+        for &end in chunk_ends {
+            hash = mix(hash, end as u64);
+        }
+        (hash << CHUNK_COUNT_BITS) | chunk_ends.len() as u64
     }
 
+    /// Returns the size of `count` elements.
     #[inline(always)]
     pub fn bytes(&self) -> usize {
-        // A checked call cannot overflow; one read from a peer may.
+        // This rank's own calls have been checked and cannot overflow, but a descriptor from a peer can.
         self.count.wrapping_mul(self.element.bytes())
     }
 
-    /// Whether the call returns at once, without meeting its peers.
+    /// Whether the call has no elements, and so returns without communicating. A barrier and an AlltoAllv never do.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.count == 0 && !matches!(self.kind, Barrier | AlltoAllv)
     }
 
     /// Whether no rank can finish the call before every rank has made the same one.
-    pub fn meets_everyone(&self) -> bool {
+    pub fn waits_for_all_ranks(&self) -> bool {
         !self.is_empty()
             && matches!(self.kind, AllReduce | AllGather | ReduceScatter | AlltoAll | Barrier | Split | Exchange)
     }
 
-    /// Everything but the count and the layout, in one word.
+    /// Encodes everything but the count and the layout in one word.
     #[inline(always)]
     pub fn packed(&self) -> u64 {
+        // The operators are numbered from 1 here, so that 0 can mean none.
         let operator = self.operator.map_or(0, |operator| operator as u64 + 1);
-        self.kind as u64 | (self.element as u64) << 8 | operator << 16 | u64::from(self.root) << 32
+        self.kind as u64
+            | (self.element as u64) << ELEMENT_SHIFT
+            | operator << OPERATOR_SHIFT
+            | u64::from(self.root) << ROOT_SHIFT
     }
 
+    /// Reverses [`Self::packed`]. It returns `None` for an unknown kind or element type.
     pub fn unpack(packed: u64, count: u64, layout: u64) -> Option<Self> {
-        let [kind, element, operator, ..] = packed.to_le_bytes();
+        let kind = packed as u8;
+        let element = (packed >> ELEMENT_SHIFT) as u8;
+        let operator = match (packed >> OPERATOR_SHIFT) as u8 {
+            0 => None,
+            code => Operator::ALL.get(usize::from(code - 1)).copied(),
+        };
         Some(Self {
-            kind: *Kind::ALL.get(usize::from(kind))?,
+            kind: *CollectiveKind::ALL.get(usize::from(kind))?,
             element: ElementType::from_code(element)?,
-            operator: Operator::ALL.get(usize::from(operator).wrapping_sub(1)).copied(),
-            root: (packed >> 32) as u32,
+            operator,
+            root: (packed >> ROOT_SHIFT) as u32,
             count: usize::try_from(count).ok()?,
-            layout,
+            layout_hash: layout,
         })
     }
 
-    /// The hash of a history of calls that ends with this one. Calls that only move data agree on bytes, not type.
+    /// Returns the history hash after this call.
+    ///
+    /// Calls that only move data need to agree on their bytes and not on their element type, so that is left out.
     #[inline(always)]
-    pub fn chain(&self, history: u64) -> u64 {
-        let element_bits = if self.operator.is_some() { 0 } else { 0xff00 };
-        mix(mix(history, self.packed() & !element_bits), self.bytes() as u64 ^ self.layout)
+    pub fn extend_history_hash(&self, hash_of_earlier_calls: u64) -> u64 {
+        let ignored_bits = if self.operator.is_some() { 0 } else { 0xff << ELEMENT_SHIFT };
+        let hash = mix(hash_of_earlier_calls, self.packed() & !ignored_bits);
+        mix(hash, self.bytes() as u64 ^ self.layout_hash)
     }
 }
 
@@ -120,10 +140,14 @@ impl fmt::Display for Descriptor {
             Barrier => return f.write_str("Barrier"),
             Split => return f.write_str("CommSplit or CommGrow"),
             GatherParts => return write!(f, "GatherParts(root {})", self.root),
-            Exchange => write!(f, "Exchange({} chunks, map with hash {:08x}", self.layout as u16, self.layout >> 32)?,
+            Exchange => {
+                let chunks = self.layout_hash as u16;
+                let short_hash = self.layout_hash >> 32;
+                write!(f, "Exchange({chunks} chunks, map with hash {short_hash:08x}")?
+            }
             AlltoAllv => write!(f, "{kind:?}({element}")?,
             AllGatherv | ReduceScatterv => {
-                write!(f, "{kind:?}(counts up to {count} with hash {:08x}, {element}", self.layout as u32)?
+                write!(f, "{kind:?}(counts up to {count} with hash {:08x}, {element}", self.layout_hash as u32)?
             }
             _ => write!(f, "{kind:?}(count {count}, {element}")?,
         }

@@ -1,6 +1,8 @@
+//! The types of the elements in a buffer.
+
 use std::fmt;
 
-/// The type of a buffer's elements, numbered as on the wire.
+/// The type of a buffer's elements. The variants are numbered as they are on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ElementType {
@@ -10,7 +12,7 @@ pub enum ElementType {
     F32,
     F16,
     Bf16,
-    /// One byte; any value but 0 is true.
+    /// A boolean takes one byte, and any value but 0 is true.
     Bool,
     I8,
     I16,
@@ -18,23 +20,28 @@ pub enum ElementType {
     F64,
     U16,
     U64,
-    /// Two `f32`.
+    /// A complex number of two `f32`.
     Complex64,
-    /// Two `f64`.
+    /// A complex number of two `f64`.
     Complex128,
+    /// An 8-bit float with 4 exponent bits and 3 mantissa bits. It has no infinity.
     F8E4M3Fn,
+    /// An 8-bit float with 5 exponent bits and 2 mantissa bits.
     F8E5M2,
+    /// An 8-bit float with 4 exponent bits and 3 mantissa bits. It has no infinity and no negative zero.
     F8E4M3Fnuz,
+    /// An 8-bit float with 5 exponent bits and 2 mantissa bits. It has no infinity and no negative zero.
     F8E5M2Fnuz,
-    /// A scale factor; only moved.
+    /// A scale factor that is a power of two. It can be moved but not reduced.
     F8E8M0Fnu,
-    /// Two values a byte, counted as one element; only moved.
+    /// Two 4-bit floats in one byte, which count as one element. They can be moved but not reduced.
     F4E2M1FnX2,
 }
 
 use ElementType::*;
 
 impl ElementType {
+    /// Every type, in the order of the wire codes.
     #[rustfmt::skip]
     pub const ALL: [Self; 21] = [
         U8, U32, I32, F32, F16, Bf16, Bool, I8, I16, I64, F64, U16, U64, Complex64, Complex128,
@@ -45,7 +52,13 @@ impl ElementType {
         Self::ALL.get(usize::from(code).checked_sub(1)?).copied()
     }
 
-    /// The size of one element.
+    /// Returns the position in [`Self::ALL`].
+    #[inline(always)]
+    pub(crate) const fn index(self) -> usize {
+        self as usize - 1
+    }
+
+    /// Returns the size of one element.
     #[inline(always)]
     pub const fn bytes(self) -> usize {
         match self {
@@ -57,17 +70,17 @@ impl ElementType {
         }
     }
 
-    /// Two for a complex number, else one.
+    /// Returns how many numbers one element holds: two for a complex type, and otherwise one.
     pub const fn parts(self) -> usize {
         if matches!(self, Complex64 | Complex128) { 2 } else { 1 }
     }
 
-    /// The inverse of [`Self::name`].
+    /// Returns the type that has this [`name`](Self::name).
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|element| element.name() == name)
     }
 
-    /// The type that a reduction accumulates in.
+    /// Returns the type that a reduction of this type accumulates in.
     pub(crate) const fn widened(self) -> Self {
         if matches!(self, F16 | Bf16 | F8E4M3Fn | F8E5M2 | F8E4M3Fnuz | F8E5M2Fnuz) { F32 } else { self }
     }
@@ -76,6 +89,7 @@ impl ElementType {
         matches!(self, U8 | I8 | U16 | I16 | U32 | I32 | U64 | I64)
     }
 
+    /// Returns the name that messages, traces and the command-line tool use.
     pub const fn name(self) -> &'static str {
         match self {
             U8 => "uint8",

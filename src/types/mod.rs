@@ -1,38 +1,24 @@
-//! The vocabulary that every layer shares.
+//! The plain values that every layer shares. Nothing here does I/O, and any thread may use it.
+//!
+//! Read `descriptor.rs` first: a [`Descriptor`] is what all ranks must agree on in a collective call, and it is made of an
+//! [`ElementType`] and an [`Operator`]. A [`Message`] describes a send or a receive, and [`Progress`] is what every state
+//! machine's `poll` returns.
 
 mod descriptor;
 mod element;
+mod hash;
+mod limits;
+mod map;
 mod message;
 mod operator;
+mod progress;
 
-pub(crate) use descriptor::{Descriptor, Kind, mix, unmix};
+pub use descriptor::CollectiveKind;
+pub(crate) use descriptor::Descriptor;
 pub use element::ElementType;
+pub(crate) use hash::{mix, unmix};
+pub use limits::MAX_RANKS;
+pub(crate) use map::FastMap;
 pub(crate) use message::Message;
 pub use operator::Operator;
-
-/// The largest communicator.
-pub const MAX_RANKS: usize = 4096;
-
-/// What one `poll` of a state machine achieved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
-    /// Nothing can be done until a peer acts.
-    Idle,
-    Moved,
-    Done,
-}
-
-impl Progress {
-    /// The progress of two machines that run side by side.
-    pub fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Done, Self::Done) => Self::Done,
-            (Self::Moved, _) | (_, Self::Moved) => Self::Moved,
-            _ => Self::Idle,
-        }
-    }
-
-    pub fn moved_if(moved: bool) -> Self {
-        if moved { Self::Moved } else { Self::Idle }
-    }
-}
+pub(crate) use progress::Progress;

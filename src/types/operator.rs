@@ -1,4 +1,6 @@
-use super::ElementType;
+//! The operators of reductions, and the element types that each applies to.
+
+use super::element::ElementType;
 use std::fmt;
 
 /// How a reduction combines the ranks' elements. The first seven are numbered as on the wire.
@@ -12,6 +14,7 @@ pub enum Operator {
     BitAnd,
     BitOr,
     BitXor,
+    /// The sum divided by the number of ranks.
     Average,
     /// A sum in which each rank's input is first multiplied by that rank's scalar.
     PreMulSum,
@@ -32,6 +35,7 @@ impl Operator {
         }
     }
 
+    /// Returns the name that messages, traces and the command-line tool use.
     pub const fn name(self) -> &'static str {
         match self {
             Sum => "sum",

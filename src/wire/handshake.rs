@@ -3,170 +3,221 @@
 //! The listener sends a challenge; the dialer answers with a hello and its proof; the listener replies with its own
 //! proof, or with a refusal. Each proof is an HMAC over both nonces and the hello, so it cannot be replayed or moved.
 
+use super::frame::{Header, Opcode};
 use crate::error::Error;
 use crate::types::MAX_RANKS;
-use crate::wire::{Header, Opcode};
 use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
 
+/// Random bytes that one end of a connection uses for one handshake.
 pub type Nonce = [u8; 16];
 /// No frame of the handshake has a longer payload.
 pub const PAYLOAD_LIMIT: usize = 2048;
+/// The sequence number that marks an abort as a denial.
+const DENIAL_SEQUENCE: u64 = 1;
 
+/// A frame that owns its payload.
 pub struct Frame {
     pub header: Header,
     pub payload: Vec<u8>,
 }
 
+/// The header of a frame from a service thread, which belongs to no communicator and is no rank.
+fn service_header(opcode: Opcode) -> Header {
+    Header::new(opcode, [0; 16], 0, 1)
+}
+
 impl Frame {
+    /// Completes `header` so that it describes `payload`.
     pub fn new(header: Header, payload: Vec<u8>) -> Self {
         Self { header: header.carrying(&payload), payload }
     }
 
     /// A frame from the listener, which is not a rank.
     pub fn from_service(opcode: Opcode, payload: Vec<u8>) -> Self {
-        Self::new(Header::new(opcode, [0; 16], 0, 1), payload)
+        Self::new(service_header(opcode), payload)
     }
 
-    /// Ends a connection with a reason.
+    /// A frame that ends a connection, and gives the reason.
     pub fn abort(error: &Error) -> Self {
         let reason = error.message().bytes().take(PAYLOAD_LIMIT).collect();
-        Self::new(Header { tag: error.code(), ..Header::new(Opcode::Abort, [0; 16], 0, 1) }, reason)
+        Self::new(Header { tag: error.code(), ..service_header(Opcode::Abort) }, reason)
     }
 
-    /// Turns away a caller that has not proved itself. It may merely have dialed the wrong one of several addresses.
+    /// An abort for a dialer that has not proved the secret. It need not be fatal for the dialer, which may merely have
+    /// tried the wrong one of several addresses.
     pub fn denial(error: &Error) -> Self {
-        let abort = Self::abort(error);
-        Self { header: Header { sequence: 1, ..abort.header }, ..abort }
+        let mut frame = Self::abort(error);
+        frame.header.sequence = DENIAL_SEQUENCE;
+        frame
     }
 
     pub fn is_denial(&self) -> bool {
-        self.header.opcode == Opcode::Abort && self.header.sequence == 1
+        self.header.opcode == Opcode::Abort && self.header.sequence == DENIAL_SEQUENCE
     }
 
+    /// The frame as it appears on the wire. The bytes can be shared by several connections.
     pub fn encode(&self) -> Arc<[u8]> {
         [&self.header.encode()[..], &self.payload].concat().into()
     }
 
-    /// The reason, if this is an abort.
+    /// The error that an abort or a denial carries. Other frames give `None`.
     pub fn reason(&self) -> Option<Error> {
         (self.header.opcode == Opcode::Abort).then(|| Error::from_peer(self.header.tag, &self.payload))
     }
 }
 
+/// What a rank must know to connect to the other ranks of a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Credentials {
-    /// Public: frames carry it.
+    /// The id is public, and frames carry it.
     pub id: [u8; 16],
+    /// The secret is never sent.
     pub secret: [u8; 16],
 }
 
-/// 128 bits of a hash of the parts.
+/// The first 128 bits of the SHA-256 of the parts. Their lengths are hashed too, so their boundaries matter.
 pub fn digest(parts: &[&[u8]]) -> [u8; 16] {
-    let hash =
-        parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part.len().to_le_bytes()).chain_update(part));
-    let hash = hash.finalize();
-    std::array::from_fn(|i| hash[i])
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update(part.len().to_le_bytes());
+        hasher.update(part);
+    }
+    let hash = hasher.finalize();
+    std::array::from_fn(|index| hash[index])
 }
 
+/// What a dialer wants from a connection. The discriminants are the codes on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// To join the rendezvous.
+    /// The dialer joins the rendezvous.
     Rendezvous,
-    /// To get the host's board, for `ranks` ranks.
-    Board,
-    /// To open a link.
+    /// The dialer asks for the host's shared segment, which holds [`Hello::ranks`] ranks.
+    Segment,
+    /// The dialer opens a link for collectives.
     Collectives,
-    Transfers,
-    /// To ask how a rank is doing.
-    Inquiry,
-    /// To join a rendezvous of some ranks of a communicator, at the first of them.
-    Regroup,
-    /// For `gxcl status`.
+    /// The dialer opens a link for sends and receives.
+    PointToPoint,
+    /// The dialer is a peer's service thread, and opens a connection for heartbeats.
+    Heartbeats,
+    /// The dialer joins the rendezvous of a shrink, whose root is the first survivor.
+    Shrink,
+    /// The dialer is `gxcl status`.
     Status,
-    /// To open a link, and set up RDMA beside it.
+    /// The dialer opens a link for collectives, and sets up RDMA for it.
     RdmaCollectives,
-    RdmaTransfers,
+    /// The dialer opens a link for sends and receives, and sets up RDMA for it.
+    RdmaPointToPoint,
 }
 
-/// Who is calling, and why.
+impl Purpose {
+    fn from_code(code: u64) -> Option<Self> {
+        use Purpose::*;
+        let all = [
+            Rendezvous,
+            Segment,
+            Collectives,
+            PointToPoint,
+            Heartbeats,
+            Shrink,
+            Status,
+            RdmaCollectives,
+            RdmaPointToPoint,
+        ];
+        all.into_iter().find(|&purpose| purpose as u64 == code)
+    }
+}
+
+/// Says who is dialing, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
     pub id: [u8; 16],
     pub purpose: Purpose,
     pub rank: usize,
     pub ranks: usize,
-    /// The rank's number in the communicator that it comes from, if any. Errors name it by that.
-    pub alias: Option<u16>,
+    /// In a split, a grow or a shrink, the rank's number in the parent communicator. Errors name it by that.
+    pub parent_rank: Option<u16>,
 }
 
 impl Hello {
+    /// A hello travels as a Join header. The tag is the purpose, and the sequence number is the parent rank plus one, or 0.
     fn header(&self) -> Header {
         let header = Header::new(Opcode::Join, self.id, self.rank as u32, self.ranks as u32);
-        Header { tag: self.purpose as u64, sequence: self.alias.map_or(0, |alias| u64::from(alias) + 1), ..header }
+        Header {
+            tag: self.purpose as u64,
+            sequence: self.parent_rank.map_or(0, |parent_rank| u64::from(parent_rank) + 1),
+            ..header
+        }
     }
 
     fn from_header(header: &Header) -> Option<Self> {
-        use Purpose::*;
-        let purpose =
-            *[Rendezvous, Board, Collectives, Transfers, Inquiry, Regroup, Status, RdmaCollectives, RdmaTransfers]
-                .get(usize::try_from(header.tag).ok()?)?;
-        let (rank, ranks, alias) = (
-            header.source as usize,
-            header.world as usize,
-            header.sequence.checked_sub(1).map(u16::try_from).transpose().ok()?,
-        );
-        (header.opcode == Opcode::Join && ranks <= MAX_RANKS).then_some(Self {
-            id: header.id,
-            purpose,
-            rank,
-            ranks,
-            alias,
-        })
+        let ranks = header.world as usize;
+        if header.opcode != Opcode::Join || ranks > MAX_RANKS {
+            return None;
+        }
+        let parent_rank = match header.sequence {
+            0 => None,
+            sequence => Some(u16::try_from(sequence - 1).ok()?),
+        };
+        let purpose = Purpose::from_code(header.tag)?;
+        Some(Self { id: header.id, purpose, rank: header.source as usize, ranks, parent_rank })
     }
 }
 
+/// The listener's first frame.
 pub fn challenge(nonce: Nonce) -> Frame {
     Frame::from_service(Opcode::Join, nonce.to_vec())
 }
 
-/// What the two proofs of one connection are made of.
+/// Everything that the two proofs of one connection are computed from.
 pub struct Transcript {
     pub hello: Hello,
     secret: [u8; 16],
-    nonces: [Nonce; 2],
+    listener_nonce: Nonce,
+    dialer_nonce: Nonce,
 }
 
 impl Transcript {
-    fn mac(&self, speaker: &str) -> Hmac<Sha256> {
-        let mac = Hmac::<Sha256>::new_from_slice(&self.secret).expect("HMAC takes a key of any length");
-        mac.chain_update(speaker).chain_update(self.nonces.as_flattened()).chain_update(self.hello.header().encode())
+    /// The proof of one end. `prover` names that end, so that neither can pass the other's proof off as its own.
+    fn proof(&self, prover: &str) -> Hmac<Sha256> {
+        let mut mac = Hmac::<Sha256>::new_from_slice(&self.secret).expect("HMAC takes a key of any length");
+        mac.update(prover.as_bytes());
+        mac.update(&self.listener_nonce);
+        mac.update(&self.dialer_nonce);
+        mac.update(&self.hello.header().encode());
+        mac
     }
 
-    /// The dialer's answer to a challenge.
+    /// Makes the dialer's answer to a challenge. Returns `None` if the frame is no challenge.
     pub fn answer(challenge: &Frame, hello: Hello, secret: [u8; 16], nonce: Nonce) -> Option<(Self, Frame)> {
-        let theirs =
-            challenge.payload.as_slice().try_into().ok().filter(|_| challenge.header.opcode == Opcode::Join)?;
-        let transcript = Self { hello, secret, nonces: [theirs, nonce] };
-        let payload = [&nonce[..], &transcript.mac("dialer").finalize().into_bytes()].concat();
-        Some((transcript, Frame::new(hello.header(), payload)))
+        if challenge.header.opcode != Opcode::Join {
+            return None;
+        }
+        let listener_nonce = Nonce::try_from(&challenge.payload[..]).ok()?;
+        let transcript = Self { hello, secret, listener_nonce, dialer_nonce: nonce };
+        let proof = transcript.proof("dialer").finalize().into_bytes();
+        Some((transcript, Frame::new(hello.header(), [&nonce[..], &proof].concat())))
     }
 
-    /// The listener's check of an answer to its challenge.
+    /// Checks the answer to the challenge that had `nonce`. Returns `None` unless the dialer has proved the secret that
+    /// `secret_for` gives for its hello.
     pub fn verify(answer: &Frame, nonce: Nonce, secret_for: impl FnOnce(&Hello) -> Option<[u8; 16]>) -> Option<Self> {
         let hello = Hello::from_header(&answer.header)?;
-        let (theirs, proof) = answer.payload.split_first_chunk()?;
-        let transcript = Self { hello, secret: secret_for(&hello)?, nonces: [nonce, *theirs] };
-        transcript.mac("dialer").verify_slice(proof).is_ok().then_some(transcript)
+        let (&dialer_nonce, proof) = answer.payload.split_first_chunk()?;
+        let transcript = Self { hello, secret: secret_for(&hello)?, listener_nonce: nonce, dialer_nonce };
+        transcript.proof("dialer").verify_slice(proof).ok()?;
+        Some(transcript)
     }
 
+    /// The listener's reply to a valid answer, which holds its own proof.
     pub fn welcome(&self) -> Frame {
-        Frame::from_service(Opcode::Ready, self.mac("listener").finalize().into_bytes().to_vec())
+        Frame::from_service(Opcode::Ready, self.proof("listener").finalize().into_bytes().to_vec())
     }
 
+    /// Whether `frame` proves to the dialer that the listener knows the secret.
     pub fn is_welcome(&self, frame: &Frame) -> bool {
-        frame.header.opcode == Opcode::Ready && self.mac("listener").verify_slice(&frame.payload).is_ok()
+        frame.header.opcode == Opcode::Ready && self.proof("listener").verify_slice(&frame.payload).is_ok()
     }
 }
 
@@ -174,7 +225,7 @@ impl Transcript {
 mod tests {
     use super::*;
 
-    const HELLO: Hello = Hello { id: [9; 16], purpose: Purpose::Rendezvous, rank: 2, ranks: 5, alias: Some(7) };
+    const HELLO: Hello = Hello { id: [9; 16], purpose: Purpose::Rendezvous, rank: 2, ranks: 5, parent_rank: Some(7) };
     const SECRET: [u8; 16] = *b"sixteen  letters";
 
     fn dial() -> (Transcript, Frame) {

@@ -1,8 +1,13 @@
-//! The GXCL version 3 wire format, its agreement rule, and the handshake that opens gxcl's connections.
+//! The GXCL version 3 wire format. Everything here is pure: it does no I/O, and runs on whichever thread calls it.
+//!
+//! Read `frame.rs` first: it defines the header that every frame starts with. `framer` cuts frames from byte streams
+//! and writes them to byte streams. `handshake` authenticates a connection. `agreement.rs` is the rule by which a
+//! relay decides that all ranks have submitted the same collective.
 
 mod agreement;
 mod frame;
-// Public for the fuzz target alone.
+pub(crate) mod framer;
+// This module is public only so that the fuzz target can reach it.
 #[doc(hidden)]
 pub mod handshake;
 

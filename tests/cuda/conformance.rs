@@ -1,4 +1,5 @@
-//! The conformance suite on device buffers: the oracle's bits, as on the host, and nothing else written.
+//! The conformance suite on device buffers: results have the oracle's bits, as on the host, and nothing else is
+//! written.
 
 use crate::gpu::*;
 use crate::jobs::*;
@@ -7,114 +8,125 @@ use crate::support::cases::{of_counts, of_every_size, of_every_type_and_operator
 use crate::support::*;
 use gxcl::{ElementType, Operator};
 
+/// Checks each call, with its buffers in the kind of memory that `allocate` gives.
 #[track_caller]
-pub fn check_in(comm: Comm, gpu: Gpu, allocate: fn(Gpu, usize) -> Buffer, calls: impl Iterator<Item = Call>) {
+pub fn check_calls(comm: Comm, gpu: Gpu, allocate: fn(Gpu, usize) -> Buffer, calls: impl Iterator<Item = Call>) {
     let calls: Vec<_> = calls.collect();
     let largest = calls.iter().map(|call| call.memory_needed(comm.ranks)).max().unwrap();
-    let (buffer, stream, mut memory) = (allocate(gpu, largest), gpu.stream(), vec![0; largest]);
+    let buffer = allocate(gpu, largest);
+    let stream = gpu.stream();
+    let mut host_copy = vec![0; largest];
     for call in calls {
-        call.check_through(comm, &mut memory, |memory, make| {
-            buffer.write(memory);
-            ok(make(buffer.start.cast(), stream));
+        call.check_through(comm, &mut host_copy, |host_copy, make_call| {
+            buffer.write(host_copy);
+            ok(make_call(buffer.start.cast(), stream));
             sync(stream);
-            memory.copy_from_slice(&buffer.part(0, memory.len()).read());
+            host_copy.copy_from_slice(&buffer.slice(0, host_copy.len()).read());
         });
     }
     assert_eq!(comm.status(), gxclSuccess, "{}", last_error());
 }
 
-/// What peer memory carries, at sizes for one tile, several lanes, two shots, and several rounds in a lane.
-pub fn of_peer_memory(largest: usize) -> impl Iterator<Item = Call> {
-    let kinds = [Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather].into_iter();
-    let pairs =
-        kinds.flat_map(|kind| [ElementType::F32, ElementType::F16, ElementType::Bf16].map(|element| (kind, element)));
-    let cases = pairs.flat_map(move |(kind, element)| {
-        [1, 254, 20_011, if kind == Kind::AllReduce { largest } else { largest / 4 }]
-            .map(|count| (kind, element, count))
-    });
-    // Seeds of 0 put rank 0's buffers on vector boundaries.
-    cases.enumerate().flat_map(|(index, (kind, element, count))| {
-        [(0, Operator::Sum), (index + 1, Operator::Average)].map(|(seed, operator)| {
-            let call = Call::new(kind, element, count, seed);
-            Call { operator: call.operator.and(Some(operator)), in_place: (index + seed / 2) % 2 == 0, ..call }
-        })
-    })
+/// Returns the calls that can run over peer memory. Their sizes are for one chunk, for several channels, for two shots,
+/// and for several steps in one channel.
+pub fn peer_memory_calls(largest_count: usize) -> impl Iterator<Item = Call> {
+    let mut calls = Vec::new();
+    let mut case = 0;
+    for kind in [Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather] {
+        let largest_count = if kind == Kind::AllReduce { largest_count } else { largest_count / 4 };
+        for element in [ElementType::F32, ElementType::F16, ElementType::Bf16] {
+            for count in [1, 254, 20_011, largest_count] {
+                // A seed of 0 puts rank 0's buffers on vector boundaries.
+                for (seed, operator) in [(0, Operator::Sum), (case + 1, Operator::Average)] {
+                    let mut call = Call::new(kind, element, count, seed);
+                    if call.operator.is_some() {
+                        call.operator = Some(operator);
+                    }
+                    call.in_place = (case + seed / 2) % 2 == 0;
+                    calls.push(call);
+                }
+                case += 1;
+            }
+        }
+    }
+    calls.into_iter()
 }
 
-/// Every collective, in one chunk and in several.
-pub fn sample() -> impl Iterator<Item = Call> {
+/// Returns a sample that has every collective, in one staging chunk and in several.
+pub fn sample_of_calls() -> impl Iterator<Item = Call> {
     of_counts([0, 5, 1000, 150_001])
         .chain(of_every_type_and_operator().step_by(37))
-        .chain(of_peer_memory(200_003).step_by(3))
+        .chain(peer_memory_calls(200_003).step_by(3))
 }
 
-pub fn conforms_briefly(comm: Comm, gpu: Gpu) {
-    check_in(comm, gpu, Gpu::device, sample());
+pub fn check_sample(comm: Comm, gpu: Gpu) {
+    check_calls(comm, gpu, Gpu::device, sample_of_calls());
 }
 
-pub fn conforms(comm: Comm, gpu: Gpu) {
-    check_in(
-        comm,
-        gpu,
-        Gpu::device,
-        of_every_type_and_operator().chain(of_every_size(100_000)).chain(of_peer_memory(700_001)),
-    );
+pub fn check_all(comm: Comm, gpu: Gpu) {
+    let calls = of_every_type_and_operator().chain(of_every_size(100_000)).chain(peer_memory_calls(700_001));
+    check_calls(comm, gpu, Gpu::device, calls);
 }
 
 #[test]
 fn staged_in_threads() {
-    gpu_threads(3, conforms);
+    gpu_threads(3, check_all);
 }
 
 #[test]
 fn on_peer_memory_in_threads() {
-    on_peer_memory(|| gpu_threads(3, conforms));
+    on_peer_memory(|| gpu_threads(3, check_all));
 }
 
 #[test]
 fn in_processes() {
-    on_each_path(|| gpu_processes(2, conforms_briefly));
+    on_each_path(|| gpu_processes(2, check_sample));
 }
 
 #[test]
-fn over_tcp_among_three() {
-    log_of(&[("GXCL_TRANSPORTS", "tcp")], || gpu_threads(3, conforms_briefly));
+fn three_ranks_over_tcp() {
+    log_of(&[("GXCL_TRANSPORTS", "tcp")], || gpu_threads(3, check_sample));
 }
 
 #[test]
-fn alone() {
-    gpu_processes(1, conforms_briefly);
+fn one_rank() {
+    gpu_processes(1, check_sample);
 }
 
 #[test]
-fn the_tree_on_peer_memory() {
+fn sums_on_peer_memory_follow_the_reduction_tree() {
     for ranks in [5, 8] {
-        on_peer_memory(|| gpu_threads(ranks, |comm, gpu| check_in(comm, gpu, Gpu::device, of_peer_memory(70_001))));
+        on_peer_memory(|| {
+            gpu_threads(ranks, |comm, gpu| check_calls(comm, gpu, Gpu::device, peer_memory_calls(70_001)))
+        });
     }
 }
 
-/// Also shows that one rank's host buffers take all ranks off peer memory.
+/// This also shows that one rank's host buffers take all ranks off peer memory.
 #[test]
 fn each_rank_with_another_kind_of_memory() {
-    let kinds = [Gpu::device, Gpu::managed, Gpu::pinned, Gpu::pageable];
-    on_peer_memory(|| gpu_threads(4, |comm, gpu| check_in(comm, gpu, kinds[comm.rank], sample().step_by(3))));
+    let allocators = [Gpu::device, Gpu::managed, Gpu::pinned, Gpu::pageable];
+    on_peer_memory(|| {
+        gpu_threads(4, |comm, gpu| check_calls(comm, gpu, allocators[comm.rank], sample_of_calls().step_by(3)))
+    });
 }
 
 #[test]
 fn host_and_device_ranks_together() {
     on_each_transport(|_| {
-        let job = unique_name();
-        let start = |rank| {
-            Child::spawn(|| {
-                place_in(&job, rank, 3);
-                let (gpu, comm) = ((rank == 1).then(|| Gpu::open(0)), Comm::from_env());
-                assert_eq!(comm.cuda_device(), if rank == 1 { 0 } else { -1 });
-                match gpu {
-                    Some(gpu) => conforms_briefly(comm, gpu),
-                    None => sample().for_each(|call| call.check(comm)),
+        processes_before_init(3, |rank| {
+            if rank == 1 {
+                let gpu = Gpu::open(0);
+                let comm = Comm::from_env();
+                assert_eq!(comm.cuda_device(), 0);
+                check_sample(comm, gpu);
+            } else {
+                let comm = Comm::from_env();
+                assert_eq!(comm.cuda_device(), -1);
+                for call in sample_of_calls() {
+                    call.check(comm);
                 }
-            })
-        };
-        [0, 1, 2].map(start).into_iter().for_each(Child::join);
+            }
+        });
     });
 }

@@ -9,31 +9,47 @@ fn on_a_gpu(body: impl FnOnce(Gpu)) {
     isolated(|| body(Gpu::open(0)));
 }
 
-/// Whether work on `second` waits for a gate on `first`.
-fn waits(gpu: Gpu, first: Stream, second: Stream, between: impl FnOnce()) -> bool {
-    let (buffer, gate) = (gpu.floats(1, 0.0), gpu.gate());
-    gate.hold(first);
+/// Returns whether the condition is seen to hold within about this many milliseconds.
+fn holds_within_ms(millis: usize, condition: impl Fn() -> bool) -> bool {
+    for _ in 0..millis {
+        sleep_ms(1);
+        if condition() {
+            return true;
+        }
+    }
+    false
+}
+
+/// Holds up `first`, calls `between`, and returns whether a kernel on `second` is then held up too.
+fn second_waits_for_first(gpu: Gpu, first: Stream, second: Stream, between: impl FnOnce()) -> bool {
+    let buffer = gpu.floats(1, 0.0);
+    let gate = gpu.hold(first);
     between();
     gpu.add(buffer, 1.0, second);
-    let has_waited = (0..300).all(|_| (sleep_ms(1), is_busy(second)).1);
+    let has_run = holds_within_ms(300, || !is_busy(second));
     gate.open();
-    [first, second].into_iter().for_each(sync);
+    sync(first);
+    sync(second);
     buffer.assert_all(1.0);
-    has_waited
+    !has_run
 }
 
 #[test]
 fn streams_wait_only_for_events_and_by_the_rules_of_the_legacy_stream() {
-    on_a_gpu(|gpu| unsafe {
-        let ([one, other], event) = ([gpu.stream(), gpu.stream()], gpu.event());
-        assert!(waits(gpu, one, one, || {}));
-        assert!(!waits(gpu, one, other, || {}) && !waits(gpu, LEGACY, one, || {}));
-        assert!(waits(gpu, LEGACY, PER_THREAD, || {}) && waits(gpu, PER_THREAD, LEGACY, || {}));
-        assert!(waits(gpu, one, other, || {
-            cuda(cuEventRecordWithFlags(event, one.cast(), 0));
-            cuda(cuStreamWaitEvent(other.cast(), event, 0));
-            // The wait is for the record that it has seen.
-            cuda(cuEventRecordWithFlags(event, LEGACY.cast(), 0));
+    on_a_gpu(|gpu| {
+        let one = gpu.stream();
+        let other = gpu.stream();
+        let event = gpu.event();
+        assert!(second_waits_for_first(gpu, one, one, || {}));
+        assert!(!second_waits_for_first(gpu, one, other, || {}));
+        assert!(!second_waits_for_first(gpu, LEGACY, one, || {}));
+        assert!(second_waits_for_first(gpu, LEGACY, PER_THREAD, || {}));
+        assert!(second_waits_for_first(gpu, PER_THREAD, LEGACY, || {}));
+        assert!(second_waits_for_first(gpu, one, other, || {
+            record_event(event, one);
+            wait_for_event(other, event);
+            // Recording the event again does not change a wait that has been enqueued.
+            record_event(event, LEGACY);
         }));
     });
 }
@@ -41,8 +57,8 @@ fn streams_wait_only_for_events_and_by_the_rules_of_the_legacy_stream() {
 #[test]
 fn each_thread_has_its_own_per_thread_stream() {
     on_a_gpu(|gpu| {
-        let gate = gpu.gate().hold(PER_THREAD);
-        std::thread::spawn(move || (gpu.enter(), assert!(!is_busy(PER_THREAD))).1).join().unwrap();
+        let gate = gpu.hold(PER_THREAD);
+        gpu.spawn(|| assert!(!is_busy(PER_THREAD))).join().unwrap();
         assert!(is_busy(PER_THREAD));
         gate.open();
     });
@@ -50,14 +66,23 @@ fn each_thread_has_its_own_per_thread_stream() {
 
 #[test]
 fn external_event_nodes_order_graphs_and_streams() {
-    on_a_gpu(|gpu| unsafe {
-        let ([one, other], event) = ([gpu.stream(), gpu.stream()], gpu.event());
-        let graph = gpu.capture(one, || {
-            cuda(cuStreamWaitEvent(one.cast(), event, 1));
-            cuda(cuEventRecordWithFlags(event, one.cast(), 1));
+    const EXTERNAL: u32 = 1;
+    on_a_gpu(|gpu| {
+        let one = gpu.stream();
+        let other = gpu.stream();
+        let event = gpu.event();
+        let graph = gpu.capture(one, || unsafe {
+            cuda(cuStreamWaitEvent(one.cast(), event, EXTERNAL));
+            cuda(cuEventRecordWithFlags(event, one.cast(), EXTERNAL));
         });
-        assert!(waits(gpu, one, other, || (cuda(cuEventRecordWithFlags(event, one.cast(), 0)), graph.launch(other)).1));
-        assert!(waits(gpu, one, other, || (graph.launch(one), cuda(cuStreamWaitEvent(other.cast(), event, 0))).1));
+        assert!(second_waits_for_first(gpu, one, other, || {
+            record_event(event, one);
+            graph.launch(other);
+        }));
+        assert!(second_waits_for_first(gpu, one, other, || {
+            graph.launch(one);
+            wait_for_event(other, event);
+        }));
     });
 }
 
@@ -67,13 +92,16 @@ fn a_user_object_lives_as_long_as_a_launch_of_its_graph() {
     extern "C" fn destroy(_: *mut c_void) {
         IS_DESTROYED.store(true, SeqCst);
     }
-    on_a_gpu(|gpu| unsafe {
-        let (stream, gate) = (gpu.stream(), gpu.gate());
-        let graph = gpu.capture(stream, || {
-            let (mut status, mut id) = std::mem::zeroed();
-            let graph =
-                fetch(|it| cuStreamGetCaptureInfo_v2(stream.cast(), &mut status, &mut id, it, null_mut(), null_mut()));
-            let object = fetch(|it| cuUserObjectCreate(it, std::ptr::dangling_mut(), Some(destroy), 1, 1));
+    on_a_gpu(|gpu| {
+        let stream = gpu.stream();
+        let gate = gpu.gate();
+        let graph = gpu.capture(stream, || unsafe {
+            let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+            let mut id = 0;
+            let graph = output_of(|graph| {
+                cuStreamGetCaptureInfo_v2(stream.cast(), &mut status, &mut id, graph, null_mut(), null_mut())
+            });
+            let object = output_of(|object| cuUserObjectCreate(object, std::ptr::dangling_mut(), Some(destroy), 1, 1));
             cuda(cuGraphRetainUserObject(graph, object, 1, 0));
             cuda(cuUserObjectRelease(object, 1));
             gate.hold(stream);
@@ -84,22 +112,25 @@ fn a_user_object_lives_as_long_as_a_launch_of_its_graph() {
         assert!(!IS_DESTROYED.load(SeqCst));
         gate.open();
         sync(stream);
-        assert!((0..5000).any(|_| (sleep_ms(1), IS_DESTROYED.load(SeqCst)).1));
+        assert!(holds_within_ms(5000, || IS_DESTROYED.load(SeqCst)));
     });
 }
 
 #[test]
 fn a_global_capture_forbids_allocation_in_other_threads_unless_they_are_relaxed() {
+    use CUstreamCaptureMode::*;
     on_a_gpu(|gpu| unsafe {
-        let allocate = move |mut mode| {
-            let attempt =
-                move || (gpu.enter(), cuThreadExchangeStreamCaptureMode(&mut mode), cuMemAlloc_v2(&mut 0, 64 << 20)).2;
-            std::thread::spawn(attempt).join().unwrap()
+        let allocate_in_another_thread = |mut mode| {
+            let thread = gpu.spawn(move || {
+                cuda(cuThreadExchangeStreamCaptureMode(&mut mode));
+                cuMemAlloc_v2(&mut 0, 64 << 20)
+            });
+            thread.join().unwrap()
         };
         let stream = gpu.stream().cast();
-        cuda(cuStreamBeginCapture_v2(stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL));
-        cuda(allocate(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED));
-        assert_eq!(allocate(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        cuda(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        cuda(allocate_in_another_thread(CU_STREAM_CAPTURE_MODE_RELAXED));
+        assert_eq!(allocate_in_another_thread(CU_STREAM_CAPTURE_MODE_GLOBAL), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         assert_eq!(cuStreamEndCapture(stream, &mut null_mut()), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     });
 }
@@ -107,10 +138,9 @@ fn a_global_capture_forbids_allocation_in_other_threads_unless_they_are_relaxed(
 #[test]
 fn a_free_waits_for_the_device() {
     on_a_gpu(|gpu| {
-        let (buffer, stream, gate) = (gpu.device(64 << 20), gpu.stream(), gpu.gate());
-        gate.hold(stream);
-        let freeing =
-            std::thread::spawn(move || (gpu.enter(), cuda(unsafe { cuMemFree_v2({ buffer }.start as u64) })).1);
+        let buffer = gpu.device(64 << 20);
+        let gate = gpu.hold(gpu.stream());
+        let freeing = gpu.spawn(move || buffer.free());
         sleep_ms(200);
         assert!(!freeing.is_finished());
         gate.open();
@@ -118,24 +148,35 @@ fn a_free_waits_for_the_device() {
     });
 }
 
+#[derive(Debug, PartialEq)]
+struct PointerAttributes {
+    memory_type: u64,
+    is_managed: u64,
+    has_same_address_on_gpu: bool,
+}
+
+/// Asks the driver about an address inside the buffer.
+fn attributes_of(buffer: Buffer) -> PointerAttributes {
+    use CUpointer_attribute::*;
+    let address = buffer.start as u64 + 5;
+    let mut names =
+        [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_DEVICE_POINTER];
+    let mut values = [0u64; 3];
+    let mut outputs = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
+    cuda(unsafe { cuPointerGetAttributes(3, names.as_mut_ptr(), outputs.as_mut_ptr(), address) });
+    let [memory_type, is_managed, device_pointer] = values;
+    PointerAttributes { memory_type, is_managed, has_same_address_on_gpu: device_pointer == address }
+}
+
 #[test]
 fn pointer_attributes_tell_the_kinds_of_memory() {
-    use CUpointer_attribute::*;
     on_a_gpu(|gpu| {
-        let attributes = |buffer: Buffer| {
-            let mut names = [
-                CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-            ];
-            let (mut values, address) = ([0u64; 3], buffer.start as u64 + 5);
-            let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast());
-            cuda(unsafe { cuPointerGetAttributes(3, names.as_mut_ptr(), places.as_mut_ptr(), address) });
-            (values[0], values[1], values[2] == address)
-        };
-        let found =
-            [Gpu::device, Gpu::managed, Gpu::pinned, Gpu::pageable].map(|allocate| attributes(allocate(gpu, 64)));
-        assert_eq!(found, [(2, 0, true), (2, 1, true), (1, 0, true), (0, 0, false)]);
+        let device = PointerAttributes { memory_type: 2, is_managed: 0, has_same_address_on_gpu: true };
+        let unknown = PointerAttributes { memory_type: 0, is_managed: 0, has_same_address_on_gpu: false };
+        assert_eq!(attributes_of(gpu.device(64)), device);
+        assert_eq!(attributes_of(gpu.managed(64)), PointerAttributes { is_managed: 1, ..device });
+        assert_eq!(attributes_of(gpu.pinned(64)), PointerAttributes { memory_type: 1, ..device });
+        assert_eq!(attributes_of(gpu.pageable(64)), unknown);
     });
 }
 
@@ -150,27 +191,36 @@ fn a_host_access_to_device_memory_faults() {
 
 #[test]
 fn another_process_opens_memory_that_then_outlives_its_owner() {
-    let (words, step) = ([0; 8].map(|_| Counter::new()), Counter::new());
+    const FLOATS: usize = 1 << 19;
+    let handle_words = [0; 8].map(|_| Counter::new());
+    let is_exported = Counter::new();
+    let is_written = Counter::new();
+    let has_owner_exited = Counter::new();
     let owner = Child::spawn(|| unsafe {
-        let buffer = Gpu::open(0).floats(1 << 19, 1.0);
-        let handle: [u64; 8] = std::mem::transmute(fetch(|it| cuIpcGetMemHandle(it, buffer.start as u64)));
-        words.iter().zip(handle).for_each(|(word, value)| word.add(value));
-        step.add(1);
-        step.wait_for(2);
+        let buffer = Gpu::open(0).floats(FLOATS, 1.0);
+        let handle = output_of(|handle| cuIpcGetMemHandle(handle, buffer.start as u64));
+        for (word, value) in handle_words.iter().zip(std::mem::transmute::<CUipcMemHandle, [u64; 8]>(handle)) {
+            word.add(value);
+        }
+        is_exported.add(1);
+        is_written.wait_for(1);
         buffer.assert_all(3.0);
     });
-    let guest = Child::spawn(|| unsafe {
-        let (gpu, ()) = (Gpu::open(0), step.wait_for(1));
-        let handle = std::mem::transmute::<[u64; 8], CUipcMemHandle>(words.map(Counter::get));
-        let buffer = Buffer { start: fetch(|it| cuIpcOpenMemHandle_v2(it, handle, 1)) as _, len: 4 << 19 };
-        for next in [3, 3] {
-            gpu.add(buffer, 2.0, LEGACY);
-            sync(LEGACY);
-            step.add(1);
-            step.wait_for(next);
-        }
+    let importer = Child::spawn(|| unsafe {
+        let gpu = Gpu::open(0);
+        is_exported.wait_for(1);
+        let handle = std::mem::transmute::<[u64; 8], CUipcMemHandle>(handle_words.map(Counter::get));
+        let address = output_of(|address| cuIpcOpenMemHandle_v2(address, handle, 1));
+        let buffer = Buffer { start: address as *mut c_void, len: 4 * FLOATS };
+        gpu.add(buffer, 2.0, LEGACY);
+        sync(LEGACY);
+        is_written.add(1);
+
+        has_owner_exited.wait_for(1);
+        gpu.add(buffer, 2.0, LEGACY);
+        sync(LEGACY);
     });
     owner.join();
-    step.add(1);
-    guest.join();
+    has_owner_exited.add(1);
+    importer.join();
 }

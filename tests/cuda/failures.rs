@@ -1,62 +1,80 @@
-//! A failure releases the kernels, marks their outputs, and shows in the status.
+//! A failure ends the kernels, poisons their outputs, and shows in the communicator's status.
 
+use crate::calls::*;
 use crate::gpu::*;
 use crate::jobs::*;
 use crate::support::*;
 
-/// Rank 0 queues calls that rank 1 never makes, and `end` has to free them.
-fn stranded(absentee: impl Fn(Comm), end: impl Fn(Comm)) {
+/// Rank 0 enqueues calls that rank 1 never makes. Then each rank runs its action, and between them those must make the
+/// calls fail.
+fn check_unmatched_calls_fail(rank_1_action: impl Fn(Comm), rank_0_action: impl Fn(Comm)) {
     let logs = on_each_path(|| {
-        let (is_queued, is_over) = (Counter::new(), Counter::new());
+        let is_enqueued = Counter::new();
+        let is_over = Counter::new();
         gpu_processes(2, |comm, gpu| {
             if comm.rank == 1 {
-                is_queued.wait_for(1);
-                absentee(comm);
-                return is_over.wait_for(1);
+                is_enqueued.wait_for(1);
+                rank_1_action(comm);
+                is_over.wait_for(1);
+                return;
             }
-            let (input, memory, stream) = (gpu.floats(100_000, 1.0), gpu.floats(103_000, 0.0), gpu.stream());
-            // More pieces than the kernel's arguments hold, with gaps between them.
-            let pieces: Vec<_> = (0..70).map(|index| memory.part(400_001 + 150 * index, 67 + index)).collect();
-            ok(comm.sum_on(input, memory.part(0, 400_000), stream));
-            ok(group(|| pieces.iter().for_each(|&piece| ok(comm.recv_on(piece, 1, stream)))));
+            let input = gpu.floats(100_000, 1.0);
+            let memory = gpu.floats(103_000, 0.0);
+            let stream = gpu.stream();
+            let sum = memory.slice(0, 400_000);
+            // There are more receive buffers than the kernel's arguments hold, with gaps between them.
+            let pieces: Vec<_> = (0..70).map(|index| memory.slice(400_001 + 150 * index, 67 + index)).collect();
+            ok(comm.sum_on(input, sum, stream));
+            ok(group(|| {
+                for &piece in &pieces {
+                    ok(comm.recv_on(piece, 1, stream));
+                }
+            }));
             sleep_ms(50);
             assert!(is_busy(stream));
-            is_queued.add(1);
-            end(comm);
+            is_enqueued.add(1);
+            rank_0_action(comm);
             sync(stream);
+
             let mut expected = vec![0; memory.len];
-            for part in pieces.into_iter().chain([memory.part(0, 400_000)]) {
-                expected[part.start as usize - memory.start as usize..][..part.len].fill(0xff);
+            for output in pieces.into_iter().chain([sum]) {
+                let offset = output.start as usize - memory.start as usize;
+                expected[offset..][..output.len].fill(0xff);
             }
-            assert!(memory.read() == expected, "the marks are not exactly on the outputs");
+            assert!(memory.read() == expected, "the 0xFF bytes are not exactly on the outputs");
             input.assert_all(1.0);
             is_over.add(1);
         })
     });
-    logs.iter().for_each(|log| assert_eq!(log.matches("on rank 0: a call on a stream has failed").count(), 1, "{log}"));
+    for log in logs {
+        assert_eq!(log.matches("on rank 0: a call on a stream has failed").count(), 1, "{log}");
+    }
 }
 
+fn do_nothing(_: Comm) {}
+
 #[test]
-fn abort() {
-    stranded(drop, |comm| std::thread::spawn(move || ok(gxclCommAbort({ comm }.raw))).join().unwrap());
+fn an_abort_from_another_thread() {
+    check_unmatched_calls_fail(do_nothing, |comm| std::thread::spawn(move || abort_comm(comm)).join().unwrap());
 }
 
 #[test]
 fn abort_gives_the_stream_a_moment_to_reach_its_calls() {
     gpu_processes(1, |comm, gpu| {
-        let (buffer, stream) = (gpu.floats(10, 1.0), gpu.stream());
-        let gate = gpu.gate().hold(stream);
+        let buffer = gpu.floats(10, 1.0);
+        let stream = gpu.stream();
+        let gate = gpu.hold(stream);
         ok(comm.sum_on(buffer, buffer, stream));
-        std::thread::spawn(move || (sleep_ms(100), gate.open()));
-        ok(gxclCommAbort(comm.raw));
+        gate.open_after_ms(100);
+        abort_comm(comm);
         assert!(!is_busy(stream));
-        buffer.assert_marked();
+        buffer.assert_poisoned();
     });
 }
 
 #[test]
-fn revoke() {
-    stranded(drop, |comm| {
+fn a_revoke() {
+    check_unmatched_calls_fail(do_nothing, |comm| {
         ok(gxclCommRevoke(comm.raw, 0));
         assert_eq!(comm.status(), gxclSuccess);
         fails(comm.barrier(), gxclInvalidUsage, &["revoked"]);
@@ -65,7 +83,7 @@ fn revoke() {
 
 #[test]
 fn a_timeout() {
-    stranded(drop, |comm| {
+    check_unmatched_calls_fail(do_nothing, |comm| {
         ok(gxclCommSetTimeout(comm.raw, 200));
         fails(comm.status_after(gxclSuccess), gxclTimeout, &["AllReduce(count 100000", "rank 1"]);
         fails(comm.barrier(), gxclTimeout, &["rank 1"]);
@@ -75,7 +93,7 @@ fn a_timeout() {
 
 #[test]
 fn a_dead_peer() {
-    stranded(
+    check_unmatched_calls_fail(
         |_| unsafe { libc::_exit(0) },
         |comm| {
             fails(comm.status_after(gxclSuccess), gxclRemoteError, &["rank 1"]);
@@ -86,20 +104,23 @@ fn a_dead_peer() {
 
 #[test]
 fn a_peer_that_destroys() {
-    stranded(Comm::destroy, |comm| fails(comm.status_after(gxclSuccess), gxclRemoteError, &["rank 1"]));
+    check_unmatched_calls_fail(Comm::destroy, |comm| {
+        fails(comm.status_after(gxclSuccess), gxclRemoteError, &["rank 1"])
+    });
 }
 
-/// The first chunks of the two calls are alike.
+/// The first staging chunks of the two calls are alike, so only the whole calls show the mismatch.
 #[test]
 fn a_mismatch_names_both_whole_calls() {
     on_each_path(|| {
         gpu_threads(2, |comm, gpu| {
-            let (buffer, stream) = (gpu.floats((2 + comm.rank) << 20, 1.0), gpu.stream());
+            let buffer = gpu.floats((2 + comm.rank) << 20, 1.0);
+            let stream = gpu.stream();
             // The failure can be known before a thread has returned from the launch that the two share.
-            assert!([gxclSuccess, gxclInvalidUsage].contains(&comm.sum_on(buffer, buffer, stream)));
+            assert!(matches!(comm.sum_on(buffer, buffer, stream), gxclSuccess | gxclInvalidUsage));
             sync(stream);
             fails(comm.status(), gxclInvalidUsage, &["count 2097152", "count 3145728"]);
-            buffer.assert_marked();
+            buffer.assert_poisoned();
         })
     });
 }
@@ -107,25 +128,44 @@ fn a_mismatch_names_both_whole_calls() {
 #[test]
 fn counts_of_all_to_all_v_that_differ() {
     gpu_processes(2, |comm, gpu| {
-        let ([send, recv], counts) = ([0; 2].map(|_| gpu.device(4 << 20)), [[1 << 20, 2 << 20], [1 << 20; 2]]);
-        let (sent, expected) = (counts[comm.rank].as_ptr(), counts[1].as_ptr());
-        ok(unsafe { gxclAlltoAllv(send.start, sent, null(), recv.start, expected, null(), U8, comm.raw, LEGACY) });
+        let send = gpu.device(4 << 20);
+        let recv = gpu.device(4 << 20);
+        let send_counts = if comm.rank == 0 { [1 << 20, 2 << 20] } else { [1 << 20; 2] };
+        let recv_counts = [1 << 20; 2];
+        ok(unsafe {
+            gxclAlltoAllv(
+                send.start,
+                send_counts.as_ptr(),
+                null(),
+                recv.start,
+                recv_counts.as_ptr(),
+                null(),
+                U8,
+                comm.raw,
+                LEGACY,
+            )
+        });
         sync(LEGACY);
         fails(comm.status(), gxclInvalidUsage, &["rank 0 sends 2097152 bytes to rank 1, which expects 1048576"]);
-        recv.part(0, 2 << 20).assert_marked();
+        recv.slice(0, 2 << 20).assert_poisoned();
     });
 }
 
+/// On pageable memory the call itself blocks. On device memory it returns, and the destroy after it blocks.
 #[test]
 fn abort_frees_a_call_on_pageable_memory_and_a_destroy() {
-    for is_pageable in [true, false] {
+    for allocate in [Gpu::pageable, Gpu::device] {
         let is_over = Counter::new();
         gpu_processes(2, |comm, gpu| {
             if comm.rank == 1 {
-                return is_over.wait_for(1);
+                is_over.wait_for(1);
+                return;
             }
-            let buffer = if is_pageable { gpu.pageable(400) } else { gpu.device(400) };
-            let watchdog = std::thread::spawn(move || (sleep_ms(300), ok(gxclCommAbort({ comm }.raw))));
+            let buffer = allocate(gpu, 400);
+            let watchdog = std::thread::spawn(move || {
+                sleep_ms(300);
+                abort_comm(comm);
+            });
             match comm.sum_on(buffer, buffer, LEGACY) {
                 gxclSuccess => fails(gxclCommDestroy(comm.raw), gxclInvalidArgument, &["has been destroyed"]),
                 failure => fails(failure, gxclInvalidUsage, &["aborted"]),

@@ -4,97 +4,120 @@
 pub use crate::support::call::Stream;
 use crate::support::*;
 pub use cudarc::driver::sys::{CUresult::*, *};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread::JoinHandle;
 
 pub const LEGACY: Stream = null_mut();
 pub const PER_THREAD: Stream = 2 as Stream;
 
+/// Asserts that a CUDA call has succeeded.
 #[track_caller]
 pub fn cuda(result: CUresult) {
     assert_eq!(result as u32, 0, "a CUDA call failed");
 }
 
+/// Makes a CUDA call that gives its result through a pointer, and returns that result.
 #[track_caller]
-pub fn fetch<T>(call: impl FnOnce(*mut T) -> CUresult) -> T {
+pub fn output_of<T>(call: impl FnOnce(*mut T) -> CUresult) -> T {
     let mut value = std::mem::MaybeUninit::zeroed();
     cuda(call(value.as_mut_ptr()));
     unsafe { value.assume_init() }
 }
 
+/// A GPU's primary context, with the kernels of `helpers.ptx`. The context must be current for the other methods.
 #[derive(Clone, Copy)]
 pub struct Gpu {
     context: CUcontext,
-    gate: CUfunction,
-    add: CUfunction,
+    gate_kernel: CUfunction,
+    add_kernel: CUfunction,
 }
 
 unsafe impl Send for Gpu {}
 unsafe impl Sync for Gpu {}
 
 impl Gpu {
-    /// Goes round the GPUs, and makes its context current.
+    /// Opens the GPU whose ordinal is `index` modulo the number of GPUs, and makes its context current.
     pub fn open(index: usize) -> Self {
+        const PTX: &str = concat!(include_str!("helpers.ptx"), "\0");
         unsafe {
             cuda(cuInit(0));
-            let context = fetch(|it| cuDevicePrimaryCtxRetain(it, index as i32 % fetch(|it| cuDeviceGetCount(it))));
+            let ordinal = index as i32 % output_of(|count| cuDeviceGetCount(count));
+            let context = output_of(|context| cuDevicePrimaryCtxRetain(context, ordinal));
             cuda(cuCtxSetCurrent(context));
-            let module = fetch(|it| cuModuleLoadData(it, concat!(include_str!("helpers.ptx"), "\0").as_ptr().cast()));
-            let function = |name: &CStr| fetch(|it| cuModuleGetFunction(it, module, name.as_ptr()));
-            Self { context, gate: function(c"gate"), add: function(c"add") }
+            let module = output_of(|module| cuModuleLoadData(module, PTX.as_ptr().cast()));
+            let kernel = |name: &CStr| output_of(|function| cuModuleGetFunction(function, module, name.as_ptr()));
+            Self { context, gate_kernel: kernel(c"gate"), add_kernel: kernel(c"add") }
         }
     }
 
-    pub fn enter(self) -> Self {
-        (cuda(unsafe { cuCtxSetCurrent(self.context) }), self).1
+    pub fn make_current(self) {
+        cuda(unsafe { cuCtxSetCurrent(self.context) });
     }
 
+    /// Starts a thread on which this GPU's context is current.
+    pub fn spawn<T: Send + 'static>(self, body: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+        std::thread::spawn(move || {
+            self.make_current();
+            body()
+        })
+    }
+
+    /// Creates a stream that does not synchronise with the legacy stream.
     pub fn stream(self) -> Stream {
-        fetch(|it| unsafe { cuStreamCreate(it, 1) }).cast()
+        create_stream()
     }
 
     pub fn event(self) -> CUevent {
-        fetch(|it| unsafe { cuEventCreate(it, 2) })
+        output_of(|event| unsafe { cuEventCreate(event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32) })
     }
 
     pub fn device(self, len: usize) -> Buffer {
-        Buffer { start: fetch(|it| unsafe { cuMemAlloc_v2(it, len.max(1)) }) as _, len }
+        let address = output_of(|address| unsafe { cuMemAlloc_v2(address, len.max(1)) });
+        Buffer { start: address as *mut c_void, len }
     }
 
     pub fn managed(self, len: usize) -> Buffer {
-        Buffer { start: fetch(|it| unsafe { cuMemAllocManaged(it, len.max(1), 1) }) as _, len }
+        let flags = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
+        let address = output_of(|address| unsafe { cuMemAllocManaged(address, len.max(1), flags) });
+        Buffer { start: address as *mut c_void, len }
     }
 
     pub fn pinned(self, len: usize) -> Buffer {
-        Buffer { start: fetch(|it| unsafe { cuMemAllocHost_v2(it, len.max(1)) }), len }
+        Buffer { start: output_of(|start| unsafe { cuMemAllocHost_v2(start, len.max(1)) }), len }
     }
 
     pub fn pageable(self, len: usize) -> Buffer {
         Buffer { start: vec![0u8; len].leak().as_mut_ptr().cast(), len }
     }
 
-    /// In device memory.
+    /// Allocates `count` floats in device memory, and sets each to `value`.
     pub fn floats(self, count: usize, value: f32) -> Buffer {
         let buffer = self.device(4 * count);
-        (buffer.write(&value.to_ne_bytes().repeat(count)), buffer).1
+        buffer.fill(value);
+        buffer
     }
 
-    fn launch(self, function: CUfunction, threads: u32, mut arguments: [u64; 3], stream: Stream) {
-        let mut list = arguments.each_mut().map(|argument| std::ptr::from_mut(argument).cast());
-        cuda(unsafe {
-            cuLaunchKernel(function, 1, 1, 1, threads, 1, 1, 0, stream.cast(), list.as_mut_ptr(), null_mut())
-        });
-    }
-
-    /// To each float.
+    /// Enqueues a kernel that adds `value` to each float of the buffer.
     pub fn add(self, buffer: Buffer, value: f32, stream: Stream) {
-        self.launch(self.add, 256, [buffer.start as u64, buffer.len as u64 / 4, value.to_bits().into()], stream);
+        let count = buffer.len as u64 / 4;
+        launch(self.add_kernel, 256, [buffer.start as u64, count, value.to_bits().into()], stream);
     }
 
+    /// Returns a gate that is closed.
     pub fn gate(self) -> Gate {
-        let word = unsafe { AtomicU64::from_ptr(self.pinned(8).start.cast()) };
-        word.store(0, SeqCst);
-        Gate(self, word)
+        let is_open = unsafe { AtomicU64::from_ptr(self.pinned(8).start.cast()) };
+        is_open.store(0, SeqCst);
+        Gate { gpu: self, is_open }
+    }
+
+    /// Holds a stream up until the gate that this returns is opened.
+    pub fn hold(self, stream: Stream) -> Gate {
+        let gate = self.gate();
+        gate.hold(stream);
+        gate
     }
 
     /// Captures what `body` puts on the stream, in the strictest mode.
@@ -102,28 +125,50 @@ impl Gpu {
         unsafe {
             cuda(cuStreamBeginCapture_v2(stream.cast(), CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL));
             body();
-            let graph = fetch(|it| cuStreamEndCapture(stream.cast(), it));
-            let executable = fetch(|it| cuGraphInstantiateWithFlags(it, graph, 0));
+            let graph = output_of(|graph| cuStreamEndCapture(stream.cast(), graph));
+            let executable = output_of(|executable| cuGraphInstantiateWithFlags(executable, graph, 0));
             cuda(cuGraphDestroy(graph));
             Graph(executable)
         }
     }
 }
 
-/// Holds streams up until it is opened.
+fn create_stream() -> Stream {
+    output_of(|stream| unsafe { cuStreamCreate(stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }).cast()
+}
+
+/// Launches one block of a kernel of `helpers.ptx`.
+fn launch(kernel: CUfunction, threads: u32, mut arguments: [u64; 3], stream: Stream) {
+    let mut list = arguments.each_mut().map(|argument| std::ptr::from_mut(argument).cast());
+    cuda(unsafe { cuLaunchKernel(kernel, 1, 1, 1, threads, 1, 1, 0, stream.cast(), list.as_mut_ptr(), null_mut()) });
+}
+
+/// Holds streams up until it is opened, with a kernel that spins on a word of pinned memory.
 #[derive(Clone, Copy)]
-pub struct Gate(Gpu, &'static AtomicU64);
+pub struct Gate {
+    gpu: Gpu,
+    is_open: &'static AtomicU64,
+}
 
 impl Gate {
-    pub fn hold(self, stream: Stream) -> Self {
-        (self.0.launch(self.0.gate, 1, [self.1.as_ptr() as u64, 0, 0], stream), self).1
+    pub fn hold(self, stream: Stream) {
+        launch(self.gpu.gate_kernel, 1, [self.is_open.as_ptr() as u64, 0, 0], stream);
     }
 
     pub fn open(self) {
-        self.1.store(1, SeqCst);
+        self.is_open.store(1, SeqCst);
+    }
+
+    /// Returns at once, and has another thread open the gate later.
+    pub fn open_after_ms(self, millis: u64) {
+        std::thread::spawn(move || {
+            sleep_ms(millis);
+            self.open();
+        });
     }
 }
 
+/// An executable graph.
 pub struct Graph(CUgraphExec);
 
 impl Graph {
@@ -138,6 +183,7 @@ impl Drop for Graph {
     }
 }
 
+/// Waits until the stream is empty.
 #[track_caller]
 pub fn sync(stream: Stream) {
     cuda(unsafe { cuStreamSynchronize(stream.cast()) });
@@ -147,7 +193,17 @@ pub fn is_busy(stream: Stream) -> bool {
     unsafe { cuStreamQuery(stream.cast()) == CUDA_ERROR_NOT_READY }
 }
 
-/// It is never freed, since that waits for the device.
+#[track_caller]
+pub fn record_event(event: CUevent, stream: Stream) {
+    cuda(unsafe { cuEventRecordWithFlags(event, stream.cast(), 0) });
+}
+
+#[track_caller]
+pub fn wait_for_event(stream: Stream, event: CUevent) {
+    cuda(unsafe { cuStreamWaitEvent(stream.cast(), event, 0) });
+}
+
+/// Memory of any kind. Dropping it frees nothing, since a free waits for the device.
 #[derive(Clone, Copy)]
 pub struct Buffer {
     pub start: *mut c_void,
@@ -157,86 +213,62 @@ pub struct Buffer {
 unsafe impl Send for Buffer {}
 unsafe impl Sync for Buffer {}
 
-thread_local! {
-    /// Copies go on a stream that waits for no other.
-    static COPIES: std::cell::RefCell<Vec<(CUcontext, CUstream)>> = const { std::cell::RefCell::new(Vec::new()) };
-}
-
+/// Copies and waits, on a stream that waits for no other.
 fn copy(to: *mut c_void, from: *const c_void, len: usize) {
-    let context = fetch(|it| unsafe { cuCtxGetCurrent(it) });
-    let stream = COPIES.with_borrow_mut(|streams| {
-        let known = streams.iter().find(|it| it.0 == context).map(|it| it.1);
-        known.unwrap_or_else(|| {
-            (streams.push((context, fetch(|it| unsafe { cuStreamCreate(it, 1) }))), streams[streams.len() - 1].1).1
-        })
-    });
+    thread_local! {
+        static COPY_STREAMS: RefCell<BTreeMap<CUcontext, Stream>> = const { RefCell::new(BTreeMap::new()) };
+    }
+    let context = output_of(|context| unsafe { cuCtxGetCurrent(context) });
+    let stream = COPY_STREAMS.with_borrow_mut(|streams| *streams.entry(context).or_insert_with(create_stream));
     if len > 0 {
-        cuda(unsafe { cuMemcpyAsync(to as u64, from as u64, len, stream) });
-        sync(stream.cast());
+        cuda(unsafe { cuMemcpyAsync(to as u64, from as u64, len, stream.cast()) });
+        sync(stream);
     }
 }
 
 impl Buffer {
-    pub fn part(self, offset: usize, len: usize) -> Self {
+    pub fn slice(self, offset: usize, len: usize) -> Self {
         assert!(offset + len <= self.len);
         Self { start: self.start.wrapping_byte_add(offset), len }
     }
 
+    /// Overwrites the start of the buffer.
     pub fn write(self, bytes: &[u8]) {
-        copy(self.part(0, bytes.len()).start, bytes.as_ptr().cast(), bytes.len());
+        assert!(bytes.len() <= self.len);
+        copy(self.start, bytes.as_ptr().cast(), bytes.len());
+    }
+
+    /// Sets each float of the buffer.
+    pub fn fill(self, value: f32) {
+        self.write(&value.to_ne_bytes().repeat(self.len / 4));
     }
 
     pub fn read(self) -> Vec<u8> {
         let mut bytes = vec![0; self.len];
-        (copy(bytes.as_mut_ptr().cast(), self.start, self.len), bytes).1
+        copy(bytes.as_mut_ptr().cast(), self.start, self.len);
+        bytes
     }
 
+    /// Frees a whole allocation of device memory.
     #[track_caller]
-    pub fn assert_all(self, value: f32) {
-        let wrong =
-            self.read().as_chunks().0.iter().map(|&it| f32::from_ne_bytes(it)).enumerate().find(|it| it.1 != value);
-        assert_eq!(wrong, None, "expected {value}");
+    pub fn free(self) {
+        cuda(unsafe { cuMemFree_v2(self.start as u64) });
     }
 
+    /// Asserts that each float of the buffer has this value.
     #[track_caller]
-    pub fn assert_marked(self) {
+    pub fn assert_all(self, expected: f32) {
+        let bytes = self.read();
+        let (floats, _) = bytes.as_chunks();
+        for (index, &float) in floats.iter().enumerate() {
+            let found = f32::from_ne_bytes(float);
+            assert!(found == expected, "expected {expected} at index {index}, and found {found}");
+        }
+    }
+
+    /// Asserts that the buffer is filled as a failed call fills its output.
+    #[track_caller]
+    pub fn assert_poisoned(self) {
         assert_eq!(self.read().iter().position(|&byte| byte != 0xff), None, "the output is not all 0xFF");
-    }
-}
-
-/// Calls on a stream.
-impl Comm {
-    pub fn sum_on(self, send: Buffer, recv: Buffer, stream: Stream) -> gxclResult_t {
-        unsafe { gxclAllReduce(send.start, recv.start, send.len / 4, F32, SUM, self.raw, stream) }
-    }
-
-    pub fn send_on(self, buffer: Buffer, to: usize, stream: Stream) -> gxclResult_t {
-        unsafe { gxclSend(buffer.start, buffer.len, U8, to as i32, self.raw, stream) }
-    }
-
-    pub fn recv_on(self, buffer: Buffer, from: usize, stream: Stream) -> gxclResult_t {
-        unsafe { gxclRecv(buffer.start, buffer.len, U8, from as i32, self.raw, stream) }
-    }
-
-    /// The sum of what the ranks have, if each has its number plus one.
-    pub fn total(self) -> f32 {
-        (self.ranks * (self.ranks + 1) / 2) as f32
-    }
-
-    pub fn own(self) -> f32 {
-        self.rank as f32 + 1.0
-    }
-
-    pub fn cuda_device(self) -> i32 {
-        let mut device = -2;
-        (ok(unsafe { gxclCommCuDevice(self.raw, &mut device) }), device).1
-    }
-
-    #[track_caller]
-    pub fn assert_sums_on(self, gpu: Gpu, count: usize) {
-        let (buffer, stream) = (gpu.floats(count, self.own()), gpu.stream());
-        ok(self.sum_on(buffer, buffer, stream));
-        sync(stream);
-        buffer.assert_all(self.total());
     }
 }

@@ -1,31 +1,40 @@
-//! Capture and replay.
+//! Capturing calls into CUDA graphs, and replaying those.
 
+use crate::calls::*;
 use crate::gpu::*;
 use crate::jobs::*;
 use crate::support::*;
 
-/// Between replays come eager calls on another stream, with no waiting of the program's.
+/// Between the replays come eager calls on another stream, and the program never waits, so gxcl must order them.
 pub fn replays_mixed_with_eager_calls(comm: Comm, gpu: Gpu) {
     const COUNT: usize = 2500;
-    let (stream, other) = (gpu.stream(), gpu.stream());
-    let [input, sum, eager] = [0.0, 0.0, comm.own()].map(|value| gpu.floats(COUNT, value));
-    let (eager_sum, history) = (gpu.floats(COUNT, 0.0), gpu.floats(100 * COUNT, 0.0));
+    const REPLAYS: usize = 100;
+    let stream = gpu.stream();
+    let eager_stream = gpu.stream();
+    let input = gpu.floats(COUNT, 0.0);
+    let sum = gpu.floats(COUNT, 0.0);
+    let eager_input = gpu.floats(COUNT, comm.own_value());
+    let eager_sum = gpu.floats(COUNT, 0.0);
+    let saved_sums = gpu.floats(REPLAYS * COUNT, 0.0);
+    let saved_sum = |replay: usize| saved_sums.slice(replay * sum.len, sum.len);
     let graph = gpu.capture(stream, || {
-        gpu.add(input, comm.own(), stream);
+        gpu.add(input, comm.own_value(), stream);
         ok(comm.sum_on(input, sum, stream));
         ok(comm.sum_on(sum, sum, stream));
     });
-    let nth = |replay: usize| history.part(replay * sum.len, sum.len);
-    for replay in 0..100 {
+    for replay in 0..REPLAYS {
         graph.launch(stream);
-        cuda(unsafe { cuMemcpyAsync(nth(replay).start as u64, sum.start as u64, sum.len, stream.cast()) });
+        cuda(unsafe { cuMemcpyAsync(saved_sum(replay).start as u64, sum.start as u64, sum.len, stream.cast()) });
         if replay % 3 == 0 {
-            ok(comm.sum_on(eager, eager_sum, other));
+            ok(comm.sum_on(eager_input, eager_sum, eager_stream));
         }
     }
-    [stream, other].into_iter().for_each(sync);
-    (0..100).for_each(|replay| nth(replay).assert_all((replay + 1) as f32 * comm.total() * comm.ranks as f32));
-    eager_sum.assert_all(comm.total());
+    sync(stream);
+    sync(eager_stream);
+    for replay in 0..REPLAYS {
+        saved_sum(replay).assert_all((replay + 1) as f32 * comm.sum_of_values() * comm.ranks as f32);
+    }
+    eager_sum.assert_all(comm.sum_of_values());
     assert_eq!(comm.status(), gxclSuccess, "{}", last_error());
 }
 
@@ -35,28 +44,35 @@ fn an_all_reduce_replays_100_times_on_changing_input() {
 }
 
 #[test]
-fn a_group_with_transfers_on_two_streams_replays_after_a_rest() {
-    gpu_processes(2, |comm, gpu| unsafe {
-        let ([stream, fork], event, peer) = ([gpu.stream(), gpu.stream()], gpu.event(), 1 - comm.rank);
-        let [own, theirs, gathered] = [100_000, 100_000, 200_000].map(|count| gpu.floats(count, 0.0));
+fn a_group_with_transfers_on_two_streams_replays_after_a_pause() {
+    const COUNT: usize = 100_000;
+    gpu_processes(2, |comm, gpu| {
+        let peer = 1 - comm.rank;
+        let stream = gpu.stream();
+        let forked = gpu.stream();
+        let event = gpu.event();
+        let own = gpu.floats(COUNT, 0.0);
+        let received = gpu.floats(COUNT, 0.0);
+        let gathered = gpu.floats(2 * COUNT, 0.0);
         let graph = gpu.capture(stream, || {
-            gpu.add(own, comm.own(), stream);
-            cuda(cuEventRecordWithFlags(event, stream.cast(), 0));
-            cuda(cuStreamWaitEvent(fork.cast(), event, 0));
-            ok(group(|| {
+            gpu.add(own, comm.own_value(), stream);
+            record_event(event, stream);
+            wait_for_event(forked, event);
+            ok(group(|| unsafe {
                 ok(comm.send_on(own, peer, stream));
-                ok(comm.recv_on(theirs, peer, fork));
-                ok(gxclAllGatherv(own.start, gathered.start, [100_000; 2].as_ptr(), null(), F32, comm.raw, fork));
+                ok(comm.recv_on(received, peer, forked));
+                ok(gxclAllGatherv(own.start, gathered.start, [COUNT; 2].as_ptr(), null(), F32, comm.raw, forked));
             }));
-            cuda(cuEventRecordWithFlags(event, fork.cast(), 0));
-            cuda(cuStreamWaitEvent(stream.cast(), event, 0));
+            record_event(event, forked);
+            wait_for_event(stream, event);
         });
         for replay in 1..4 {
+            // The pause is long enough for the proxy thread to go to sleep.
             sleep_ms(60);
             graph.launch(stream);
             sync(stream);
-            theirs.assert_all((replay * (peer + 1)) as f32);
-            gathered.part(own.len, own.len).assert_all(2.0 * replay as f32);
+            received.assert_all((replay * (peer + 1)) as f32);
+            gathered.slice(own.len, own.len).assert_all(2.0 * replay as f32);
         }
     });
 }
@@ -64,44 +80,55 @@ fn a_group_with_transfers_on_two_streams_replays_after_a_rest() {
 #[test]
 fn killing_a_peer_during_a_replay_drains_the_stream_with_an_error() {
     let logs = on_each_path(|| {
-        let replays = Counter::new();
+        let rounds = Counter::new();
         let mut ranks = start_on_gpus(2, |comm, gpu| {
-            let (input, sum, stream) = (gpu.floats(300_000, comm.own()), gpu.floats(300_000, 0.0), gpu.stream());
+            let input = gpu.floats(300_000, comm.own_value());
+            let sum = gpu.floats(300_000, 0.0);
+            let stream = gpu.stream();
             let graph = gpu.capture(stream, || ok(comm.sum_on(input, sum, stream)));
             while comm.status() == gxclSuccess {
-                (0..3).for_each(|_| graph.launch(stream));
+                for _ in 0..3 {
+                    graph.launch(stream);
+                }
                 sync(stream);
-                replays.add(1);
+                rounds.add(1);
             }
             fails(comm.status(), gxclRemoteError, &["rank 1"]);
-            sum.assert_marked();
+            sum.assert_poisoned();
+
+            // Every later replay fails too.
             sum.write(&[0; 64]);
             graph.launch(stream);
             sync(stream);
-            sum.assert_marked();
-            input.assert_all(comm.own());
+            sum.assert_poisoned();
+            input.assert_all(comm.own_value());
         });
-        replays.wait_for(4);
+        rounds.wait_for(4);
         sleep_ms(3);
+        // Dropping a child kills it.
         drop(ranks.pop());
         ranks.remove(0).join();
     });
-    logs.iter().for_each(|log| assert_eq!(log.matches("its output is 0xFF bytes").count(), 1, "{log}"));
+    for log in logs {
+        assert_eq!(log.matches("its output is 0xFF bytes").count(), 1, "{log}");
+    }
 }
 
 #[test]
 fn a_graph_may_outlive_its_communicator() {
-    for end in [gxclCommDestroy, gxclCommAbort] {
+    for end_communicator in [gxclCommDestroy, gxclCommAbort] {
         let log = log_of(&[], || {
             gpu_processes(1, |comm, gpu| {
-                let (buffer, stream) = (gpu.floats(1001, 1.0), gpu.stream());
+                let buffer = gpu.floats(1001, 1.0);
+                let stream = gpu.stream();
                 let graph = gpu.capture(stream, || ok(comm.sum_on(buffer, buffer, stream)));
-                ok(end(comm.raw));
-                // It must not get the memory that the graph still uses.
-                let next = Comm::init(unique_id(), 0, 1);
-                (0..2).for_each(|_| graph.launch(stream));
+                ok(end_communicator(comm.raw));
+                // The next communicator must not get the resources that the graph still uses.
+                let next = one_rank_comm();
+                graph.launch(stream);
+                graph.launch(stream);
                 sync(stream);
-                buffer.assert_marked();
+                buffer.assert_poisoned();
                 next.assert_sums_on(gpu, 10);
                 sleep_ms(200);
             })
@@ -116,15 +143,20 @@ fn replays_that_overlap_are_an_error() {
         let has_failed = Counter::new();
         gpu_processes(2, |comm, gpu| {
             if comm.rank == 1 {
-                return has_failed.wait_for(1);
+                has_failed.wait_for(1);
+                return;
             }
-            let (streams, buffers) = ([gpu.stream(), gpu.stream()], [0; 2].map(|_| gpu.floats(10, 1.0)));
-            let graphs =
-                [0, 1].map(|it| gpu.capture(streams[it], || ok(comm.sum_on(buffers[it], buffers[it], streams[it]))));
-            graphs.iter().zip(streams).for_each(|(graph, stream)| graph.launch(stream));
-            streams.into_iter().for_each(sync);
+            let streams = [gpu.stream(), gpu.stream()];
+            let buffers = [gpu.floats(10, 1.0), gpu.floats(10, 1.0)];
+            let capture_sum = |buffer, stream| gpu.capture(stream, || ok(comm.sum_on(buffer, buffer, stream)));
+            let graphs = [capture_sum(buffers[0], streams[0]), capture_sum(buffers[1], streams[1])];
+            graphs[0].launch(streams[0]);
+            graphs[1].launch(streams[1]);
+            sync(streams[0]);
+            sync(streams[1]);
             fails(comm.status(), gxclInvalidUsage, &["ran at once"]);
-            buffers.into_iter().for_each(Buffer::assert_marked);
+            buffers[0].assert_poisoned();
+            buffers[1].assert_poisoned();
             has_failed.add(1);
         })
     });
@@ -133,10 +165,15 @@ fn replays_that_overlap_are_an_error() {
 #[test]
 fn what_cannot_be_captured_is_refused_without_harm() {
     gpu_processes(1, |comm, gpu| {
-        let (buffer, stream, eager) = (gpu.floats(10, 1.0), gpu.stream(), gpu.stream());
+        let buffer = gpu.floats(10, 1.0);
+        let stream = gpu.stream();
+        let eager_stream = gpu.stream();
         let graph = gpu.capture(stream, || {
             fails(comm.sum_on(buffer, gpu.pageable(40), stream), gxclInvalidUsage, &["pageable"]);
-            let mixed = group(|| [stream, eager].into_iter().for_each(|it| ok(comm.sum_on(buffer, buffer, it))));
+            let mixed = group(|| {
+                ok(comm.sum_on(buffer, buffer, stream));
+                ok(comm.sum_on(buffer, buffer, eager_stream));
+            });
             fails(mixed, gxclInvalidUsage, &["captured into one graph"]);
             gpu.add(buffer, 1.0, stream);
         });
@@ -147,16 +184,18 @@ fn what_cannot_be_captured_is_refused_without_harm() {
     });
 }
 
-/// As a watchdog does.
+/// A framework's watchdog thread makes such calls at any time.
 #[test]
 fn another_thread_may_init_query_and_destroy_during_a_capture() {
     gpu_processes(1, |comm, gpu| {
-        let (buffer, stream) = (gpu.floats(10, 1.0), gpu.stream());
+        let buffer = gpu.floats(10, 1.0);
+        let stream = gpu.stream();
         let graph = gpu.capture(stream, || {
-            let meddle = move || {
-                (gpu.enter(), Comm::init(unique_id(), 0, 1).destroy(), assert_eq!(comm.status(), gxclSuccess)).1
-            };
-            std::thread::spawn(meddle).join().unwrap();
+            let watchdog = gpu.spawn(move || {
+                one_rank_comm().destroy();
+                assert_eq!(comm.status(), gxclSuccess);
+            });
+            watchdog.join().unwrap();
             gpu.add(buffer, 1.0, stream);
             ok(comm.sum_on(buffer, buffer, stream));
         });

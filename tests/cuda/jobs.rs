@@ -1,21 +1,37 @@
-//! Ranks with GPUs.
+//! Starting ranks that have GPUs.
 
 use crate::gpu::Gpu;
 use crate::support::*;
 
-pub fn start_on_gpus(ranks: usize, body: impl Fn(Comm, Gpu)) -> Vec<Child> {
+/// Starts a process for each rank, whose environment is ready for `Comm::from_env`. `body` gets the rank.
+fn start_ranks(ranks: usize, body: impl Fn(usize)) -> Vec<Child> {
     let job = unique_name();
     let start = |rank| {
         Child::spawn(|| {
-            place_in(&job, rank, ranks);
-            let (gpu, comm) = (Gpu::open(rank), Comm::from_env());
-            body(comm, gpu);
+            set_launcher_env(&job, rank, ranks);
+            body(rank);
         })
     };
     (0..ranks).map(start).collect()
 }
 
-/// A process for each rank. They go round the GPUs.
+/// Runs a process for each rank, which has yet to open a GPU and make its communicator with `Comm::from_env`.
+#[track_caller]
+pub fn processes_before_init(ranks: usize, body: impl Fn(usize)) {
+    for child in start_ranks(ranks, body) {
+        child.join();
+    }
+}
+
+/// Starts a process for each rank, and does not wait for them. The ranks go round the GPUs.
+pub fn start_on_gpus(ranks: usize, body: impl Fn(Comm, Gpu)) -> Vec<Child> {
+    start_ranks(ranks, |rank| {
+        let gpu = Gpu::open(rank);
+        body(Comm::from_env(), gpu);
+    })
+}
+
+/// Runs a process for each rank. The ranks go round the GPUs.
 #[track_caller]
 pub fn gpu_processes(ranks: usize, body: impl Fn(Comm, Gpu)) {
     for child in start_on_gpus(ranks, body) {
@@ -23,29 +39,56 @@ pub fn gpu_processes(ranks: usize, body: impl Fn(Comm, Gpu)) {
     }
 }
 
-/// A thread for each rank, all on the first GPU.
+/// Runs a thread for each rank, all in one process and on the first GPU.
 #[track_caller]
 pub fn gpu_threads(ranks: usize, body: impl Fn(Comm, Gpu) + Sync) {
     isolated(|| {
-        let (id, gpu, body) = (unique_id(), Gpu::open(0), &body);
+        let id = unique_id();
+        let gpu = Gpu::open(0);
+        let body = &body;
         std::thread::scope(|scope| {
             for rank in 0..ranks {
-                scope.spawn(move || (gpu.enter(), body(Comm::init(id, rank, ranks), gpu)).1);
+                scope.spawn(move || {
+                    gpu.make_current();
+                    body(Comm::init(id, rank, ranks), gpu);
+                });
             }
         })
     });
 }
 
-/// Returns the log. All ranks that have peers must have passed the test of peer memory.
+#[derive(Clone, Copy)]
+pub struct LocalRank {
+    pub comm: Comm,
+    pub gpu: Gpu,
+}
+
+/// Makes a rank on each of these devices with `gxclCommInitAll`. As in llama.cpp, the calling thread's own context
+/// plays no part in that.
+pub fn init_all(devices: &[i32]) -> Vec<LocalRank> {
+    let mut handles = vec![null_mut(); devices.len()];
+    ok(unsafe { gxclCommInitAll(handles.as_mut_ptr(), devices.len() as i32, devices.as_ptr()) });
+    let mut ranks = Vec::new();
+    for (handle, &device) in handles.into_iter().zip(devices) {
+        let comm = Comm::of(handle);
+        assert_eq!(comm.cuda_device(), device);
+        ranks.push(LocalRank { comm, gpu: Gpu::open(device as usize) });
+    }
+    ranks
+}
+
+/// Runs a test with cuda-peer, and returns its log. Every rank that has peers must have passed the peer-access probe.
 #[track_caller]
 pub fn on_peer_memory(body: impl FnOnce()) -> String {
     let log = log_of(&[("GXCL_TRANSPORTS", "cuda-peer"), ("GXCL_DEBUG", "INFO")], body);
-    let (staging, alone) = (log.matches("with host staging").count(), log.matches("for 1 ranks").count());
-    assert!(log.contains("with cuda-peer") && staging == alone, "{log}");
+    let ranks_that_stage = log.matches("with host staging").count();
+    let ranks_without_peers = log.matches("for 1 ranks").count();
+    assert!(log.contains("with cuda-peer") && ranks_that_stage == ranks_without_peers, "{log}");
     log
 }
 
-/// Staged through shared memory and through TCP, and over peer memory. Returns the logs.
+/// Runs a test three times, and returns the logs: staged through shared memory, staged through TCP, and over peer
+/// memory.
 #[track_caller]
 pub fn on_each_path(test: impl Fn()) -> [String; 3] {
     [log_of(&[("GXCL_TRANSPORTS", "shm")], &test), log_of(&[("GXCL_TRANSPORTS", "tcp")], &test), on_peer_memory(&test)]

@@ -1,16 +1,21 @@
-//! Device communicators, on whichever `libcuda.so.1` the loader finds: that of tests/driver, or a real one.
-//! The tests in `model` need the former. As in tests/suite, everything runs in forked children.
+//! Tests of device communicators, on whichever `libcuda.so.1` the loader finds: that of tests/driver, or a real one.
+//!
+//! The tests in `model` need the test driver. As in tests/suite, every test runs in forked children. `gpu`, `calls` and
+//! `jobs` are the helpers that the other files use.
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod calls;
+mod colocated;
 mod conformance;
 mod driver;
 mod failures;
 mod gpu;
 mod graphs;
+mod group_order;
 mod jobs;
 mod lifecycle;
 mod model;
-mod siblings;
+mod safe_api;
 mod streams;
 #[allow(dead_code)]
 #[path = "../suite/support/mod.rs"]

@@ -1,4 +1,4 @@
-"""PyTorch's NCCL back end on gxcl.
+"""Checks PyTorch's NCCL back end on gxcl.
 
 Usage: gxcl run --nccl -n 2 -- python3 pytorch.py FILE, where FILE does not exist.
 """
@@ -10,53 +10,63 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-RANK, RANKS = int(os.environ["GXCL_RANK"]), int(os.environ["GXCL_WORLD_SIZE"])
+RANK = int(os.environ["GXCL_RANK"])
+RANKS = int(os.environ["GXCL_WORLD_SIZE"])
 DEVICE = torch.device("cuda", RANK % torch.cuda.device_count())
 
 
 def values(rank, count, dtype=torch.float32):
+    """Returns a rank's input, which any rank can compute."""
     return torch.randn(count, generator=torch.Generator().manual_seed(rank)).to(DEVICE, dtype)
 
 
 def total(count, dtype=torch.float32):
-    """With two ranks, any order gives these bits."""
+    """Returns the sum of the inputs. With two ranks, any order of addition gives these bits."""
     return (values(0, count, dtype).float() + values(1, count, dtype).float()).to(dtype)
 
 
 def collectives():
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
         for count in (6, 1_000_002):
-            own, half = values(RANK, count, dtype), slice(RANK * count // 2, (RANK + 1) * count // 2)
-            summed, gathered, share = own.clone(), own.new_empty(2 * count), own.new_empty(count // 2)
-            dealt, spread = torch.empty_like(own), own.clone()
+            own = values(RANK, count, dtype)
+            half = slice(RANK * count // 2, (RANK + 1) * count // 2)
+            summed = own.clone()
+            gathered = own.new_empty(2 * count)
+            share = own.new_empty(count // 2)
+            exchanged = torch.empty_like(own)
+            broadcast = own.clone()
             dist.all_reduce(summed, async_op=True).wait()
             dist.all_gather_into_tensor(gathered, own)
             dist.reduce_scatter_tensor(share, own)
-            dist.all_to_all_single(dealt, own)
-            dist.broadcast(spread, 1)
+            dist.all_to_all_single(exchanged, own)
+            dist.broadcast(broadcast, 1)
             assert torch.equal(summed, total(count, dtype))
             assert torch.equal(share, summed[half])
             assert torch.equal(gathered, torch.cat([values(rank, count, dtype) for rank in range(2)]))
-            assert torch.equal(dealt, torch.cat([values(rank, count, dtype)[half] for rank in range(2)]))
-            assert torch.equal(spread, values(1, count, dtype))
+            assert torch.equal(exchanged, torch.cat([values(rank, count, dtype)[half] for rank in range(2)]))
+            assert torch.equal(broadcast, values(1, count, dtype))
     names = [None, None]
     dist.all_gather_object(names, f"rank {RANK}")
     assert names == ["rank 0", "rank 1"]
 
 
 def transfers():
-    own, theirs = values(RANK, 300_000), torch.empty(300_000, device=DEVICE)
-    for work in dist.batch_isend_irecv(
-        [dist.P2POp(dist.isend, own, 1 - RANK), dist.P2POp(dist.irecv, theirs, 1 - RANK)]
-    ):
+    own = values(RANK, 300_000)
+    received = torch.empty(300_000, device=DEVICE)
+    exchange = [dist.P2POp(dist.isend, own, 1 - RANK), dist.P2POp(dist.irecv, received, 1 - RANK)]
+    for work in dist.batch_isend_irecv(exchange):
         work.wait()
-    assert torch.equal(theirs, values(1 - RANK, 300_000))
-    (dist.send if RANK == 0 else dist.recv)(own, 1 - RANK)
+    assert torch.equal(received, values(1 - RANK, 300_000))
+    if RANK == 0:
+        dist.send(own, 1)
+    else:
+        dist.recv(own, 0)
     assert torch.equal(own, values(0, 300_000))
 
 
 def graphs():
-    step, graph = torch.zeros(4096, device=DEVICE), torch.cuda.CUDAGraph()
+    step = torch.zeros(4096, device=DEVICE)
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         summed = step * (RANK + 1)
         dist.all_reduce(summed)

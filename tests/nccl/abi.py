@@ -1,7 +1,9 @@
-"""Holds nccl.h and gxcl.h to NVIDIA's header. Usage: abi.py NVIDIA_INCLUDE CUDA_INCLUDE
+"""Checks that gxcl's nccl.h and gxcl.h have the ABI of NVIDIA's header.
 
-The names come from NVIDIA's header. A program built against that prints what the compiler makes of each, and its output
-becomes static assertions on ours.
+Usage: abi.py NVIDIA_INCLUDE CUDA_INCLUDE
+
+It reads the names from NVIDIA's header, and makes C++ expressions of them, such as `sizeof(ncclConfig_t)`. A program
+that is built against NVIDIA's header prints the value of each. Those values become static assertions on gxcl's headers.
 """
 
 import re
@@ -9,96 +11,146 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
-ROOT = Path(__file__).parents[2]
+REPOSITORY = Path(__file__).parents[2]
+
+# `type_hash` turns a type into a number, by hashing the compiler's spelling of it.
+# `as_number` does the same for the value of a field, where a pointer only counts as null or not.
 PRELUDE = """
 #include <cstddef>
 #include <cstdio>
 #include <type_traits>
-template <typename T> constexpr unsigned long long spelling() {
+template <typename T> constexpr unsigned long long type_hash() {
     unsigned long long hash = 0;
     for (const char *at = __PRETTY_FUNCTION__; *at; at++) hash = hash * 1000003 + *at;
     return hash;
 }
+template <typename T> constexpr long long as_number(T value) { return value; }
+template <typename T> constexpr long long as_number(T *value) { return value != nullptr; }
 """
 
+COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.S)
+ENUM = re.compile(r"typedef enum\s*\{(?P<body>.*?)\}\s*(?P<name>\w+);", re.S)
+ENUMERATOR_NAME = re.compile(r"(\w+)\s*=")
+STRUCT = re.compile(r"typedef struct\s*\w*\s*\{(?P<body>(?:[^{}]|\{[^{}]*\})*)\}\s*(?P<name>\w+);")
+NESTED_STRUCT = re.compile(r"\{(?P<body>[^{}]*)\}\s*(?P<name>\w+);")
+NESTED_BODY = re.compile(r"\{[^{}]*\}")
+FIELD_NAME = re.compile(r"(\w+)(?:\[\w+\])?\s*;")
+FUNCTION_NAME = re.compile(r"\b(p?nccl\w+)\s*\(")
+NUMERIC_MACRO_NAME = re.compile(r"#define (NCCL_\w+) +(?:-?\d|INT_MIN)")
+PROPERTIES_STRUCT = re.compile(r"typedef struct ncclCommProperties .*?_t;\n", re.S)
+GXCL_NAME = re.compile(r"gxcl\w+", re.I)
+GXCL_VERSION_MACRO = re.compile("GXCL_(MAJOR|MINOR|PATCH|VERSION_CODE)")
 
-def without_comments(path):
-    return re.sub(r"/\*.*?\*/|//[^\n]*", "", path.read_text(), flags=re.S)
+
+class Struct(NamedTuple):
+    name: str
+    # The fields of a nested struct are spelled `outer.inner`.
+    fields: list[str]
 
 
-def structs_in(text):
-    """Each struct's fields, those of a nested one as `outer.inner`."""
-    for body, name in re.findall(r"typedef struct\s*\w*\s*\{((?:[^{}]|\{[^{}]*\})*)\}\s*(\w+);", text):
-        field = r"(\w+)(?:\[\w+\])?\s*;"
-        nested = re.findall(r"\{([^{}]*)\}\s*(\w+);", body)
-        inner = [f"{outer}.{it}" for part, outer in nested for it in re.findall(field, part)]
-        yield name, re.findall(field, re.sub(r"\{[^{}]*\}", "", body)) + inner
+def read_without_comments(path):
+    return COMMENT.sub("", path.read_text())
 
 
-def numbers_of(text):
-    """Expressions for enum values, constants and layouts."""
-    for body, name in re.findall(r"typedef enum\s*\{(.*?)\}\s*(\w+);", text, flags=re.S):
-        yield from [f"sizeof({name})", *re.findall(r"(\w+)\s*=", body)]
-    yield from re.findall(r"#define (NCCL_\w+) +(?:-?\d|INT_MIN)", text)
-    for name, fields in structs_in(text):
-        yield from [f"sizeof({name})", f"alignof({name})"]
+def structs_in(header_text):
+    for struct in STRUCT.finditer(header_text):
+        fields = FIELD_NAME.findall(NESTED_BODY.sub("", struct["body"]))
+        for nested in NESTED_STRUCT.finditer(struct["body"]):
+            fields += [f"{nested['name']}.{field}" for field in FIELD_NAME.findall(nested["body"])]
+        yield Struct(struct["name"], fields)
+
+
+def layout_expressions(header_text):
+    """Yields expressions for the values of enums and constants, and for the layouts of structs."""
+    for enum in ENUM.finditer(header_text):
+        yield f"sizeof({enum['name']})"
+        yield from ENUMERATOR_NAME.findall(enum["body"])
+    yield from NUMERIC_MACRO_NAME.findall(header_text)
+    for name, fields in structs_in(header_text):
+        yield f"sizeof({name})"
+        yield f"alignof({name})"
         for field in fields:
-            yield from [f"offsetof({name}, {field})", f"sizeof({name}{{}}.{field})"]
+            yield f"offsetof({name}, {field})"
+            yield f"sizeof({name}{{}}.{field})"
 
 
-def types_of(text):
-    """Expressions for prototypes, the types of fields, and what the initializers hold."""
-    for function in sorted(set(re.findall(r"\b(p?nccl\w+)\s*\(", text))):
-        yield f"spelling<decltype({function})>()"
-    for name, fields in structs_in(text):
-        yield f"spelling<{name}>()"
-        yield from (f"spelling<decltype({name}{{}}.{field})>()" for field in fields)
-        for initializer in re.findall(rf"#define (\w+_INITIALIZER)[^#]*?sizeof\({name}\)", text):
-            yield from (f"as_number(({name} {initializer}).{field})" for field in fields)
+def declaration_expressions(header_text):
+    """Yields expressions for the prototypes, the types of fields, and what the initializer and version macros give."""
+    for function in sorted(set(FUNCTION_NAME.findall(header_text))):
+        yield f"type_hash<decltype({function})>()"
+    for name, fields in structs_in(header_text):
+        yield f"type_hash<{name}>()"
+        for field in fields:
+            yield f"type_hash<decltype({name}{{}}.{field})>()"
+        for initializer in re.findall(rf"#define (\w+_INITIALIZER)[^#]*?sizeof\({name}\)", header_text):
+            for field in fields:
+                yield f"as_number(({name} {initializer}).{field})"
     yield from ["NCCL_VERSION(2, 8, 4)", "NCCL_VERSION(2, 9, 6)", "NCCL_VERSION(3, 0, 1)", "sizeof(NCCL_SUFFIX)"]
 
 
-def compile_with(includes, source, *options):
-    prelude = PRELUDE + "template <typename T> constexpr long long as_number(T value) { return value; }\n"
-    prelude += "template <typename T> constexpr long long as_number(T *value) { return value != nullptr; }\n"
-    command = ["c++", "-std=c++17", "-w", "-DNCCL_OS_LINUX", *(f"-I{it}" for it in includes), "-xc++", "-", *options]
-    subprocess.run(command, input=prelude + source, text=True, check=True, timeout=300)
+def compile_source(include_folders, source, *options):
+    include_options = [f"-I{folder}" for folder in include_folders]
+    command = ["c++", "-std=c++17", "-w", "-DNCCL_OS_LINUX", *include_options, "-xc++", "-", *options]
+    subprocess.run(command, input=PRELUDE + source, text=True, check=True, timeout=300)
 
 
-def evaluate(includes, header, expressions):
-    prints = "".join(f'printf("%lld\\n", (long long)({it}));\n' for it in expressions)
+def evaluate(include_folders, header, expressions):
+    """Returns a dictionary of each expression's value in a program that includes the header."""
+    expressions = list(expressions)
+    statements = "".join(f'printf("%lld\\n", (long long)({expression}));\n' for expression in expressions)
     with tempfile.TemporaryDirectory() as folder:
-        compile_with(includes, f"#include <{header}>\nint main() {{ {prints} }}", "-o", f"{folder}/print")
-        values = subprocess.check_output([f"{folder}/print"], text=True, timeout=60).split()
+        program = f"{folder}/print"
+        compile_source(include_folders, f"#include <{header}>\nint main() {{ {statements} }}", "-o", program)
+        values = subprocess.check_output([program], text=True, timeout=60).split()
     return dict(zip(expressions, values, strict=True))
 
 
-def demand(includes, header, values):
-    checks = "".join(f"static_assert((long long)({it}) == {value}LL);\n" for it, value in values.items())
-    compile_with(includes, f"#include <{header}>\n{checks}", "-fsyntax-only")
+def assert_values(include_folders, header, values):
+    """Fails unless each expression has its value in a program that includes the header."""
+    source = f"#include <{header}>\n"
+    for expression, value in values.items():
+        source += f"static_assert((long long)({expression}) == {value}LL);\n"
+    compile_source(include_folders, source, "-fsyntax-only")
     print(f"{header}: {len(values)} facts agree")
 
 
+def translate_to_gxcl(nccl_values):
+    """Renames the expressions for gxcl.h, and keeps those whose names that has. gxcl has its own version number."""
+    gxcl_names = set(re.findall(r"\w+", read_without_comments(REPOSITORY / "include/gxcl.h")))
+    gxcl_values = {}
+    for nccl_expression, value in nccl_values.items():
+        expression = nccl_expression.replace("nccl", "gxcl").replace("NCCL_", "GXCL_")
+        name = GXCL_NAME.search(expression)[0]
+        if name in gxcl_names and not GXCL_VERSION_MACRO.match(expression):
+            gxcl_values[expression] = value
+    return gxcl_values
+
+
 def main():
-    nvidia, cuda = map(Path, sys.argv[1:])
-    text, theirs = without_comments(nvidia / "nccl.h"), [nvidia, cuda, cuda / "cccl"]
-    numbers = evaluate(theirs, "nccl.h", list(numbers_of(text)))
-    types = evaluate(theirs, "nccl.h", list(types_of(text)))
-    assert len(numbers) > 150 and len(types) > 200, "the header was not understood"
-    for cuda_headers in ([], theirs[1:]):
-        demand([ROOT / "capi/nccl", *cuda_headers], "nccl.h", numbers | types)
+    nvidia_include, cuda_include = map(Path, sys.argv[1:])
+    cuda_folders = [cuda_include, cuda_include / "cccl"]
+    nvidia_folders = [nvidia_include, *cuda_folders]
 
-    device = re.search(
-        r"typedef struct ncclCommProperties .*?_t;\n", without_comments(nvidia / "nccl_device/host.h"), re.S
-    )
-    numbers |= evaluate(theirs, "nccl_device.h", list(numbers_of(device[0])))
-    ours = set(re.findall(r"\w+", without_comments(ROOT / "include/gxcl.h")))
-    renamed = {it.replace("nccl", "gxcl").replace("NCCL_", "GXCL_"): value for it, value in numbers.items()}
-    own_version = re.compile("GXCL_(MAJOR|MINOR|PATCH|VERSION_CODE)")
-    shared = {it: value for it, value in renamed.items() if re.search(r"(?i)gxcl\w+", it)[0] in ours}
-    assert "sizeof(gxclCommProperties_t)" in shared and "gxclBfloat16" in shared
-    demand([ROOT / "include"], "gxcl.h", {it: value for it, value in shared.items() if not own_version.match(it)})
+    header_text = read_without_comments(nvidia_include / "nccl.h")
+    layouts = evaluate(nvidia_folders, "nccl.h", layout_expressions(header_text))
+    declarations = evaluate(nvidia_folders, "nccl.h", declaration_expressions(header_text))
+    assert len(layouts) > 150 and len(declarations) > 200, "the header was not understood"
+
+    # gxcl's nccl.h must work both without CUDA's headers and with them.
+    shim_folder = REPOSITORY / "capi/nccl"
+    assert_values([shim_folder], "nccl.h", layouts | declarations)
+    assert_values([shim_folder, *cuda_folders], "nccl.h", layouts | declarations)
+
+    # gxcl.h also has a struct that NVIDIA declares with its device-side API.
+    device_header_text = read_without_comments(nvidia_include / "nccl_device/host.h")
+    properties_struct = PROPERTIES_STRUCT.search(device_header_text)[0]
+    layouts |= evaluate(nvidia_folders, "nccl_device.h", layout_expressions(properties_struct))
+    gxcl_layouts = translate_to_gxcl(layouts)
+    assert "sizeof(gxclCommProperties_t)" in gxcl_layouts and "gxclBfloat16" in gxcl_layouts
+    assert_values([REPOSITORY / "include"], "gxcl.h", gxcl_layouts)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,59 +1,72 @@
-//! Buffers that peers read in place.
+//! Buffers from `gxclHostAlloc`, which peers map and read without a copy.
 
-use crate::support::call::{Call, Kind, MOVING, REDUCING};
+use crate::support::call::{Call, Kind};
+use crate::support::cases::of_counts;
 use crate::support::*;
 use gxcl::ElementType;
 
-/// Read-only mappings of `gxclHostAlloc` memory, which only a borrower makes.
-fn borrowed_regions() -> usize {
+/// Counts the read-only mappings of `gxclHostAlloc` memory. A rank makes those only of its peers' buffers.
+fn peer_mappings() -> usize {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     maps.lines().filter(|line| line.contains("gxcl-host-alloc") && line.contains("r--s")).count()
 }
 
-fn check_all(comm: Comm, lends: bool) {
-    let bytes = Call::new(Kind::AlltoAll, ElementType::F32, 300_007, 0).memory_needed(comm.ranks);
-    let memory = if lends { host_alloc(bytes) } else { vec![0; bytes].leak() };
-    for (seed, count) in [1000, 100_000, 131_072, 300_007].into_iter().enumerate() {
-        for (kind, in_place) in REDUCING.into_iter().chain(MOVING).flat_map(|kind| [(kind, false), (kind, true)]) {
-            Call { in_place, ..Call::new(kind, ElementType::F32, count, seed) }.check_in(comm, memory);
-        }
+enum Allocator {
+    HostAlloc,
+    Malloc,
+}
+
+/// Checks every collective, at sizes on both sides of the threshold for zero-copy reads.
+fn check_collectives(comm: Comm, allocator: Allocator) {
+    const LARGEST_COUNT: usize = 300_007;
+    let bytes = Call::new(Kind::AlltoAll, ElementType::F32, LARGEST_COUNT, 0).memory_needed(comm.ranks);
+    let memory = match allocator {
+        Allocator::HostAlloc => host_alloc(bytes),
+        Allocator::Malloc => vec![0; bytes].leak(),
+    };
+    for call in of_counts([1000, 100_000, 131_072, LARGEST_COUNT]) {
+        call.check_in(comm, memory);
     }
 }
 
 #[test]
 fn peers_read_in_place_and_get_the_same_bits() {
-    type Runner = fn(usize, fn(Comm));
-    let runners: [Runner; 2] = [processes, threads];
-    for run in runners {
-        for ranks in [2, 3] {
-            run(ranks, |comm| {
-                check_all(comm, true);
-                assert!(borrowed_regions() >= comm.ranks - 1);
-            });
-        }
+    let body = |comm: Comm| {
+        check_collectives(comm, Allocator::HostAlloc);
+        assert!(peer_mappings() >= comm.ranks - 1);
+    };
+    for ranks in [2, 3] {
+        processes(ranks, body);
+        threads(ranks, body);
     }
 }
 
 #[test]
 fn any_mix_with_malloc_is_correct() {
-    for (ranks, lenders) in [(2, 0b01), (3, 0b110), (5, 0b10010)] {
-        processes(ranks, |comm| check_all(comm, lenders >> comm.rank & 1 == 1));
+    let cases: [(usize, &[usize]); 3] = [(2, &[0]), (3, &[1, 2]), (5, &[1, 4])];
+    for (ranks, ranks_with_host_alloc) in cases {
+        processes(ranks, |comm| {
+            let allocator =
+                if ranks_with_host_alloc.contains(&comm.rank) { Allocator::HostAlloc } else { Allocator::Malloc };
+            check_collectives(comm, allocator);
+        });
     }
 }
 
 #[test]
-fn only_one_of_a_ranks_buffers_need_be_lent() {
+fn only_one_of_a_ranks_buffers_need_come_from_host_alloc() {
     const COUNT: usize = 700_000;
     processes(2, |comm| {
-        let (lent, own) = (host_alloc::<f32>(COUNT), &mut vec![0f32; COUNT][..]);
-        for turn in 0..8 {
-            let (send, recv) =
-                if turn >> comm.rank & 1 == 0 { (&mut *lent, &mut *own) } else { (&mut *own, &mut *lent) };
-            send.fill((turn + comm.rank) as f32);
-            ok(unsafe {
-                gxclAllReduce(send.as_ptr().cast(), recv.as_mut_ptr().cast(), COUNT, F32, SUM, comm.raw, null_mut())
-            });
-            assert!(recv.iter().all(|&sum| sum == (2 * turn + 1) as f32));
+        let mapped = host_alloc::<f32>(COUNT);
+        let private = vec![0f32; COUNT].leak();
+        for round in 0..8 {
+            // Each rank follows its own bit of the round's number, so that all combinations occur.
+            let input_is_mapped = (round >> comm.rank) & 1 == 0;
+            let (input, output) =
+                if input_is_mapped { (&mut *mapped, &mut *private) } else { (&mut *private, &mut *mapped) };
+            input.fill((round + comm.rank) as f32);
+            ok(comm.sum_into(input, output));
+            assert_all(output, (2 * round + 1) as f32);
         }
     });
 }
@@ -61,15 +74,15 @@ fn only_one_of_a_ranks_buffers_need_be_lent() {
 #[test]
 fn a_root_may_reuse_or_free_its_buffer_as_soon_as_the_call_returns() {
     processes(3, |comm| {
-        for turn in 1..30u8 {
+        for round in 1..30u8 {
             let bytes = host_alloc::<u8>(500_000);
             if comm.rank == 0 {
-                bytes.fill(turn);
+                bytes.fill(round);
             } else {
-                sleep_ms(u64::from(turn % 3));
+                sleep_ms(u64::from(round % 3));
             }
             ok(comm.broadcast(bytes, 0));
-            assert!(bytes.iter().all(|&byte| byte == turn));
+            assert_all(bytes, round);
             bytes.fill(0);
             ok(unsafe { gxclHostFree(bytes.as_mut_ptr().cast()) });
         }
@@ -77,16 +90,22 @@ fn a_root_may_reuse_or_free_its_buffer_as_soon_as_the_call_returns() {
 }
 
 #[test]
-fn a_loan_that_its_owner_has_left_is_not_accepted() {
+fn a_zero_copy_read_is_not_accepted_once_the_owner_has_left_the_call() {
     let aborted = Counter::new();
     processes(2, |comm| {
         let bytes = host_alloc::<u8>(400_000);
-        (0..2).for_each(|_| ok(comm.broadcast(bytes, 0)));
+        for _ in 0..2 {
+            ok(comm.broadcast(bytes, 0));
+        }
         if comm.rank == 1 {
             aborted.wait_for(1);
-            return fails(comm.broadcast(bytes, 0), gxclRemoteError, &["rank 0 aborted"]);
+            fails(comm.broadcast(bytes, 0), gxclRemoteError, &["rank 0 aborted"]);
+            return;
         }
-        std::thread::spawn(move || (sleep_ms(100), ok(gxclCommAbort({ comm }.raw))));
+        std::thread::spawn(move || {
+            sleep_ms(100);
+            comm.abort();
+        });
         assert_ne!(comm.broadcast(bytes, 0), gxclSuccess);
         bytes.fill(0xff);
         aborted.add(1);
@@ -95,12 +114,16 @@ fn a_loan_that_its_owner_has_left_is_not_accepted() {
 
 #[test]
 fn where_peers_cannot_open_the_memory_it_is_copied() {
+    const NOBODY: libc::uid_t = 65534;
     processes(2, |comm| {
-        // With this, /proc/PID/fd is closed to an ordinary user.
-        unsafe { (libc::setuid(65534), libc::prctl(libc::PR_SET_DUMPABLE, 0)) };
+        // An ordinary user cannot open /proc/PID/fd of a process that is not dumpable.
+        unsafe {
+            libc::setuid(NOBODY);
+            libc::prctl(libc::PR_SET_DUMPABLE, 0);
+        }
         ok(comm.barrier());
-        check_all(comm, true);
-        assert_eq!(borrowed_regions(), 0);
+        check_collectives(comm, Allocator::HostAlloc);
+        assert_eq!(peer_mappings(), 0);
     });
 }
 

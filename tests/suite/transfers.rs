@@ -1,18 +1,47 @@
-//! Send and receive.
+//! Sends and receives: their matching, their order, and when a send may wait.
 
 use crate::support::*;
 
-const SIZES: [usize; 11] = [0, 1, 96, 97, 4096, 32 << 10, (64 << 10) - 1, 64 << 10, (64 << 10) + 1, 300_000, 3_000_001];
+/// A send of up to this many bytes need not wait for its receive.
+const EAGER_LIMIT: usize = 64 * KIB;
+/// These sizes lie on both sides of each point where the way of sending changes.
+const SIZES: [usize; 11] =
+    [0, 1, 96, 97, 4096, 32 * KIB, EAGER_LIMIT - 1, EAGER_LIMIT, EAGER_LIMIT + 1, 300_000, 3_000_001];
 
-fn expect(comm: Comm, from: usize, tag: u64, seed: usize, len: usize) {
-    let mut got = vec![0; len];
-    ok(comm.recv(&mut got, from, tag));
-    assert!(got == message(seed, len), "{len} bytes with tag {tag} from rank {from}");
+/// Repeats those of [`SIZES`] that are at most `largest`, without end.
+fn sizes_up_to(largest: usize) -> impl Iterator<Item = usize> {
+    SIZES.into_iter().filter(move |&len| len <= largest).cycle()
+}
+
+/// Receives a message, and asserts that it equals `expected`.
+#[track_caller]
+fn assert_receives(comm: Comm, from: usize, tag: u64, expected: &[u8]) {
+    let mut received = vec![0; expected.len()];
+    ok(comm.recv(&mut received, from, tag));
+    assert!(received == expected, "{} bytes with tag {tag} from rank {from}", expected.len());
+}
+
+/// Sends `bytes` on rank 0, and checks their arrival on rank 1.
+#[track_caller]
+fn pass_from_0_to_1(comm: Comm, bytes: &[u8]) {
+    if comm.rank == 0 {
+        ok(comm.send(bytes, 1, 0));
+    } else {
+        assert_receives(comm, 0, 0, bytes);
+    }
+}
+
+/// Sends `bytes` and only then receives them, on one thread. That would hang if the send waited for its receive.
+#[track_caller]
+fn send_then_receive(sender: Comm, receiver: Comm, tag: u64, bytes: &[u8]) {
+    ok(sender.send(bytes, receiver.rank, tag));
+    assert_receives(receiver, sender.rank, tag, bytes);
 }
 
 pub fn every_pair_exchanges_every_size(comm: Comm) {
     for len in SIZES {
-        let outgoing: Vec<_> = (0..comm.ranks).map(|to| message(comm.rank * 100 + to, len)).collect();
+        let message_between = |from: usize, to: usize| message(from * 100 + to, len);
+        let outgoing: Vec<_> = (0..comm.ranks).map(|to| message_between(comm.rank, to)).collect();
         let mut incoming = vec![vec![0; len]; comm.ranks];
         ok(group(|| {
             for peer in 0..comm.ranks {
@@ -20,49 +49,63 @@ pub fn every_pair_exchanges_every_size(comm: Comm) {
                 ok(comm.recv(&mut incoming[peer], peer, 0));
             }
         }));
-        assert!((0..comm.ranks).all(|from| incoming[from] == message(from * 100 + comm.rank, len)), "{len}");
+        for (from, received) in incoming.iter().enumerate() {
+            assert!(*received == message_between(from, comm.rank), "{len} bytes from rank {from}");
+        }
     }
 }
 
 #[test]
-fn grouped_exchanges() {
-    [1, 2, 5, 9].into_iter().for_each(|ranks| processes(ranks, every_pair_exchanges_every_size));
+fn grouped_sends_and_receives() {
+    for ranks in [1, 2, 5, 9] {
+        processes(ranks, every_pair_exchanges_every_size);
+    }
 }
 
 #[test]
 fn a_stream_of_messages_keeps_its_order() {
     processes(2, |comm| {
-        for (seed, len) in SIZES[..10].iter().cycle().take(1500).enumerate() {
-            if comm.rank == 0 { ok(comm.send(&message(seed, *len), 1, 0)) } else { expect(comm, 0, 0, seed, *len) }
+        for (seed, len) in sizes_up_to(300_000).take(1500).enumerate() {
+            pass_from_0_to_1(comm, &message(seed, len));
         }
     });
 }
 
 #[test]
 pub fn one_send_of_64_kib_never_waits_whatever_came_before() {
-    // On one thread, a send that waited would hang.
     isolated(|| {
         let comms = Comm::all(9);
-        for (seed, len) in SIZES[..8].iter().cycle().take(300).enumerate() {
-            for (len, from, to) in [(*len, 0, 1), (64 << 10, 0, 1), (64 << 10, 1, 0)].into_iter().take(1 + seed % 3) {
-                ok(comms[from].send(&message(seed, len), to, 5));
-                expect(comms[to], from, 5, seed, len);
+        for (seed, len) in sizes_up_to(EAGER_LIMIT).take(300).enumerate() {
+            send_then_receive(comms[0], comms[1], 5, &message(seed, len));
+            if seed % 3 >= 1 {
+                send_then_receive(comms[0], comms[1], 5, &message(seed, EAGER_LIMIT));
+            }
+            if seed % 3 == 2 {
+                send_then_receive(comms[1], comms[0], 5, &message(seed, EAGER_LIMIT));
             }
         }
     });
 }
 
+/// The last send is received only after a barrier, so it must complete without its receive.
 #[test]
 pub fn a_small_send_that_ran_out_of_credit_goes_when_the_earlier_ones_are_received() {
     for sends in [33, 34, 64, 100] {
         processes(2, |comm| {
-            let step = |seed| {
-                if comm.rank == 0 { ok(comm.send(&message(seed, 8), 1, 0)) } else { expect(comm, 0, 0, seed, 8) }
-            };
-            sleep_ms(100 * comm.rank as u64);
-            (0..sends - comm.rank).for_each(step);
+            let last = message(sends - 1, 8);
+            if comm.rank == 1 {
+                sleep_ms(100);
+            }
+            for seed in 0..sends - 1 {
+                pass_from_0_to_1(comm, &message(seed, 8));
+            }
+            if comm.rank == 0 {
+                ok(comm.send(&last, 1, 0));
+            }
             ok(comm.barrier());
-            (sends - comm.rank..sends).for_each(step);
+            if comm.rank == 1 {
+                assert_receives(comm, 0, 0, &last);
+            }
             comm.destroy();
         });
     }
@@ -70,32 +113,38 @@ pub fn a_small_send_that_ran_out_of_credit_goes_when_the_earlier_ones_are_receiv
 
 #[test]
 pub fn completed_sends_survive_an_exit_without_destroy() {
-    let (sent, ended) = (Counter::new(), Counter::new());
+    let sent = Counter::new();
+    let exited = Counter::new();
     let mut ranks = start_processes(2, |comm| {
         if comm.rank == 0 {
             // Rank 1 never receives this, so closing its socket resets the connection.
             ok(comm.send(&[1], 1, 0));
             sent.add(1);
-            ended.wait_for(1);
-            return (0..2).for_each(|seed| expect(comm, 1, 0, seed, 64 << 10));
+            exited.wait_for(1);
+            for seed in 0..2 {
+                assert_receives(comm, 1, 0, &message(seed, EAGER_LIMIT));
+            }
+        } else {
+            sent.wait_for(1);
+            for seed in 0..2 {
+                ok(comm.send(&message(seed, EAGER_LIMIT), 0, 0));
+            }
+            unsafe { libc::exit(0) };
         }
-        sent.wait_for(1);
-        (0..2).for_each(|seed| ok(comm.send(&message(seed, 64 << 10), 0, 0)));
-        unsafe { libc::exit(0) };
     });
     ranks.remove(1).join();
-    ended.add(1);
+    exited.add(1);
     ranks.remove(0).join();
 }
 
 #[test]
-fn no_position_in_a_lane_keeps_a_small_send_from_going() {
+fn no_position_in_a_shared_memory_ring_keeps_a_small_send_from_going() {
     isolated(|| {
         for ranks in [2, 9] {
             let comms = Comm::all(ranks);
-            for (seed, len) in [192, 64 << 10].into_iter().cycle().take(9000).enumerate() {
-                ok(comms[0].send(&message(seed, len), 1, 0));
-                expect(comms[1], 0, 0, seed, len);
+            for seed in 0..9000 {
+                let len = if seed % 2 == 0 { 192 } else { EAGER_LIMIT };
+                send_then_receive(comms[0], comms[1], 0, &message(seed, len));
             }
         }
     });
@@ -103,30 +152,40 @@ fn no_position_in_a_lane_keeps_a_small_send_from_going() {
 
 #[test]
 pub fn an_unreceived_send_does_not_hold_up_a_collective_and_outlives_its_sender() {
-    let gone = Counter::new();
+    let destroyed = Counter::new();
     processes(2, |comm| {
+        let bytes = message(1, EAGER_LIMIT);
         if comm.rank == 0 {
-            ok(comm.send(&message(1, 64 << 10), 1, 0));
+            ok(comm.send(&bytes, 1, 0));
             comm.assert_sums(100_000);
             comm.destroy();
-            return gone.add(1);
+            destroyed.add(1);
+        } else {
+            comm.assert_sums(100_000);
+            destroyed.wait_for(1);
+            sleep_ms(20);
+            assert_receives(comm, 0, 0, &bytes);
         }
-        comm.assert_sums(100_000);
-        gone.wait_for(1);
-        sleep_ms(20);
-        expect(comm, 0, 0, 1, 64 << 10);
     });
 }
 
+/// Rank 0 sends two messages with each tag. Rank 1 takes the tags in reverse order, and each tag's two in order.
 pub fn tags_match_out_of_order(comm: Comm) {
-    let messages: Vec<_> = SIZES.iter().cycle().take(60).enumerate().map(|(seed, &len)| message(seed, len)).collect();
-    let tag = |seed: usize| u64::MAX - seed as u64 / 2;
+    let sizes = SIZES.into_iter().cycle().take(60);
+    let messages: Vec<_> = sizes.enumerate().map(|(seed, len)| message(seed, len)).collect();
+    let tag_of_pair = |pair: usize| u64::MAX - pair as u64;
     if comm.rank == 0 {
-        return ok(group(|| messages.iter().enumerate().for_each(|(seed, bytes)| ok(comm.send(bytes, 1, tag(seed))))));
+        ok(group(|| {
+            for (index, bytes) in messages.iter().enumerate() {
+                ok(comm.send(bytes, 1, tag_of_pair(index / 2)));
+            }
+        }));
+        return;
     }
-    // Tags backwards, and the two messages of each tag in order.
-    for seed in (0..60).rev().map(|seed| seed ^ 1) {
-        expect(comm, 0, tag(seed), seed, messages[seed].len());
+    for (pair, both) in messages.chunks(2).enumerate().rev() {
+        for bytes in both {
+            assert_receives(comm, 0, tag_of_pair(pair), bytes);
+        }
     }
 }
 
@@ -136,16 +195,23 @@ fn tags() {
 }
 
 pub fn any_source_takes_each_senders_messages_in_order(comm: Comm) {
+    const MESSAGES_PER_SENDER: usize = 40;
     for (tag, len) in [(1, 10), (2, 200_000)] {
+        let nth_message = |sender: usize, index: usize| message(sender * 100 + index, len);
         if comm.rank > 0 {
-            (0..40).for_each(|turn| ok(comm.send(&message(comm.rank * 100 + turn, len), 0, tag)));
+            for index in 0..MESSAGES_PER_SENDER {
+                ok(comm.send(&nth_message(comm.rank, index), 0, tag));
+            }
             continue;
         }
-        let (mut turns, mut got, mut source) = (vec![0; comm.ranks], vec![0; len], -1);
-        for _ in 0..40 * (comm.ranks - 1) {
-            ok(comm.recv_any(&mut got, tag, &mut source));
-            assert!(got == message(source as usize * 100 + turns[source as usize], len));
-            turns[source as usize] += 1;
+        let mut received_from = vec![0; comm.ranks];
+        let mut bytes = vec![0; len];
+        for _ in 0..MESSAGES_PER_SENDER * (comm.ranks - 1) {
+            let mut source = -1;
+            ok(comm.recv_any(&mut bytes, tag, &mut source));
+            let sender = source as usize;
+            assert!(bytes == nth_message(sender, received_from[sender]));
+            received_from[sender] += 1;
         }
     }
 }
@@ -158,18 +224,25 @@ fn any_source() {
 #[test]
 fn a_send_to_oneself_needs_its_receive_in_the_group() {
     processes(2, |comm| {
-        let (mut first, mut second, mut source) = ([0; 3], [0; 3], -1);
+        let mut first = [0; 3];
+        let mut second = [0; 3];
+        let mut source = -1;
         fails(comm.send(b"abc", comm.rank, 0), gxclInvalidUsage, &["same group"]);
         fails(comm.recv(&mut first, comm.rank, 0), gxclInvalidUsage, &["same group"]);
-        let unequal = group(|| (ok(comm.send(b"ab", comm.rank, 0)), ok(comm.recv(&mut first, comm.rank, 0))).1);
-        fails(unequal, gxclInvalidUsage, &["2 bytes", "3 bytes"]);
+        let with_unequal_sizes = group(|| {
+            ok(comm.send(b"ab", comm.rank, 0));
+            ok(comm.recv(&mut first, comm.rank, 0));
+        });
+        fails(with_unequal_sizes, gxclInvalidUsage, &["2 bytes", "3 bytes"]);
         ok(group(|| {
             ok(comm.recv(&mut first, comm.rank, 2));
             ok(comm.send(b"one", comm.rank, 1));
             ok(comm.send(b"two", comm.rank, 2));
             ok(comm.recv_any(&mut second, 1, &mut source));
         }));
-        assert_eq!((&first, &second, source as usize), (b"two", b"one", comm.rank));
+        assert_eq!(&first, b"two");
+        assert_eq!(&second, b"one");
+        assert_eq!(source as usize, comm.rank);
     });
 }
 
@@ -178,13 +251,11 @@ fn sends_and_receives_agree_on_bytes_not_types() {
     processes(2, |comm| {
         let mut value = [comm.rank as i32 + 7];
         let buffer = value.as_mut_ptr().cast();
-        ok(unsafe {
-            if comm.rank == 0 {
-                gxclSend(buffer, 4, U8, 1, comm.raw, null_mut())
-            } else {
-                gxclRecv(buffer, 1, I32, 0, comm.raw, null_mut())
-            }
-        });
+        if comm.rank == 0 {
+            ok(unsafe { gxclSend(buffer, 4, U8, 1, comm.raw, null_mut()) });
+        } else {
+            ok(unsafe { gxclRecv(buffer, 1, I32, 0, comm.raw, null_mut()) });
+        }
         assert_eq!(value, [7]);
     });
 }
@@ -193,13 +264,17 @@ fn sends_and_receives_agree_on_bytes_not_types() {
 fn a_size_mismatch_fails_both_sides_and_writes_nothing() {
     for len in [10, 100_000] {
         processes(2, |comm| {
-            let (words, mut got) = ([format!("Send({len} bytes"), format!("Recv({} bytes", len - 1)], vec![0; len - 1]);
-            let result = match if comm.rank == 0 { comm.send(&vec![1; len], 1, 0) } else { comm.recv(&mut got, 0, 0) } {
-                gxclSuccess if comm.rank == 0 => comm.status_after(gxclSuccess),
-                result => result,
-            };
-            fails(result, gxclInvalidUsage, &[&words[0], &words[1], "rank 0", "rank 1"]);
-            assert!(got.iter().all(|&byte| byte == 0));
+            let mut received = vec![0; len - 1];
+            let mut result =
+                if comm.rank == 0 { comm.send(&vec![1; len], 1, 0) } else { comm.recv(&mut received, 0, 0) };
+            if comm.rank == 0 && result == gxclSuccess {
+                // A send that did not wait for its receive learns of the mismatch afterwards.
+                result = comm.status_after(gxclSuccess);
+            }
+            let send = format!("Send({len} bytes");
+            let recv = format!("Recv({} bytes", len - 1);
+            fails(result, gxclInvalidUsage, &[&send, &recv, "rank 0", "rank 1"]);
+            assert_all(&received, 0);
         });
     }
 }

@@ -1,8 +1,16 @@
+//! The options of `gxcl perf`, and the sizes and variants that they ask for.
+
+use super::collective::Collective;
 use crate::{run, size};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use gxcl::{ElementType, Operator};
 use serde::Serialize;
+use std::ops::RangeInclusive;
+
+const DEFAULT_MIN_BYTES: usize = 8;
+const DEFAULT_MAX_BYTES: usize = 64 << 20;
+const MAX_SIZES: usize = 100_000;
 
 /// Times a collective over a range of sizes, and checks its results bit for bit.
 ///
@@ -26,11 +34,12 @@ pub struct Options {
     /// A step in bytes, instead of a factor.
     #[arg(short = 'i', long, value_parser = size::parse, conflicts_with = "stepfactor")]
     stepbytes: Option<usize>,
+    // The full path `std::vec::Vec` makes clap take a whole list from one call of the parser.
     /// Element types, separated by commas, or `all`.
-    #[arg(short = 'd', long, default_value = "float", value_parser = element_types)]
+    #[arg(short = 'd', long, default_value = "float", value_parser = parse_element_types)]
     datatype: std::vec::Vec<ElementType>,
     /// Operators, separated by commas, or `all`.
-    #[arg(short = 'o', long, default_value = "sum", value_parser = operators)]
+    #[arg(short = 'o', long, default_value = "sum", value_parser = parse_operators)]
     op: std::vec::Vec<Operator>,
     /// The root, for collectives that have one.
     #[arg(short = 'r', long, default_value_t = 0)]
@@ -58,57 +67,7 @@ pub struct Options {
     pub json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
-#[value(rename_all = "snake_case")]
-#[serde(rename_all = "snake_case")]
-pub enum Collective {
-    #[value(aliases = ["allreduce", "all-reduce"])]
-    AllReduce,
-    #[value(aliases = ["allgather", "all-gather"])]
-    AllGather,
-    #[value(aliases = ["reducescatter", "reduce-scatter"])]
-    ReduceScatter,
-    #[value(aliases = ["all_to_all", "all-to-all"])]
-    Alltoall,
-    Broadcast,
-    Reduce,
-    Gather,
-    Scatter,
-    /// Each rank sends to the next and receives from the one before.
-    Sendrecv,
-}
-
-impl Collective {
-    pub fn reduces(self) -> bool {
-        matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
-    }
-
-    pub fn has_root(self) -> bool {
-        matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
-    }
-
-    /// How many blocks of `count` elements the send and receive buffers hold.
-    pub fn blocks(self, ranks: usize) -> (usize, usize) {
-        match self {
-            Self::AllGather | Self::Gather => (1, ranks),
-            Self::ReduceScatter | Self::Scatter => (ranks, 1),
-            Self::Alltoall => (ranks, ranks),
-            _ => (1, 1),
-        }
-    }
-
-    /// Bus bandwidth over algorithm bandwidth.
-    pub fn bus_factor(self, ranks: usize) -> f64 {
-        let share = (ranks - 1) as f64 / ranks as f64;
-        match self {
-            Self::AllReduce => 2.0 * share,
-            Self::Broadcast | Self::Reduce | Self::Sendrecv => 1.0,
-            _ => share,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Memory {
     Malloc,
@@ -126,12 +85,86 @@ pub enum Device {
     Cuda,
 }
 
-/// A value as the command line spells it.
-pub fn spelling(value: impl ValueEnum) -> String {
+/// One combination of the listed types, operators and memories. Each is measured at every size.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub element: ElementType,
+    /// A collective that does not reduce has no operator.
+    pub operator: Option<Operator>,
+    pub memory: Memory,
+}
+
+impl Options {
+    pub fn memories(&self) -> &[Memory] {
+        if self.device == Device::Cuda { &[Memory::Device] } else { &self.memory }
+    }
+
+    /// The smallest and the largest size. A default gives way if the other bound was given beyond it.
+    fn size_range(&self) -> RangeInclusive<usize> {
+        match (self.minbytes, self.maxbytes) {
+            (Some(min), Some(max)) => min..=max,
+            (Some(min), None) => min..=min.max(DEFAULT_MAX_BYTES),
+            (None, Some(max)) => max.min(DEFAULT_MIN_BYTES)..=max,
+            (None, None) => DEFAULT_MIN_BYTES..=DEFAULT_MAX_BYTES,
+        }
+    }
+
+    pub fn sizes(&self) -> Result<Vec<usize>> {
+        let (first, last) = self.size_range().into_inner();
+        ensure!(first <= last, "-b ({first} bytes) is above -e ({last} bytes)");
+        ensure!(self.stepbytes != Some(0), "-i must be above 0");
+        let mut sizes = Vec::new();
+        let mut size = first;
+        while size <= last {
+            ensure!(sizes.len() < MAX_SIZES, "that is over {MAX_SIZES} sizes; take a larger step");
+            sizes.push(size);
+            size = match self.stepbytes {
+                Some(step) => size.saturating_add(step),
+                None => size.saturating_mul(self.stepfactor as usize).max(1),
+            };
+        }
+        Ok(sizes)
+    }
+
+    /// Lists the variants. Pairs of type and operator that have no meaning are left out.
+    pub fn variants(&self) -> Result<Vec<Variant>> {
+        ensure!(!self.memory.contains(&Memory::Device), "for device memory, give --device cuda");
+        let operators =
+            if self.collective.reduces() { self.op.iter().copied().map(Some).collect() } else { vec![None] };
+        let mut variants = Vec::new();
+        for &element in &self.datatype {
+            for &operator in &operators {
+                if operator.is_none_or(|operator| operator.applies_to(element)) {
+                    variants.extend(self.memories().iter().map(|&memory| Variant { element, operator, memory }));
+                }
+            }
+        }
+        ensure!(!variants.is_empty(), "the operator {} has no meaning for {}", self.op[0], type_name(self.datatype[0]));
+        Ok(variants)
+    }
+
+    pub fn check_root(&self, ranks: usize) -> Result<()> {
+        ensure!(self.root < ranks, "root {} is out of range: the ranks are 0 to {}", self.root, ranks - 1);
+        Ok(())
+    }
+
+    /// Fails if the send and receive buffers of so many ranks exceed this host's memory.
+    pub fn check_buffers_fit(&self, ranks_on_host: usize) -> Result<()> {
+        let info = rustix::system::sysinfo();
+        let installed = info.totalram as usize * info.mem_unit as usize;
+        let buffers = 2 * self.memory.len() * ranks_on_host;
+        let needed = self.size_range().end().saturating_mul(buffers);
+        ensure!(needed <= installed, "the buffers need {needed} bytes, but this host has {installed}; lower -e or -n");
+        Ok(())
+    }
+}
+
+/// Returns a value's name on the command line.
+pub fn option_name(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-/// As nccl-tests spell it.
+/// Returns the name that nccl-tests use for a type.
 pub fn type_name(element: ElementType) -> &'static str {
     match element {
         ElementType::F16 => "half",
@@ -141,74 +174,30 @@ pub fn type_name(element: ElementType) -> &'static str {
     }
 }
 
-fn choose<T: Copy>(text: &str, all: &[T], names: impl Fn(T) -> Vec<String>) -> Result<Vec<T>, String> {
+fn parse_element_types(text: &str) -> Result<Vec<ElementType>, String> {
+    parse_list(text, &ElementType::ALL, |element| {
+        vec![type_name(element).into(), element.name().into(), format!("{element:?}").to_lowercase()]
+    })
+}
+
+fn parse_operators(text: &str) -> Result<Vec<Operator>, String> {
+    parse_list(text, &Operator::ALL, |operator| vec![operator.name().into(), format!("{operator:?}").to_lowercase()])
+}
+
+/// Reads `all`, or names separated by commas. `names_of` gives the names of a choice, the preferred one first.
+fn parse_list<T: Copy>(text: &str, choices: &[T], names_of: impl Fn(T) -> Vec<String>) -> Result<Vec<T>, String> {
     let text = text.trim().to_ascii_lowercase();
     if text == "all" {
-        return Ok(all.to_vec());
+        return Ok(choices.to_vec());
     }
-    let find = |word: &str| all.iter().copied().find(|&it| names(it).iter().any(|name| name == word.trim()));
-    let known = || all.iter().map(|&it| names(it).swap_remove(0)).collect::<Vec<_>>().join(", ");
-    text.split(',')
-        .map(|word| find(word).ok_or_else(|| format!("`{word}` is not one of {}, or all", known())))
-        .collect()
-}
-
-fn element_types(text: &str) -> Result<Vec<ElementType>, String> {
-    choose(text, &ElementType::ALL, |it| vec![type_name(it).into(), it.name().into(), format!("{it:?}").to_lowercase()])
-}
-
-fn operators(text: &str) -> Result<Vec<Operator>, String> {
-    choose(text, &Operator::ALL, |it| vec![it.name().into(), format!("{it:?}").to_lowercase()])
-}
-
-/// What is measured at each size.
-pub type Kind = (ElementType, Option<Operator>, Memory);
-
-impl Options {
-    pub fn memory(&self) -> &[Memory] {
-        if self.device == Device::Cuda { &[Memory::Device] } else { &self.memory }
+    let mut chosen = Vec::new();
+    for word in text.split(',') {
+        let has_this_name = |choice: &T| names_of(*choice).iter().any(|name| name == word.trim());
+        let Some(choice) = choices.iter().copied().find(has_this_name) else {
+            let known: Vec<_> = choices.iter().map(|&choice| names_of(choice).remove(0)).collect();
+            return Err(format!("`{word}` is not one of {}, or all", known.join(", ")));
+        };
+        chosen.push(choice);
     }
-
-    /// A default gives way to the bound that was given.
-    fn range(&self) -> (usize, usize) {
-        let first = self.minbytes.unwrap_or(self.maxbytes.unwrap_or(8).min(8));
-        (first, self.maxbytes.unwrap_or(first.max(64 << 20)))
-    }
-
-    pub fn sizes(&self) -> Result<Vec<usize>> {
-        const MOST: usize = 100_000;
-        let (first, last) = self.range();
-        ensure!(first <= last, "-b ({first} bytes) is above -e ({last} bytes)");
-        ensure!(self.stepbytes != Some(0), "-i must be above 0");
-        let times = |size: usize| size.checked_mul(self.stepfactor as usize).map(|next| next.max(1));
-        let next = |&size: &usize| self.stepbytes.map_or_else(|| times(size), |step| size.checked_add(step));
-        let sizes: Vec<_> =
-            std::iter::successors(Some(first), next).take_while(|&size| size <= last).take(MOST + 1).collect();
-        ensure!(sizes.len() <= MOST, "that is over {MOST} sizes; take a larger step");
-        Ok(sizes)
-    }
-
-    /// Pairs of type and operator that have no meaning are left out.
-    pub fn kinds(&self) -> Result<Vec<Kind>> {
-        ensure!(!self.memory.contains(&Memory::Device), "for device memory, give --device cuda");
-        let operators =
-            if self.collective.reduces() { self.op.iter().copied().map(Some).collect() } else { vec![None] };
-        let mut kinds = Vec::new();
-        for &element in &self.datatype {
-            for &operator in operators.iter().filter(|it| it.is_none_or(|operator| operator.applies_to(element))) {
-                kinds.extend(self.memory().iter().map(|&memory| (element, operator, memory)));
-            }
-        }
-        ensure!(!kinds.is_empty(), "the operator {} has no meaning for {}", self.op[0], type_name(self.datatype[0]));
-        Ok(kinds)
-    }
-
-    pub fn check_fits(&self, ranks: usize, ranks_here: usize) -> Result<()> {
-        ensure!(self.root < ranks, "root {} is out of range: the ranks are 0 to {}", self.root, ranks - 1);
-        let info = rustix::system::sysinfo();
-        let memory = info.totalram as usize * info.mem_unit as usize;
-        let needed = self.range().1.saturating_mul(2 * self.memory.len() * ranks_here);
-        ensure!(needed <= memory, "the buffers need {needed} bytes, but this host has {memory}; lower -e or -n");
-        Ok(())
-    }
+    Ok(chosen)
 }

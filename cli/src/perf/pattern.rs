@@ -1,56 +1,69 @@
 //! Inputs that repeat with a prime period, so that the slow oracle need only reduce one period.
 
-use gxcl::{ElementType, oracle};
+use gxcl::{ElementType, Operator, oracle};
 
-const PERIOD: usize = 251;
+const PERIOD_ELEMENTS: usize = 251;
 
-/// One period of elements.
+/// An endless sequence of elements, held as one period.
 pub struct Pattern {
-    pub bytes: Vec<u8>,
+    period: Vec<u8>,
 }
 
 impl Pattern {
-    /// Values of both signs and mixed magnitude, so that a sum depends on its order.
-    pub fn new(element: ElementType, seed: u64) -> Self {
-        let complex = matches!(element, ElementType::Complex64 | ElementType::Complex128);
-        let width = element.bytes() >> usize::from(complex);
+    /// Makes values of both signs and mixed magnitude, so that a sum depends on its order.
+    pub fn random(element: ElementType, seed: u64) -> Self {
+        // A complex element has two parts, and any other has one.
+        let part_bytes = element.bytes() / element.parts();
+        let mut period = Vec::new();
+        // This is a linear congruential generator with Knuth's constants, whose high bits are the most random.
         let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
-        let parts = std::iter::repeat_with(|| {
+        for _ in 0..PERIOD_ELEMENTS * element.parts() {
             state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
-            let scale = if element.is_integer() { 100.0 } else { 2f64.powi((state >> 29 & 7) as i32 - 3) };
-            oracle::nearest(element, state as i64 as f64 / i64::MAX as f64 * scale)
-        });
-        Self {
-            bytes: parts
-                .flat_map(|bits| bits.to_le_bytes().into_iter().take(width))
-                .take(PERIOD * element.bytes())
-                .collect(),
+            let between_minus_one_and_one = state as i64 as f64 / i64::MAX as f64;
+            let exponent = ((state >> 29) % 8) as i32 - 3;
+            let scale = if element.is_integer() { 100.0 } else { 2f64.powi(exponent) };
+            let bits = oracle::nearest(element, between_minus_one_and_one * scale);
+            period.extend_from_slice(&bits.to_le_bytes()[..part_bytes]);
         }
+        Self { period }
     }
 
-    /// The period that starts `offset` bytes into the endless pattern.
-    fn from(&self, offset: usize) -> Vec<u8> {
-        let (head, tail) = self.bytes.split_at(offset % self.bytes.len());
-        [tail, head].concat()
+    /// Reduces the patterns of all ranks. The first element of each is also its factor in a pre-multiplied sum.
+    pub fn reduce(element: ElementType, operator: Operator, inputs: &[Pattern]) -> Self {
+        let periods: Vec<&[u8]> = inputs.iter().map(Self::period).collect();
+        Self { period: oracle::reduce(element, operator, &periods, &periods) }
+    }
+
+    pub fn period(&self) -> &[u8] {
+        &self.period
     }
 
     pub fn fill(&self, buffer: &mut [u8]) {
-        buffer.chunks_mut(self.bytes.len()).for_each(|chunk| chunk.copy_from_slice(&self.bytes[..chunk.len()]));
+        for chunk in buffer.chunks_mut(self.period.len()) {
+            chunk.copy_from_slice(&self.period[..chunk.len()]);
+        }
     }
 
-    /// The elements of `buffer` that differ from the pattern, taken from `offset` bytes in.
+    /// Counts the elements of `buffer` that differ from the pattern, taken from `offset` bytes in.
     pub fn count_wrong(&self, buffer: &[u8], offset: usize) -> u64 {
-        let (expected, width) = (self.from(offset), self.bytes.len() / PERIOD);
-        let differing = buffer.chunks(expected.len()).filter(|chunk| !expected.starts_with(chunk));
-        differing
-            .map(|chunk| chunk.chunks(width).zip(expected.chunks(width)).filter(|(a, b)| a != b).count() as u64)
-            .sum()
+        let element_bytes = self.period.len() / PERIOD_ELEMENTS;
+        let mut expected = self.period.clone();
+        expected.rotate_left(offset % self.period.len());
+        let mut wrong = 0;
+        for chunk in buffer.chunks(expected.len()) {
+            if !expected.starts_with(chunk) {
+                let pairs = chunk.chunks(element_bytes).zip(expected.chunks(element_bytes));
+                wrong += pairs.filter(|(actual, expected)| actual != expected).count() as u64;
+            }
+        }
+        wrong
     }
 }
 
 #[test]
 fn wrong_elements_are_counted() {
-    let (pattern, mut buffer) = (Pattern::new(ElementType::F32, 1), vec![0; 4000]);
+    let pattern = Pattern::random(ElementType::F32, 1);
+    let mut buffer = vec![0; 4000];
     pattern.fill(&mut buffer);
     assert_eq!(pattern.count_wrong(&buffer[40..], 40), 0);
     assert_eq!(pattern.count_wrong(&buffer[40..], 44), 990);

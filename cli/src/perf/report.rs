@@ -1,13 +1,16 @@
-//! The table, in nccl-tests' columns, and its JSON form.
+//! Prints the results as a table in the columns of nccl-tests, or as JSON.
 
-use super::case::Case;
-use super::options::{Collective, Memory, Options, spelling, type_name};
+use super::bench::Measurement;
+use super::collective::Collective;
+use super::options::{Memory, Options, option_name, type_name};
+use super::rank::Rank;
 use anyhow::Result;
 use serde::Serialize;
+use std::fmt;
 use std::io::{Write, stdout};
 
 #[derive(Clone, Copy, Serialize)]
-pub struct Timing {
+struct Timing {
     time_us: f64,
     algbw_gb_s: f64,
     busbw_gb_s: f64,
@@ -15,9 +18,16 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub fn new(case: &Case, ranks: usize, seconds: f64, wrong: u64) -> Self {
-        let algbw_gb_s = case.bytes as f64 / seconds / 1e9;
-        Self { time_us: seconds * 1e6, algbw_gb_s, busbw_gb_s: algbw_gb_s * case.collective.bus_factor(ranks), wrong }
+    fn new(&Measurement { case, seconds, wrong }: &Measurement) -> Self {
+        let algbw_gb_s = case.bytes() as f64 / seconds / 1e9;
+        let busbw_gb_s = algbw_gb_s * case.collective.bus_factor(case.ranks);
+        Self { time_us: seconds * 1e6, algbw_gb_s, busbw_gb_s, wrong }
+    }
+}
+
+impl fmt::Display for Timing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:>10.2} {:>7.2} {:>7.2} {:>6}", self.time_us, self.algbw_gb_s, self.busbw_gb_s, self.wrong)
     }
 }
 
@@ -28,6 +38,7 @@ pub struct Row {
     #[serde(rename = "type")]
     datatype: &'static str,
     redop: &'static str,
+    /// A collective without a root shows -1.
     root: i64,
     memory: Memory,
     out_of_place: Timing,
@@ -35,20 +46,22 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(options: &Options, case: &Case, out_of_place: Timing, in_place: Timing) -> Self {
+    pub fn new(options: &Options, out_of_place: &Measurement, in_place: &Measurement) -> Self {
+        let case = &out_of_place.case;
         Self {
-            size: case.bytes,
+            size: case.bytes(),
             count: case.count,
             datatype: type_name(case.element),
             redop: case.operator.map_or("none", |operator| operator.name()),
             root: if case.collective.has_root() { options.root as i64 } else { -1 },
             memory: case.memory,
-            out_of_place,
-            in_place,
+            out_of_place: Timing::new(out_of_place),
+            in_place: Timing::new(in_place),
         }
     }
 }
 
+/// The results so far. Its fields are those of the JSON document.
 #[derive(Serialize)]
 pub struct Report {
     collective: Collective,
@@ -60,68 +73,48 @@ pub struct Report {
     output: Output,
 }
 
-#[derive(PartialEq, Eq)]
 enum Output {
+    /// Only rank 0 prints.
     Nothing,
-    Table { names_memory: bool },
+    /// Each row is printed as soon as it is measured.
+    Table { has_memory_column: bool },
+    /// The whole document is printed at the end.
     Json,
 }
 
 impl Report {
-    pub fn new(options: &Options, ranks: usize, prints: bool) -> Result<Self> {
-        let output = match (prints, options.json) {
-            (false, _) => Output::Nothing,
-            (true, true) => Output::Json,
-            (true, false) => Output::Table { names_memory: options.memory() != [Memory::Malloc] },
+    /// Makes an empty report, and prints the table's heading.
+    pub fn start(options: &Options, rank: &Rank) -> Result<Self> {
+        let &Options { collective, .. } = options;
+        let output = if rank.rank != 0 {
+            Output::Nothing
+        } else if options.json {
+            Output::Json
+        } else {
+            print_heading(collective, rank.ranks)?;
+            Output::Table { has_memory_column: options.memories() != [Memory::Malloc] }
         };
-        if let Output::Table { .. } = output {
-            let out = &mut stdout();
-            let both = |[time, algbw, busbw, wrong]: [&str; 4]| {
-                format!(" {time:>10} {algbw:>7} {busbw:>7} {wrong:>6}").repeat(2)
-            };
-            let left = |[size, count, datatype, redop, root]: [&str; 5]| {
-                format!("#{size:>11} {count:>12} {datatype:>10} {redop:>6} {root:>5}")
-            };
-            writeln!(out, "# gxcl {}: {}, {ranks} ranks\n#", env!("CARGO_PKG_VERSION"), spelling(options.collective))?;
-            writeln!(out, "{} {:>24} {:>31}", left([""; 5]), "out-of-place", "in-place")?;
-            writeln!(
-                out,
-                "{}{}",
-                left(["size", "count", "type", "redop", "root"]),
-                both(["time", "algbw", "busbw", "#wrong"])
-            )?;
-            writeln!(
-                out,
-                "{}{}",
-                left(["(B)", "(elements)", "", "", ""]),
-                both(["(us)", "(GB/s)", "(GB/s)", ""]).trim_end()
-            )?;
-        }
-        Ok(Self { collective: options.collective, ranks, results: Vec::new(), wrong: 0, avg_busbw_gb_s: 0.0, output })
+        Ok(Self { collective, ranks: rank.ranks, results: Vec::new(), wrong: 0, avg_busbw_gb_s: 0.0, output })
     }
 
     pub fn add(&mut self, row: Row) -> Result<()> {
-        if let Output::Table { names_memory } = self.output {
-            let Row { size, count, datatype, redop, root, .. } = row;
-            let timings = [row.out_of_place, row.in_place].map(|it| {
-                format!(" {:>10.2} {:>7.2} {:>7.2} {:>6}", it.time_us, it.algbw_gb_s, it.busbw_gb_s, it.wrong)
-            });
-            let memory = if names_memory { format!("  {}", spelling(row.memory)) } else { String::new() };
+        if let Output::Table { has_memory_column } = self.output {
+            let Row { size, count, datatype, redop, root, memory, out_of_place, in_place } = row;
+            let memory = if has_memory_column { format!("  {}", option_name(memory)) } else { String::new() };
             writeln!(
                 stdout(),
-                "{size:>12} {count:>12} {datatype:>10} {redop:>6} {root:>5}{}{memory}",
-                timings.concat()
+                "{size:>12} {count:>12} {datatype:>10} {redop:>6} {root:>5} {out_of_place} {in_place}{memory}"
             )?;
         }
         self.results.push(row);
         Ok(())
     }
 
-    /// Returns whether every result was right.
-    pub fn finish(mut self) -> Result<bool> {
-        let timings = || self.results.iter().flat_map(|row| [row.out_of_place, row.in_place]);
-        self.wrong = timings().map(|timing| timing.wrong).sum();
-        self.avg_busbw_gb_s = timings().map(|timing| timing.busbw_gb_s).sum::<f64>() / timings().count() as f64;
+    /// Prints the summary or the JSON document, and returns the number of wrong elements.
+    pub fn finish(mut self) -> Result<u64> {
+        let timings: Vec<Timing> = self.results.iter().flat_map(|row| [row.out_of_place, row.in_place]).collect();
+        self.wrong = timings.iter().map(|timing| timing.wrong).sum();
+        self.avg_busbw_gb_s = timings.iter().map(|timing| timing.busbw_gb_s).sum::<f64>() / timings.len() as f64;
         match self.output {
             Output::Nothing => {}
             Output::Json => writeln!(stdout(), "{}", serde_json::to_string_pretty(&self)?)?,
@@ -131,6 +124,17 @@ impl Report {
                 writeln!(stdout(), "# Avg bus bandwidth    : {:.2}", self.avg_busbw_gb_s)?;
             }
         }
-        Ok(self.wrong == 0)
+        Ok(self.wrong)
     }
+}
+
+const COLUMN_TITLES: &str = "\
+#                                                             out-of-place                        in-place
+#       size        count       type  redop  root       time   algbw   busbw #wrong       time   algbw   busbw #wrong
+#        (B)   (elements)                               (us)  (GB/s)  (GB/s)              (us)  (GB/s)  (GB/s)";
+
+fn print_heading(collective: Collective, ranks: usize) -> Result<()> {
+    writeln!(stdout(), "# gxcl {}: {}, {ranks} ranks\n#", env!("CARGO_PKG_VERSION"), option_name(collective))?;
+    writeln!(stdout(), "{COLUMN_TITLES}")?;
+    Ok(())
 }

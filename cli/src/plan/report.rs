@@ -1,28 +1,35 @@
-//! The two placements, for people and as JSON.
+//! Prints the two placements, as text or as JSON. The fields of these structs are those of the JSON document.
 
 use crate::size;
 use gxcl::placement::Tier;
 use serde::Serialize;
 use std::fmt;
 
-const BAR: usize = 24;
+/// The characters in the bar that shows how full a GPU is.
+const BAR_WIDTH: usize = 24;
+/// The device number of an entry that fits on no GPU.
+const CPU: isize = -1;
 
 #[derive(Serialize)]
-pub struct Item {
+pub struct Entry {
     pub name: String,
     pub weight_bytes: usize,
     pub kv_bytes: usize,
 }
 
-impl Item {
+impl Entry {
     pub fn bytes(&self) -> usize {
         self.weight_bytes + self.kv_bytes
+    }
+
+    fn layer_number(&self) -> Option<&str> {
+        self.name.strip_prefix("layer ")
     }
 }
 
 #[derive(Serialize)]
 pub struct Gpu {
-    /// Empty if only its budget was given.
+    /// The name is empty if only a budget was given.
     pub name: String,
     pub budget_bytes: usize,
     pub speed: f64,
@@ -30,32 +37,47 @@ pub struct Gpu {
 
 #[derive(Serialize)]
 pub struct Placement {
-    /// -1 is the CPU.
+    /// Each entry has the index of a GPU, or [`CPU`].
     device_for_entry: Vec<isize>,
     gpu_bytes: Vec<usize>,
     cpu_bytes: usize,
 }
 
 impl Placement {
-    pub fn of(tiers: &[Tier], entries: &[Item], gpus: usize) -> Self {
-        let on = |tier| tiers.iter().zip(entries).filter(|it| *it.0 == tier).map(|it| it.1.bytes()).sum();
-        Self {
-            device_for_entry: tiers.iter().map(|tier| tier.map_or(-1, |gpu| gpu as isize)).collect(),
-            gpu_bytes: (0..gpus).map(|gpu| on(Some(gpu))).collect(),
-            cpu_bytes: on(None),
+    pub fn new(tiers: &[Tier], entries: &[Entry], gpus: usize) -> Self {
+        let mut placement = Self { device_for_entry: Vec::new(), gpu_bytes: vec![0; gpus], cpu_bytes: 0 };
+        for (&tier, entry) in tiers.iter().zip(entries) {
+            match tier {
+                Some(gpu) => {
+                    placement.device_for_entry.push(gpu as isize);
+                    placement.gpu_bytes[gpu] += entry.bytes();
+                }
+                None => {
+                    placement.device_for_entry.push(CPU);
+                    placement.cpu_bytes += entry.bytes();
+                }
+            }
         }
+        placement
     }
 
-    /// Such as `embedding, layers 0-3`.
-    fn contents(&self, device: isize, entries: &[Item]) -> String {
-        let held: Vec<_> = (0..entries.len()).filter(|&entry| self.device_for_entry[entry] == device).collect();
-        let layer = |entry: usize| entries[entry].name.strip_prefix("layer ");
-        let runs = held.chunk_by(|&a, &b| a + 1 == b && layer(a).and(layer(b)).is_some());
-        let name = |run: &[usize]| match layer(run[0]).zip(layer(run[run.len() - 1])) {
-            Some((first, last)) if run.len() > 1 => format!("layers {first}-{last}"),
-            _ => entries[run[0]].name.clone(),
-        };
-        if held.is_empty() { "nothing".into() } else { runs.map(name).collect::<Vec<_>>().join(", ") }
+    /// Lists what a device holds, such as `embedding, layers 0-3`.
+    fn contents(&self, device: isize, entries: &[Entry]) -> String {
+        let held: Vec<usize> = (0..entries.len()).filter(|&index| self.device_for_entry[index] == device).collect();
+        if held.is_empty() {
+            return "nothing".into();
+        }
+        let is_layer = |index: usize| entries[index].layer_number().is_some();
+        let mut names = Vec::new();
+        for run in held.chunk_by(|&index, &next| index + 1 == next && is_layer(index) && is_layer(next)) {
+            let first = &entries[run[0]];
+            let last = &entries[run[run.len() - 1]];
+            names.push(match (first.layer_number(), last.layer_number()) {
+                (Some(from), Some(to)) if run.len() > 1 => format!("layers {from}-{to}"),
+                _ => first.name.clone(),
+            });
+        }
+        names.join(", ")
     }
 }
 
@@ -63,36 +85,58 @@ impl Placement {
 pub struct Report {
     pub format: &'static str,
     pub files: usize,
+    /// The tokens that the KV cache holds.
     pub context: usize,
     pub notes: Vec<String>,
-    pub entries: Vec<Item>,
+    pub entries: Vec<Entry>,
     pub gpus: Vec<Gpu>,
     pub ds4: Placement,
     pub planner: Placement,
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { format, files, context, entries, .. } = self;
-        let [weights, cache] = [|it: &Item| it.weight_bytes, |it: &Item| it.kv_bytes]
-            .map(|bytes| size::format(entries.iter().map(bytes).sum()));
-        let shards = if *files > 1 { format!(" in {files} shards") } else { String::new() };
-        write!(f, "{format}{shards}: {} layers, {weights} of weights", entries.len() - 2)?;
-        if *context > 0 { writeln!(f, ", {cache} of KV cache for {context} tokens") } else { writeln!(f) }?;
-        self.notes.iter().try_for_each(|note| writeln!(f, "note: {note}"))?;
-        for (title, placement) in [("ds4's packer", &self.ds4), ("gxcl's planner", &self.planner)] {
-            writeln!(f, "\n{title}")?;
-            for (index, (gpu, &used)) in self.gpus.iter().zip(&placement.gpu_bytes).enumerate() {
-                let bar = "#".repeat((used * BAR).div_ceil(gpu.budget_bytes.max(1)));
-                let ([used, budget], contents) =
-                    ([used, gpu.budget_bytes].map(size::format), placement.contents(index as isize, entries));
-                writeln!(f, "  GPU{index:<2} [{bar:.<BAR$}] {used:>10} of {budget:<10} {contents}")?;
-            }
-            if placement.device_for_entry.contains(&-1) {
-                let (used, contents) = (size::format(placement.cpu_bytes), placement.contents(-1, entries));
-                writeln!(f, "  CPU    {:BAR$}  {used:>10}    {:10} {contents}", "", "")?;
-            }
+impl Report {
+    fn write_summary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.format)?;
+        if self.files > 1 {
+            write!(f, " in {} shards", self.files)?;
+        }
+        let layers = self.entries.iter().filter_map(Entry::layer_number).count();
+        let weights = size::format(self.entries.iter().map(|entry| entry.weight_bytes).sum());
+        write!(f, ": {layers} layers, {weights} of weights")?;
+        if self.context > 0 {
+            let cache = size::format(self.entries.iter().map(|entry| entry.kv_bytes).sum());
+            write!(f, ", {cache} of KV cache for {} tokens", self.context)?;
+        }
+        writeln!(f)?;
+        for note in &self.notes {
+            writeln!(f, "note: {note}")?;
         }
         Ok(())
+    }
+
+    fn write_placement(&self, f: &mut fmt::Formatter<'_>, title: &str, placement: &Placement) -> fmt::Result {
+        writeln!(f, "\n{title}")?;
+        for (index, gpu) in self.gpus.iter().enumerate() {
+            let used_bytes = placement.gpu_bytes[index];
+            let bar = "#".repeat((used_bytes * BAR_WIDTH).div_ceil(gpu.budget_bytes.max(1)));
+            let used = size::format(used_bytes);
+            let budget = size::format(gpu.budget_bytes);
+            let contents = placement.contents(index as isize, &self.entries);
+            writeln!(f, "  GPU{index:<2} [{bar:.<BAR_WIDTH$}] {used:>10} of {budget:<10} {contents}")?;
+        }
+        if placement.device_for_entry.contains(&CPU) {
+            let used = size::format(placement.cpu_bytes);
+            let contents = placement.contents(CPU, &self.entries);
+            writeln!(f, "  CPU    {:BAR_WIDTH$}  {used:>10}    {:10} {contents}", "", "")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_summary(f)?;
+        self.write_placement(f, "ds4's packer", &self.ds4)?;
+        self.write_placement(f, "gxcl's planner", &self.planner)
     }
 }

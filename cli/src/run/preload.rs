@@ -1,31 +1,64 @@
-//! Putting gxcl's `libnccl.so.2` in the place of NVIDIA's.
+//! Makes a program load gxcl's `libnccl.so.2` instead of NVIDIA's.
 
-use anyhow::{Context, Result, ensure};
+use super::installation;
+use anyhow::{Result, ensure};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-/// The variables to set. Preloading wins over a program's own search path; the path is for those that open `libnccl.so`.
+/// These make vLLM and SGLang open NCCL by its path, which a preloaded library does not replace.
+const NCCL_PATH_VARIABLES: [&str; 2] = ["VLLM_NCCL_SO_PATH", "SGLANG_NCCL_SO_PATH"];
+
+/// The environment variables to set.
+///
+/// LD_PRELOAD wins over a program's own search path. LD_LIBRARY_PATH serves programs that open `libnccl.so`.
 pub fn variables() -> Result<Vec<(&'static str, OsString)>> {
-    let tool = std::env::current_exe().context("cannot find the tool's own file")?;
-    let folder = tool.ancestors().nth(2).unwrap_or(Path::new("/")).join("lib/gxcl/nccl/lib");
-    let (shim, name) = (folder.join("libnccl.so.2"), folder.to_string_lossy());
+    let folder = installation::prefix()?.join("lib/gxcl/nccl/lib");
+    let library = folder.join("libnccl.so.2");
     ensure!(
-        shim.exists(),
+        library.exists(),
         "there is no {}; build with CMake, and run the gxcl that is in its bin folder",
-        shim.display()
+        library.display()
     );
-    ensure!(!name.contains([':', ';']), "the loader cannot take the : or ; in {name}; move the installation");
-    let preloaded = if name.contains(' ') { Path::new("libgxcl-nccl.so") } else { &shim };
-    let paths = [("LD_PRELOAD", preloaded), ("LD_LIBRARY_PATH", &folder)].map(|(name, ours)| {
-        let given = std::env::var_os(name).filter(|given| !given.is_empty());
-        // A sanitizer's runtime must stay the first that is preloaded, unless a real NCCL would then come before ours.
-        let goes_last = name == "LD_PRELOAD" && !given.iter().any(|given| given.to_string_lossy().contains("libnccl"));
-        let mut parts: Vec<OsString> = given.into_iter().collect();
-        parts.insert(if goes_last { parts.len() } else { 0 }, ours.into());
-        (name, parts.join(OsStr::new(":")))
-    });
-    // A library that is opened by its path is not replaced by the preloaded one.
-    let named =
-        ["VLLM_NCCL_SO_PATH", "SGLANG_NCCL_SO_PATH"].into_iter().filter(|name| std::env::var_os(name).is_some());
-    Ok(named.map(|name| (name, shim.clone().into())).chain(paths).collect())
+    let folder_name = folder.to_string_lossy();
+    ensure!(
+        !folder_name.contains([':', ';']),
+        "the loader cannot take the : or ; in {folder_name}; move the installation"
+    );
+    // A space separates the entries of LD_PRELOAD, so such a library is found by name through LD_LIBRARY_PATH.
+    let preloaded = if folder_name.contains(' ') { Path::new("libgxcl-nccl.so") } else { &library };
+
+    let mut variables = vec![
+        ("LD_PRELOAD", preload_list(preloaded.as_os_str())),
+        ("LD_LIBRARY_PATH", library_path(folder.as_os_str())),
+    ];
+    for name in NCCL_PATH_VARIABLES {
+        if std::env::var_os(name).is_some() {
+            variables.push((name, library.clone().into()));
+        }
+    }
+    Ok(variables)
+}
+
+/// Adds our library last, since a sanitizer's runtime must stay first, unless a real NCCL would then come before it.
+fn preload_list(ours: &OsStr) -> OsString {
+    match non_empty_variable("LD_PRELOAD") {
+        None => ours.to_owned(),
+        Some(given) if given.to_string_lossy().contains("libnccl") => join(ours, &given),
+        Some(given) => join(&given, ours),
+    }
+}
+
+fn library_path(ours: &OsStr) -> OsString {
+    match non_empty_variable("LD_LIBRARY_PATH") {
+        None => ours.to_owned(),
+        Some(given) => join(ours, &given),
+    }
+}
+
+fn non_empty_variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn join(first: &OsStr, second: &OsStr) -> OsString {
+    [first, second].join(OsStr::new(":"))
 }

@@ -1,81 +1,48 @@
-//! Processes and signals, for a program with one thread.
+//! Starts, finds, kills and reaps processes, for a program with one thread.
 #![allow(unsafe_code)]
 
+use super::signals::BlockedSignals;
 use libc::c_int;
 use rustix::thread::{CpuSet, sched_setaffinity};
-use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
-use std::{fmt, io, ptr};
+use std::{fmt, fs, io};
 
 pub type Pid = libc::pid_t;
 
+/// How a process ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
-    Exit(c_int),
+pub enum ExitStatus {
+    Code(c_int),
     Signal(c_int),
 }
 
-impl Ending {
-    /// As a shell reports it.
-    pub fn status(self) -> u8 {
+impl ExitStatus {
+    pub fn is_signal(self) -> bool {
+        matches!(self, Self::Signal(_))
+    }
+
+    /// The number that a shell would put in `$?`.
+    pub fn shell_status(self) -> u8 {
         match self {
-            Self::Exit(code) => code as u8,
+            Self::Code(code) => code as u8,
             Self::Signal(signal) => 128 + signal as u8,
         }
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for ExitStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Exit(code) => write!(f, "exited with status {code}"),
+            Self::Code(code) => write!(f, "exited with status {code}"),
             Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
         }
     }
 }
 
-fn checked(result: c_int) -> io::Result<c_int> {
+fn check_errno(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
-/// Signals that are taken one at a time instead of by a handler.
-pub struct Signals {
-    taken: libc::sigset_t,
-    blocked_before: libc::sigset_t,
-}
-
-impl Signals {
-    pub fn block() -> Self {
-        use libc::*;
-        let (mut taken, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
-        // SAFETY: both sets are initialised before they are read.
-        unsafe {
-            // If it were inherited as ignored, children would be reaped unseen.
-            signal(SIGCHLD, SIG_DFL);
-            sigemptyset(taken.as_mut_ptr());
-            for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH] {
-                sigaddset(taken.as_mut_ptr(), signal);
-            }
-            sigprocmask(SIG_BLOCK, taken.as_ptr(), before.as_mut_ptr());
-            Self { taken: taken.assume_init(), blocked_before: before.assume_init() }
-        }
-    }
-
-    /// Waits for a signal, and returns it if the ranks should get it. What the terminal sends, they have had already.
-    pub fn next_to_pass_on(&self, limit: Option<Duration>) -> Option<c_int> {
-        let limit = limit.map(|it| libc::timespec { tv_sec: it.as_secs() as _, tv_nsec: it.subsec_nanos().into() });
-        let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
-        // SAFETY: the pointers are to locals, and zero is a valid `siginfo_t`.
-        let (signal, sender) = unsafe {
-            let limit = limit.as_ref().map_or(ptr::null(), ptr::from_ref);
-            (libc::sigtimedwait(&self.taken, info.as_mut_ptr(), limit), info.assume_init().si_code)
-        };
-        // A hang-up goes only to the leader of the session.
-        let for_whole_group = sender == libc::SI_KERNEL && signal != libc::SIGHUP;
-        (signal > 0 && signal != libc::SIGCHLD && !for_whole_group).then_some(signal)
-    }
 }
 
 pub fn own_pid() -> Pid {
@@ -86,84 +53,109 @@ pub fn parent_pid() -> Pid {
     std::os::unix::process::parent_id() as Pid
 }
 
-/// `None` in the child.
-pub fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: the program has one thread.
-    Ok(Some(checked(unsafe { libc::fork() })?).filter(|&pid| pid != 0))
+/// Tells which of the two processes a [`fork`] has returned in.
+pub enum Fork {
+    InParent { child: Pid },
+    InChild,
 }
 
+pub fn fork() -> io::Result<Fork> {
+    // SAFETY: the program has one thread, so the child inherits no lock that another thread holds.
+    match check_errno(unsafe { libc::fork() })? {
+        0 => Ok(Fork::InChild),
+        child => Ok(Fork::InParent { child }),
+    }
+}
+
+/// Makes this process, rather than init, the new parent of any descendant whose parent exits.
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
-/// Asks for `signal` when the parent ends. Fails if it has already.
-pub fn signal_at_end_of(parent: Pid, signal: c_int) -> io::Result<()> {
-    // SAFETY: it takes plain numbers.
-    checked(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong) })?;
-    if parent_pid() == parent { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ESRCH)) }
+/// Asks the kernel for `signal` when the parent exits. Fails if it has exited already.
+pub fn request_signal_on_parent_exit(parent: Pid, signal: c_int) -> io::Result<()> {
+    // SAFETY: this request takes a number and touches no memory.
+    check_errno(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong) })?;
+    if parent_pid() != parent {
+        return Err(io::Error::from_raw_os_error(libc::ESRCH));
+    }
+    Ok(())
 }
 
-pub fn spawn(command: &mut Command, signals: &Signals, cpus: Option<CpuSet>) -> io::Result<Pid> {
-    let (parent, mask) = (own_pid(), signals.blocked_before);
-    // SAFETY: the closure makes only system calls.
-    unsafe {
-        command.pre_exec(move || {
-            libc::sigprocmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
-            cpus.map(|cpus| sched_setaffinity(None, &cpus)).transpose()?;
-            signal_at_end_of(parent, libc::SIGKILL)
-        })
+/// Starts a child with the original signal mask, pinned to `cpus`. It is killed if this process exits first.
+pub fn spawn(command: &mut Command, signals: &BlockedSignals, cpus: Option<CpuSet>) -> io::Result<Pid> {
+    let parent = own_pid();
+    let signals = *signals;
+    let prepare_child = move || {
+        signals.restore_mask();
+        if let Some(cpus) = &cpus {
+            sched_setaffinity(None, cpus)?;
+        }
+        request_signal_on_parent_exit(parent, libc::SIGKILL)
     };
+    // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(prepare_child) };
     Ok(command.spawn()?.id() as Pid)
 }
 
-/// Only for a child that has not been reaped, whose number cannot have been reused.
+/// Signals a child. It must not have been reaped, or its id could belong to another process by now.
 pub fn kill(child: Pid, signal: c_int) {
-    // SAFETY: it takes plain numbers.
+    // SAFETY: the call takes numbers and touches no memory.
     unsafe { libc::kill(child, signal) };
 }
 
-fn wait(flags: c_int) -> Option<(Pid, Ending)> {
+fn may_signal(pid: Pid) -> bool {
+    // SAFETY: the call touches no memory, and signal 0 only tests for permission.
+    unsafe { libc::kill(pid, 0) == 0 }
+}
+
+/// Collects one child that has ended, if there is one. It does not block.
+pub fn reap_one() -> Option<(Pid, ExitStatus)> {
     let mut status = 0;
     // SAFETY: the pointer is to a local.
-    let pid = unsafe { libc::waitpid(-1, &mut status, flags) };
-    let signalled = libc::WIFSIGNALED(status);
-    let ending =
-        if signalled { Ending::Signal(libc::WTERMSIG(status)) } else { Ending::Exit(libc::WEXITSTATUS(status)) };
-    (pid > 0).then_some((pid, ending))
-}
-
-/// The children that have ended.
-pub fn reap() -> impl Iterator<Item = (Pid, Ending)> {
-    std::iter::from_fn(|| wait(libc::WNOHANG))
-}
-
-pub fn children_of(wanted: Pid) -> Vec<Pid> {
-    let child = |entry: io::Result<std::fs::DirEntry>| {
-        let pid: Pid = entry.ok()?.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let parent: Pid = String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?;
-        (parent == wanted).then_some(pid)
-    };
-    std::fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
-}
-
-/// Kills every child that is not spared, then the orphans that this leaves, and so on down.
-pub fn end_children_but(spared: &[Pid]) {
-    while let children @ [_, ..] =
-        children_of(own_pid()).into_iter().filter(|child| !spared.contains(child)).collect::<Vec<_>>().as_slice()
-    {
-        children.iter().for_each(|&child| kill(child, libc::SIGKILL));
-        // One that has changed its user cannot be killed, and is not waited for.
-        std::thread::sleep(Duration::from_millis(2));
-        // SAFETY: signal 0 only asks for permission.
-        if reap().count() == 0 && children.iter().all(|&child| unsafe { libc::kill(child, 0) } != 0) {
-            return;
-        }
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    if pid <= 0 {
+        None
+    } else if libc::WIFSIGNALED(status) {
+        Some((pid, ExitStatus::Signal(libc::WTERMSIG(status))))
+    } else {
+        Some((pid, ExitStatus::Code(libc::WEXITSTATUS(status))))
     }
 }
 
-pub fn random_name() -> io::Result<String> {
-    let mut bytes = [0; 16];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+pub fn children_of(parent: Pid) -> Vec<Pid> {
+    let Ok(entries) = fs::read_dir("/proc") else { return Vec::new() };
+    let all_pids = entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    all_pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    // The file reads `pid (name) state parent ...`, and the name may hold any byte, including a parenthesis.
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let (_, after_name) = stat.rsplit_once(')')?;
+    after_name.split_whitespace().nth(1)?.parse().ok()
+}
+
+/// Kills every child that is not spared, then the orphans that this leaves, and so on down.
+pub fn kill_descendants_except(spared: &[Pid]) {
+    loop {
+        let mut children = children_of(own_pid());
+        children.retain(|child| !spared.contains(child));
+        if children.is_empty() {
+            return;
+        }
+        for &child in &children {
+            kill(child, libc::SIGKILL);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+        let mut has_reaped = false;
+        while reap_one().is_some() {
+            has_reaped = true;
+        }
+        // A child that has changed its user cannot be killed, and is not waited for.
+        if !has_reaped && !children.into_iter().any(may_signal) {
+            return;
+        }
+    }
 }

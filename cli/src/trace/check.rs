@@ -1,16 +1,13 @@
-//! Recomputes each collective of a job with the oracle, which shares no code with the kernels.
+//! `gxcl trace check`: groups the traces of a job by communicator, and checks each call across all its ranks.
 
-use super::{Numbered, Trace, Value, describe, files, values};
+use super::file::{Trace, Verdict, trace_files};
+use super::recompute::{CallRecords, LabelledRecord, RecordKey, Sources};
 use anyhow::{Context, Result, bail, ensure};
 use gxcl::trace::{Label, Record, Side};
-use gxcl::{Operator, oracle};
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::iter::Peekable;
-use std::path::PathBuf;
-
-/// Of a reduction, at a time.
-const STRIDE: usize = 1 << 16;
+use std::path::{Path, PathBuf};
 
 /// Recomputes each collective from the inputs of all ranks, and compares every output with that, bit for bit.
 #[derive(clap::Args)]
@@ -19,137 +16,165 @@ pub struct Options {
     folder: PathBuf,
 }
 
-/// The side, peer, part and piece of a record.
-type Key = (Side, Option<usize>, Option<usize>, usize);
-
-/// One rank's records of one call.
-type Records<'a> = BTreeMap<Key, (Label, Numbered<'a>)>;
-
-fn take_call<'a>(
-    labelled: &mut Peekable<impl Iterator<Item = Result<(Label, Numbered<'a>)>>>,
-    call: u64,
-) -> Result<Records<'a>> {
-    let of_call = std::iter::from_fn(|| labelled.next_if(|it| it.as_ref().map_or(true, |it| it.0.call == call)));
-    of_call.map(|it| it.map(|it| ((it.0.side, it.0.peer, it.0.part, it.0.piece), it))).collect()
+/// The traces of one communicator's ranks. There is at least one.
+struct Communicator {
+    ranks: usize,
+    traces_by_rank: BTreeMap<usize, Trace>,
 }
 
-/// The inputs that an output of `rank` is made from, and the ranks' scalars. `None` if a trace lacks one.
-fn sources<'a>(ranks: &[Records<'a>], rank: usize, label: Label, operation: &str) -> Option<[Vec<Record<'a>>; 2]> {
-    let deals =
-        matches!(operation, "Scatter" | "AlltoAll" | "AlltoAllv" | "Exchange" | "ReduceScatter" | "ReduceScatterv");
-    let of = |key: Key| move |sender: usize| Some(ranks.get(sender)?.get(&key)?.1.1);
-    let senders = match label.operator {
-        Some(_) => 0..ranks.len(),
-        None => label.peer.or(label.root).map(|sender| sender..sender.saturating_add(1))?,
-    };
-    let scalars = if label.operator == Some(Operator::PreMulSum) { 0..ranks.len() } else { 0..0 };
-    let inputs =
-        senders.map(of((Side::Input, deals.then_some(rank), label.part, label.piece))).collect::<Option<_>>()?;
-    Some([inputs, scalars.map(of((Side::Scalar, None, None, 0))).collect::<Option<_>>()?])
+enum Outcome {
+    AllRight { calls: u64 },
+    FirstWrong { description: String },
 }
 
-/// How an output differs from what its sources give, if it does.
-fn fault(output: &Record, operator: Option<Operator>, [inputs, scalars]: &[Vec<Record>; 2]) -> Option<String> {
-    let element = output.element();
-    let fits = |input: &Record| {
-        (input.operation, input.data.len()) == (output.operation, output.data.len())
-            && operator.is_none_or(|operator| input.element() == element && operator.applies_to(element))
-    };
-    if !inputs.iter().all(fits) || inputs.is_empty() || scalars.iter().any(|it| it.data.len() != element.bytes()) {
-        return Some("the ranks' inputs are of another call, type or length".into());
+pub fn main(options: &Options, out: &mut impl Write) -> Result<Verdict> {
+    let mut verdict = Verdict::Right;
+    let mut checked_calls = 0;
+    for communicator in find_communicators(&options.folder)? {
+        let traces = communicator.into_traces()?;
+        match check_calls(&traces)? {
+            Outcome::AllRight { calls } => {
+                writeln!(out, "{} and its peers: {calls} calls on {} ranks are right", traces[0], traces.len())?;
+                checked_calls += calls;
+            }
+            Outcome::FirstWrong { description } => {
+                writeln!(out, "{description}")?;
+                verdict = Verdict::Wrong;
+            }
+        }
     }
-    let scalars: Vec<_> = scalars.iter().map(|scalar| scalar.data).collect();
-    output.data.chunks(STRIDE).zip((0..).step_by(STRIDE)).find_map(|(got, start)| {
-        let parts: Vec<_> = inputs.iter().map(|input| &input.data[start..][..got.len()]).collect();
-        let reduced = operator.map(|operator| oracle::reduce(element, operator, &parts, &scalars));
-        let expected = Some(reduced.as_deref().unwrap_or(parts[0])).filter(|&expected| expected != got)?;
-        let width = values(output).next()?.1.len();
-        let (at, (expected, got)) =
-            expected.chunks(width).zip(got.chunks(width)).enumerate().find(|(_, it)| it.0 != it.1)?;
-        Some(format!(
-            "element {} is {}, and the inputs give {}",
-            start / width + at,
-            Value(element, got),
-            Value(element, expected)
-        ))
-    })
+    ensure!(
+        checked_calls > 0 || verdict == Verdict::Wrong,
+        "there is no collective to check; note that device ranks record none"
+    );
+    Ok(verdict)
 }
 
-/// Returns the count of calls, or else the first fault.
-fn check(traces: &[Trace]) -> Result<Result<u64, String>> {
-    let labelled = traces.iter().map(|trace| {
-        trace.records().filter_map(|it| it.map(|it| Some((Label::parse(it.1.name)?, it))).transpose()).peekable()
-    });
-    let mut labelled: Vec<_> = labelled.collect();
+/// What the first record of a trace says about the rank that wrote it.
+struct Origin {
+    communicator_id: String,
+    ranks: usize,
+    rank: usize,
+}
+
+impl Origin {
+    fn parse(first: &Record) -> Option<Self> {
+        if first.operation != Label::OPENING {
+            return None;
+        }
+        Some(Self {
+            communicator_id: Label::field(first.name, "id")?.to_owned(),
+            ranks: Label::field(first.name, "ranks")?.parse().ok()?,
+            rank: Label::field(first.name, "rank")?.parse().ok()?,
+        })
+    }
+}
+
+/// Groups a folder's traces by communicator, in the order of their paths.
+fn find_communicators(folder: &Path) -> Result<Vec<Communicator>> {
+    let mut communicators = BTreeMap::new();
+    for path in trace_files(folder)? {
+        let trace = Trace::open(&path)?;
+        let first = trace.records().next().transpose()?;
+        let Origin { communicator_id, ranks, rank } = first
+            .and_then(|first| Origin::parse(&first.record))
+            .with_context(|| format!("{trace} was not written under GXCL_TRACE"))?;
+        let communicator = communicators
+            .entry((communicator_id, ranks))
+            .or_insert_with(|| Communicator { ranks, traces_by_rank: BTreeMap::new() });
+        if let Some(other) = communicator.traces_by_rank.insert(rank, trace) {
+            bail!("{other} and {} are of the same rank and communicator; remove one", path.display());
+        }
+    }
+    let mut communicators: Vec<Communicator> = communicators.into_values().collect();
+    communicators.sort_by_key(|communicator| communicator.first_trace().path.clone());
+    Ok(communicators)
+}
+
+impl Communicator {
+    fn first_trace(&self) -> &Trace {
+        self.traces_by_rank.values().next().expect("a communicator is known only from a trace")
+    }
+
+    /// Returns the traces in rank order. Fails unless there is exactly one for each rank.
+    fn into_traces(self) -> Result<Vec<Trace>> {
+        let first = self.first_trace();
+        if let Some(rank) = (0..self.ranks).find(|rank| !self.traces_by_rank.contains_key(rank)) {
+            bail!("the communicator of {first} has no trace of rank {rank} here; copy all ranks' files to one folder");
+        }
+        ensure!(self.traces_by_rank.len() == self.ranks, "the communicator of {first} has more traces than ranks");
+        Ok(self.traces_by_rank.into_values().collect())
+    }
+}
+
+/// Reads one rank's trace a call at a time.
+struct CallReader<'a> {
+    records: Peekable<Box<dyn Iterator<Item = Result<LabelledRecord<'a>>> + 'a>>,
+}
+
+impl<'a> CallReader<'a> {
+    fn new(trace: &'a Trace) -> Self {
+        // The records without a label are the program's own, and belong to no collective.
+        let labelled = trace.records().filter_map(|numbered| match numbered {
+            Ok(numbered) => Label::parse(numbered.record.name).map(|label| Ok(LabelledRecord { label, numbered })),
+            Err(error) => Some(Err(error)),
+        });
+        let records: Box<dyn Iterator<Item = _>> = Box::new(labelled);
+        Self { records: records.peekable() }
+    }
+
+    /// The number of the next call in the trace. A damaged record counts as call 0, so that it is taken first.
+    fn next_call(&mut self) -> Option<u64> {
+        match self.records.peek()? {
+            Ok(record) => Some(record.label.call),
+            Err(_) => Some(0),
+        }
+    }
+
+    fn take_call(&mut self, call: u64) -> Result<CallRecords<'a>> {
+        let is_due = |record: &Result<LabelledRecord>| match record {
+            Ok(record) => record.label.call == call,
+            Err(_) => true,
+        };
+        let mut records = CallRecords::new();
+        while let Some(record) = self.records.next_if(is_due) {
+            let record = record?;
+            records.insert(RecordKey::of(&record.label), record);
+        }
+        Ok(records)
+    }
+}
+
+/// Checks every output of every call in the traces of one communicator, up to the first that is wrong.
+fn check_calls(traces: &[Trace]) -> Result<Outcome> {
+    let mut readers: Vec<CallReader> = traces.iter().map(CallReader::new).collect();
     let mut calls = 0;
     // An exchange in which nobody gives anything leaves no record, so numbers can be skipped.
-    while let Some(call) =
-        labelled.iter_mut().filter_map(|it| Some(it.peek()?.as_ref().map_or(0, |it| it.0.call))).min()
-    {
-        let ranks = labelled.iter_mut().map(|records| take_call(records, call)).collect::<Result<Vec<_>>>()?;
-        for (rank, (label, output)) in
-            ranks.iter().enumerate().flat_map(|(rank, it)| it.values().map(move |it| (rank, it)))
-        {
-            let fault = match sources(&ranks, rank, *label, output.1.operation) {
-                _ if label.side != Side::Output => None,
-                Some(sources) => fault(&output.1, label.operator, &sources),
-                None => match (0..ranks.len()).find(|&other| other != rank && labelled[other].peek().is_none()) {
-                    Some(ended) => {
-                        eprintln!(
-                            "gxcl: warning: {} ends without its inputs to call {call}; the rest is not checked",
-                            traces[ended]
-                        );
-                        return Ok(Ok(calls));
-                    }
-                    None => Some("no rank has recorded its inputs".into()),
-                },
-            };
-            if let Some(fault) = fault {
-                return Ok(Err(format!(
-                    "call {call} is wrong on rank {rank}, in {}\n  {}\n  {fault}",
-                    traces[rank],
-                    describe(output)
-                )));
+    while let Some(call) = readers.iter_mut().filter_map(CallReader::next_call).min() {
+        let records_by_rank = readers.iter_mut().map(|reader| reader.take_call(call)).collect::<Result<Vec<_>>>()?;
+        for (rank, records) in records_by_rank.iter().enumerate() {
+            for output in records.values().filter(|record| record.label.side == Side::Output) {
+                let difference = if let Some(sources) = Sources::find(&records_by_rank, rank, output) {
+                    sources.difference(&output.numbered.record)
+                } else if let Some(peer) = peer_whose_trace_has_ended(&mut readers, rank) {
+                    let trace = &traces[peer];
+                    eprintln!("gxcl: warning: {trace} ends without its inputs to call {call}; the rest is not checked");
+                    return Ok(Outcome::AllRight { calls });
+                } else {
+                    Some("no rank has recorded its inputs".into())
+                };
+                if let Some(difference) = difference {
+                    let place = format!("call {call} is wrong on rank {rank}, in {}", traces[rank]);
+                    let description = format!("{place}\n  {}\n  {difference}", output.numbered);
+                    return Ok(Outcome::FirstWrong { description });
+                }
             }
         }
         calls += 1;
     }
-    Ok(Ok(calls))
+    Ok(Outcome::AllRight { calls })
 }
 
-pub fn main(options: &Options, out: &mut impl Write) -> Result<bool> {
-    let mut communicators = BTreeMap::<(String, usize), BTreeMap<usize, Trace>>::new();
-    for path in files(&options.folder)? {
-        let trace = Trace::open(&path)?;
-        let opening = trace.records().next().transpose()?.map(|it| it.1).filter(|it| it.operation == Label::OPENING);
-        let place = opening.and_then(|opening| {
-            let field = |key| Label::field(opening.name, key);
-            Some(((field("id")?.to_owned(), field("ranks")?.parse().ok()?), field("rank")?.parse().ok()?))
-        });
-        let (communicator, rank) = place.with_context(|| format!("{trace} was not written under GXCL_TRACE"))?;
-        if let Some(other) = communicators.entry(communicator).or_default().insert(rank, trace) {
-            bail!("{other} and {} are of the same rank and communicator; remove one", path.display());
-        }
-    }
-    let (mut is_sound, mut checked) = (true, 0);
-    let mut communicators: Vec<_> = communicators.into_iter().map(|((_, ranks), traces)| (ranks, traces)).collect();
-    communicators.sort_by_key(|(_, traces)| traces.values().next().map(|trace| trace.path.clone()));
-    for (ranks, traces) in communicators {
-        let (missing, first) =
-            ((0..ranks).find(|rank| !traces.contains_key(rank)), traces.values().next().map(Trace::to_string));
-        let first = first.unwrap_or_default();
-        if let Some(rank) = missing {
-            bail!("the communicator of {first} has no trace of rank {rank} here; copy all ranks' files to one folder");
-        }
-        ensure!(traces.len() == ranks, "the communicator of {first} has more traces than ranks");
-        match check(&Vec::from_iter(traces.into_values()))? {
-            Ok(calls) => {
-                writeln!(out, "{first} and its peers: {calls} calls on {ranks} ranks are right")?;
-                checked += calls;
-            }
-            Err(fault) => (writeln!(out, "{fault}")?, is_sound = false).1,
-        }
-    }
-    ensure!(checked > 0 || !is_sound, "there is no collective to check; note that device ranks record none");
-    Ok(is_sound)
+fn peer_whose_trace_has_ended(readers: &mut [CallReader], rank: usize) -> Option<usize> {
+    (0..readers.len()).find(|&peer| peer != rank && readers[peer].next_call().is_none())
 }

@@ -1,4 +1,7 @@
-use super::{Filter, Trace, describe, files, values};
+//! `gxcl trace show`: prints one line for each record.
+
+use super::file::{Filter, NumberedRecord, Trace, Verdict, trace_files};
+use super::value::values;
 use anyhow::Result;
 use std::io::Write;
 use std::path::PathBuf;
@@ -14,25 +17,38 @@ pub struct Options {
     values: usize,
 }
 
-pub fn main(options: &Options, out: &mut impl Write) -> Result<bool> {
-    for path in files(&options.trace)? {
+pub fn main(options: &Options, out: &mut impl Write) -> Result<Verdict> {
+    for path in trace_files(&options.trace)? {
         let trace = Trace::open(&path)?;
         writeln!(out, "{trace}")?;
         for numbered in options.filter.apply(&trace) {
-            let numbered @ (number, record) = numbered?;
-            write!(out, "  {}", describe(&numbered))?;
-            if record.id != number as u64 {
-                write!(out, ", id {}", record.id)?;
-            }
-            for (index, id) in record.children().enumerate() {
-                write!(out, "{} {id}", if index == 0 { ", from" } else { "" })?;
-            }
-            let mut values = values(&record);
-            for (index, value) in values.by_ref().take(options.values).enumerate() {
-                write!(out, "{} {value}", if index == 0 { ":" } else { "" })?;
-            }
-            writeln!(out, "{}", if options.values > 0 && values.next().is_some() { " ..." } else { "" })?;
+            write_record(out, &numbered?, options.values)?;
         }
     }
-    Ok(true)
+    Ok(Verdict::Right)
+}
+
+fn write_record(out: &mut impl Write, numbered: &NumberedRecord, max_values: usize) -> Result<()> {
+    let record = &numbered.record;
+    write!(out, "  {numbered}")?;
+    if record.id != numbered.number as u64 {
+        write!(out, ", id {}", record.id)?;
+    }
+    if record.children().len() > 0 {
+        write!(out, ", from")?;
+        for id in record.children() {
+            write!(out, " {id}")?;
+        }
+    }
+    let value_count = values(record).len();
+    if max_values > 0 && value_count > 0 {
+        write!(out, ":")?;
+        for value in values(record).take(max_values) {
+            write!(out, " {value}")?;
+        }
+        if value_count > max_values {
+            write!(out, " ...")?;
+        }
+    }
+    Ok(writeln!(out)?)
 }

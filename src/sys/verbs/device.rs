@@ -1,153 +1,183 @@
-//! Devices, their ports, and registered memory.
+//! RDMA adapters, their ports, and the memory that is registered with them.
 
 use super::abi::*;
-use super::{Roomy, check, made};
+use super::library::{Library, check_pointer, check_status};
+use crate::sys::lock::lock;
 use crate::sys::process::PerProcess;
-use crate::sys::{View, lock};
-use std::ffi::{CStr, c_void};
+use crate::sys::view::View;
+use std::ffi::CStr;
 use std::io;
-use std::sync::{Mutex, OnceLock};
+use std::path::Path;
+use std::sync::Mutex;
 
-/// A queue pair names its GID in one byte.
-const MOST_GIDS: i32 = 256;
+/// A queue pair gives the index of its GID in one byte, so later entries of a port's table cannot be used.
+const MAX_GIDS: i32 = 256;
 
-/// It stays open for good.
+/// A port reports its width and its signalling rate as one set bit each. These are the meanings of the bits, from the lowest:
+/// the number of physical lanes, and the Mbit/s of one.
+const WIDTH_BY_BIT: &[u32] = &[1, 4, 8, 12, 2];
+const RATE_BY_BIT: &[u32] = &[2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000];
+
+/// An open RDMA adapter. It is shared by all communicators of the process, and never closed.
 pub struct Device {
     pub name: String,
     pub(super) library: &'static Library,
     pub(super) context: *mut ibv_context,
-    pub(super) domain: *mut c_void,
+    pub(super) protection_domain: Opaque,
 }
 
-// SAFETY: verbs objects may be used from any thread.
+// SAFETY: libibverbs lets any thread use its objects.
 unsafe impl Send for Device {}
-// SAFETY: as above.
+// SAFETY: libibverbs lets several threads use an object at once.
 unsafe impl Sync for Device {}
 
-/// One that is up.
-#[derive(Clone, Copy)]
-pub struct Port {
-    pub device: &'static Device,
-    pub number: u8,
-    pub is_ethernet: bool,
-    pub lid: u16,
-    /// In verbs' own code, which grows with it.
-    pub mtu: u8,
-    pub largest_message: u32,
-    /// In Mbit/s, roughly.
-    pub speed: u32,
-    gids: i32,
-}
-
-fn library() -> Option<&'static Library> {
-    static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
-    let load = || {
-        // On an old kernel, a fork would leave the card with pages that the process no longer sees.
-        // SAFETY: neither takes an argument.
-        Library::load().inspect(|library| unsafe {
-            if library.ibv_is_fork_initialized.is_none_or(|status| status() == IBV_FORK_DISABLED) {
-                (library.ibv_fork_init)();
-            }
-        })
-    };
-    LIBRARY.get_or_init(load).as_ref()
-}
-
 impl Device {
-    /// Opens those that are wanted, by name. The error says why there is none.
+    /// Returns the devices whose names are wanted, and opens those that are not open yet. The error says why there is none.
     pub fn open_all(is_wanted: impl Fn(&str) -> bool) -> Result<Vec<&'static Self>, String> {
-        static OPEN: PerProcess<Mutex<Vec<&'static Device>>> = PerProcess::new();
-        if !std::path::Path::new("/dev/infiniband").exists() {
+        static OPEN_DEVICES: PerProcess<Mutex<Vec<&'static Device>>> = PerProcess::new();
+        if !Path::new("/dev/infiniband").exists() {
             return Err("there is no /dev/infiniband".into());
         }
-        let library = library().ok_or("libibverbs.so.1 cannot be loaded")?;
-        let (open, mut count, mut absence) = (&mut *lock(OPEN.get()), 0, "libibverbs finds no device".to_owned());
-        // SAFETY: the list has `count` devices with names, and is freed only after those have been opened.
-        let devices: Vec<_> = unsafe {
-            let list = made((library.ibv_get_device_list)(&mut count)).map_err(|_| absence.clone())?;
-            let devices = (0..count as usize).map(|index| *list.add(index)).filter_map(|device| {
-                let name = CStr::from_ptr((library.ibv_get_device_name)(device)).to_string_lossy().into_owned();
-                if !is_wanted(&name) {
-                    absence = "GXCL_IB_HCA matches no device".into();
-                    return None;
-                } else if let Some(&known) = open.iter().find(|known| known.name == name) {
-                    return Some(known);
+        let library = Library::get().ok_or("libibverbs.so.1 cannot be loaded")?;
+        let mut open_devices = lock(OPEN_DEVICES.get());
+        let mut why_none = "libibverbs finds no device".to_owned();
+        let mut count = 0;
+        // SAFETY: the call stores one int, into `count`.
+        let list = unsafe { (library.ibv_get_device_list)(&mut count) };
+        if list.is_null() {
+            return Err(why_none);
+        }
+
+        let mut devices = Vec::new();
+        for index in 0..count as usize {
+            // SAFETY: the list has `count` entries.
+            let entry = unsafe { *list.add(index) };
+            // SAFETY: every entry has a name that ends in NUL.
+            let name = unsafe { CStr::from_ptr((library.ibv_get_device_name)(entry)) }.to_string_lossy();
+            if !is_wanted(&name) {
+                why_none = "GXCL_IB_HCA matches no device".into();
+                continue;
+            }
+            if let Some(&device) = open_devices.iter().find(|device| device.name == name) {
+                devices.push(device);
+                continue;
+            }
+            // SAFETY: the list is freed only after the loop.
+            match unsafe { Self::open(library, entry, &name) } {
+                Ok(device) => {
+                    open_devices.push(device);
+                    devices.push(device);
                 }
-                let opened = made((library.ibv_open_device)(device)).and_then(|context| {
-                    let domain = made((library.ibv_alloc_pd)(context));
-                    Ok((context, domain.inspect_err(|_| _ = (library.ibv_close_device)(context))?))
-                });
-                let (context, domain) =
-                    opened.map_err(|cause| absence = format!("cannot open {name}: {cause}")).ok()?;
-                open.push(Box::leak(Box::new(Self { name, library, context, domain })));
-                open.last().copied()
-            });
-            (devices.collect(), (library.ibv_free_device_list)(list)).0
-        };
-        if devices.is_empty() { Err(absence) } else { Ok(devices) }
+                Err(cause) => why_none = format!("cannot open {name}: {cause}"),
+            }
+        }
+        // SAFETY: no entry is used again, and devices that are open stay valid without the list.
+        unsafe { (library.ibv_free_device_list)(list) };
+        if devices.is_empty() { Err(why_none) } else { Ok(devices) }
     }
 
+    /// # Safety
+    /// `entry` must belong to a list of devices that has not been freed.
+    unsafe fn open(library: &'static Library, entry: Opaque, name: &str) -> io::Result<&'static Self> {
+        // SAFETY: the caller guarantees that the entry is valid.
+        let context = check_pointer(unsafe { (library.ibv_open_device)(entry) })?;
+        // SAFETY: the context has just been opened.
+        match check_pointer(unsafe { (library.ibv_alloc_pd)(context) }) {
+            Ok(protection_domain) => {
+                Ok(Box::leak(Box::new(Self { name: name.to_owned(), library, context, protection_domain })))
+            }
+            Err(cause) => {
+                // SAFETY: nothing else has the context.
+                unsafe { (library.ibv_close_device)(context) };
+                Err(cause)
+            }
+        }
+    }
+
+    /// Returns the ports that are active.
     pub fn ports(&'static self) -> impl Iterator<Item = Port> {
-        let mut device = Roomy::<ibv_device_attr>::default();
-        // SAFETY: the result has room.
-        unsafe { (self.library.ibv_query_device)(self.context, (&raw mut device).cast()) };
-        (1..=device.0.phys_port_cnt).filter_map(move |number| {
-            let mut port = Roomy::<ibv_port_attr>::default();
-            // SAFETY: as above.
-            check(unsafe { (self.library.ibv_query_port)(self.context, number, (&raw mut port).cast()) }).ok()?;
-            let ibv_port_attr {
-                state,
-                active_mtu,
-                gid_tbl_len,
-                max_msg_sz,
-                lid,
-                active_width,
-                active_speed,
-                link_layer,
-                ..
-            } = port.0;
-            let by_bit =
-                |bits: u8, values: &[u32]| values.get(bits.trailing_zeros() as usize).copied().unwrap_or(values[0]);
-            let lane_speed = by_bit(active_speed, &[2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000]);
-            (state == IBV_PORT_ACTIVE).then(|| Port {
-                device: self,
-                number,
-                is_ethernet: u32::from(link_layer) == IBV_LINK_LAYER_ETHERNET,
-                lid,
-                mtu: active_mtu as u8,
-                largest_message: max_msg_sz,
-                speed: by_bit(active_width, &[1, 4, 8, 12, 2]) * lane_speed,
-                gids: gid_tbl_len.min(MOST_GIDS),
-            })
+        let mut attributes = Padded::<ibv_device_attr>::default();
+        // SAFETY: the context is open, and the padding leaves room for the whole result.
+        unsafe { (self.library.ibv_query_device)(self.context, (&raw mut attributes).cast()) };
+        (1..=attributes.value.phys_port_cnt).filter_map(move |number| self.active_port(number))
+    }
+
+    fn active_port(&'static self, number: u8) -> Option<Port> {
+        let mut padded = Padded::<ibv_port_attr>::default();
+        // SAFETY: the context is open, and the padding leaves room for the whole result.
+        let status = unsafe { (self.library.ibv_query_port)(self.context, number, (&raw mut padded).cast()) };
+        let attributes = padded.value;
+        if status != 0 || attributes.state != IBV_PORT_ACTIVE {
+            return None;
+        }
+        Some(Port {
+            device: self,
+            number,
+            is_ethernet: u32::from(attributes.link_layer) == IBV_LINK_LAYER_ETHERNET,
+            lid: attributes.lid,
+            mtu: attributes.active_mtu as u8,
+            largest_message: attributes.max_msg_sz,
+            speed: decode_bit(attributes.active_width, WIDTH_BY_BIT) * decode_bit(attributes.active_speed, RATE_BY_BIT),
+            gid_count: attributes.gid_tbl_len.min(MAX_GIDS),
         })
     }
 
-    /// Pins the memory, for the card to read, or for a peer to write.
+    /// Pins memory so that the adapter can read it, and so that peers can write it if it is `writable`.
     ///
     /// # Safety
-    /// If it is `writable`, it must be so for as long as the region lives.
+    /// If `writable` is true, the memory must be allowed to change for as long as the region lives.
     pub unsafe fn register(&self, memory: View, writable: bool) -> io::Result<Region> {
         let access = if writable { IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE } else { 0 };
-        // SAFETY: the conditions are ours.
-        let raw = made(unsafe { (self.library.ibv_reg_mr)(self.domain, memory.address() as _, memory.len(), access) })?;
-        // SAFETY: it has just been made.
+        let start = memory.address() as Opaque;
+        // SAFETY: the view is mapped, and the caller allows any writes that the access permits.
+        let raw =
+            check_pointer(unsafe { (self.library.ibv_reg_mr)(self.protection_domain, start, memory.len(), access) })?;
+        // SAFETY: the call has just returned this region.
         let ibv_mr { lkey, rkey, .. } = unsafe { *raw };
         Ok(Region { library: self.library, raw, local_key: lkey, remote_key: rkey })
     }
 }
 
+/// Returns the meaning of the lowest set bit, or the first meaning if that bit is unknown.
+fn decode_bit(bits: u8, meanings: &[u32]) -> u32 {
+    meanings.get(bits.trailing_zeros() as usize).copied().unwrap_or(meanings[0])
+}
+
+/// An active port of a device.
+#[derive(Clone, Copy)]
+pub struct Port {
+    pub device: &'static Device,
+    pub number: u8,
+    /// Whether the port speaks RoCE, and not InfiniBand.
+    pub is_ethernet: bool,
+    /// The port's address within its InfiniBand subnet.
+    pub lid: u16,
+    /// The MTU as a value of `enum ibv_mtu`, in which a larger value is a larger MTU.
+    pub mtu: u8,
+    /// The size of the largest write in bytes.
+    pub largest_message: u32,
+    /// The approximate speed in Mbit/s.
+    pub speed: u32,
+    gid_count: i32,
+}
+
 impl Port {
-    /// With their indices. In a container, some entries cannot be read.
+    /// Returns the index and the value of each GID that is set. It skips entries that a container cannot read.
     pub fn gids(self) -> impl Iterator<Item = (u8, [u8; 16])> {
-        (0..self.gids).filter_map(move |index| {
-            let (Device { library, context, .. }, mut gid) = (self.device, Gid::default());
-            // SAFETY: the result is a local.
-            check(unsafe { (library.ibv_query_gid)(*context, self.number, index, &mut gid) }).ok()?;
-            (gid.0[8..] != [0; 8]).then_some((index as u8, gid.0))
-        })
+        (0..self.gid_count).filter_map(move |index| Some((index as u8, self.gid(index)?)))
     }
 
-    /// The kind that is carried over UDP, and can be routed.
+    fn gid(self, index: i32) -> Option<[u8; 16]> {
+        let mut gid = Gid::default();
+        // SAFETY: the context is open, and the call stores one GID, into `gid`.
+        let status = unsafe { (self.device.library.ibv_query_gid)(self.device.context, self.number, index, &mut gid) };
+        check_status(status).ok()?;
+        // An entry that is not set may have a subnet prefix, but its second half, the interface id, is zero.
+        let is_set = gid.raw[8..] != [0; 8];
+        is_set.then_some(gid.raw)
+    }
+
+    /// Whether a GID is for RoCE v2, which is carried over UDP and so can be routed.
     pub fn is_roce_v2(self, gid_index: u8) -> bool {
         let path =
             format!("/sys/class/infiniband/{}/ports/{}/gid_attrs/types/{gid_index}", self.device.name, self.number);
@@ -155,21 +185,24 @@ impl Port {
     }
 }
 
+/// Memory that is registered with a device until the drop.
 pub struct Region {
     library: &'static Library,
     raw: *mut ibv_mr,
+    /// This rank's writes name the region as their source by this key.
     pub local_key: u32,
+    /// A peer's writes name the region as their target by this key.
     pub remote_key: u32,
 }
 
-// SAFETY: verbs objects may be used from any thread.
+// SAFETY: libibverbs lets any thread use its objects.
 unsafe impl Send for Region {}
-// SAFETY: as above.
+// SAFETY: a shared region gives access only to its keys.
 unsafe impl Sync for Region {}
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: it is ours. A request that still names it would only fail.
+        // SAFETY: this value owns the registration. A write that still names its key merely fails.
         unsafe { (self.library.ibv_dereg_mr)(self.raw) };
     }
 }

@@ -1,28 +1,15 @@
-//! RDMA verbs, through a libibverbs that is opened at run time.
+//! RDMA verbs, through a libibverbs that is loaded at run time, so that the library also works on hosts without it.
+//!
+//! Any thread may use these types. Read `device.rs` first: a [`Device`] has [`Port`]s, and registers memory as [`Region`]s.
+//! A [`QueuePair`] is one end of a connection through a port. `abi.rs` and `library.rs` are the binding to C, and
+//! `tests.rs` has the C++ compiler check it against the real header.
 
 mod abi;
 mod device;
-mod queue;
+mod library;
+mod queue_pair;
+#[cfg(test)]
+mod tests;
 
 pub use device::{Device, Port, Region};
-pub use queue::{Completion, Path, QueuePair, Write};
-
-use std::io;
-
-/// For a result that a later library may have made longer.
-#[repr(C)]
-#[derive(Default)]
-struct Roomy<T>(T, [[u64; 32]; 2]);
-
-/// For the calls that return an errno.
-fn check(status: i32) -> io::Result<()> {
-    match status {
-        0 => Ok(()),
-        1.. => Err(io::Error::from_raw_os_error(status)),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-fn made<T>(object: *mut T) -> io::Result<*mut T> {
-    if object.is_null() { Err(io::Error::last_os_error()) } else { Ok(object) }
-}
+pub use queue_pair::{Completion, Path, QueuePair, Write};

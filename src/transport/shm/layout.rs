@@ -1,114 +1,196 @@
-//! One memory file holds a hall that all ranks write, a seat and tiles for each rank, and a lane for each pair.
-//! Zero is the initial state of everything in it.
+//! What is where in the shared segment.
+//!
+//! The segment is one memory file. It holds, in this order: the segment header, which all ranks write; a slot for each
+//! rank; each rank's data buffers; and the links of each pair of ranks. Everything in it is valid when zeroed, and
+//! starts that way.
 #![allow(unsafe_code)]
 
-use super::activity::{Activity, Pulse};
-use super::fate::Fate;
-use super::journal::Journal;
-use super::lane;
-use super::order::{Done, Stamp};
-use crate::plan::board::{Geometry, INLINE_BYTES, POSTS};
-use crate::sys::{Lifeline, PAGE, ViewMut, cache};
+use super::link_layout;
+use super::order::{CompletedSteps, SequenceFlag};
+use crate::schedule::shm::{Geometry, HEADERS_PER_RANK, INLINE_BYTES};
+use crate::sys::{PAGE, ViewMut, cache};
+use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
+use crossbeam_utils::CachePadded;
 use std::cell::UnsafeCell;
-use std::ops::Deref;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-/// A value on cache lines of its own. Two lines, since CPUs fetch them in pairs.
+const RESERVED_BYTES_PER_RANK: usize = 33 * 128;
+pub(super) const RESERVED_HEADER_BYTES: usize = 128;
+/// The data buffers start this far into a page, which keeps copies clear of 4 KiB aliasing with page-aligned buffers.
+const DATA_BUFFERS_PAGE_OFFSET: usize = 1024;
+/// A pair of ranks has one link for each kind of [`Traffic`].
+const LINKS_PER_PAIR: usize = 2;
+
+// Processes share this layout, so it must not change with the version of crossbeam. A padded value takes two cache
+// lines, since CPUs fetch them in pairs.
+const _: () = assert!(size_of::<CachePadded<u8>>() == 128 && align_of::<CachePadded<u8>>() == 128);
+
+/// Bytes of the segment that start as zeros, and that the transport never reads or writes.
 #[repr(C, align(128))]
-pub struct Apart<T>(T);
+pub struct Reserved<const BYTES: usize>(UnsafeCell<[u8; BYTES]>);
 
-impl<T> Deref for Apart<T> {
-    type Target = T;
-
+impl<const BYTES: usize> Reserved<BYTES> {
+    /// Views the bytes as a `T`. It does not compile unless a `T` fits.
+    ///
+    /// # Safety
+    /// `T` must be valid when zeroed and safe for several processes to use at once, as atomics are. Every user of
+    /// these bytes must name the same `T`.
     #[inline(always)]
-    fn deref(&self) -> &T {
-        &self.0
+    pub unsafe fn view_as<T>(&self) -> &T {
+        const { assert!(size_of::<T>() <= BYTES && align_of::<T>() <= align_of::<Self>()) };
+        // SAFETY: a `T` fits and is aligned, the bytes are in a cell, and the caller vouches for their contents.
+        unsafe { &*self.0.get().cast() }
     }
 }
 
+/// The start of the segment.
 #[repr(C)]
-pub(super) struct Hall {
-    /// Set once any rank has seen a mismatch.
-    pub(super) alarm: Apart<AtomicU32>,
-    pub(super) sleepers: Apart<AtomicU32>,
-    pub(super) awaited: [AtomicU32; MAX_RANKS],
+pub(super) struct SegmentHeader {
+    /// Holds the status that all ranks write, which only `health` interprets.
+    pub reserved: Reserved<RESERVED_HEADER_BYTES>,
+    /// Counts the ranks that sleep. See [`super::order::Sleepers`].
+    pub sleepers: CachePadded<AtomicU32>,
+    /// Holds, for each sleeping rank, the peer that it waits for.
+    pub awaited: [AtomicU32; MAX_RANKS],
 }
 
-/// A rank's word for one step.
+/// What a rank publishes for one step of a collective, apart from its data buffer. The flag and the start of the
+/// payload share a cache line, so a small call moves a single line between cores.
 #[repr(C, align(128))]
-pub struct Post {
-    pub stamp: Stamp,
+pub struct StepHeader {
+    pub flag: SequenceFlag,
     payload: UnsafeCell<[u8; INLINE_BYTES]>,
-    /// For a pre-multiplied sum.
+    /// The rank's widened scalar, in the first step of a pre-multiplied sum.
     pub scalar: AtomicU64,
 }
 
-impl Post {
+impl StepHeader {
+    /// Holds the data of a small call. In the first step of a large call, it says which buffers can be read directly.
     #[inline(always)]
     pub fn payload(&self) -> ViewMut<'_> {
-        // SAFETY: the bytes are in a cell, and stamps order their use.
+        // SAFETY: the bytes are in a cell that outlives the view, and the flag orders their use between ranks.
         unsafe { ViewMut::from_raw(self.payload.get().cast(), INLINE_BYTES) }
     }
 
-    /// Takes the lines that a payload of `bytes` would fill, so that writing it need not wait for them.
+    /// Prefetches for writing the cache lines of the flag and of a payload of `bytes`, so that the stores need not wait.
     #[inline(always)]
-    pub fn claim(&self, bytes: usize) {
+    pub fn prefetch_for_write(&self, bytes: usize) {
         cache::prefetch_for_write(std::ptr::from_ref(self).cast());
-        self.second_line(bytes).into_iter().for_each(cache::prefetch_for_write);
+        if let Some(line) = self.second_line(bytes) {
+            cache::prefetch_for_write(line);
+        }
     }
 
-    /// Starts to fetch what did not come with the stamp.
+    /// Starts to fetch the part of a payload of `bytes` that is not in the flag's cache line.
     #[inline(always)]
-    pub fn fetch_rest(&self, bytes: usize) {
-        self.second_line(bytes).into_iter().for_each(cache::prefetch);
+    pub fn prefetch_payload(&self, bytes: usize) {
+        if let Some(line) = self.second_line(bytes) {
+            cache::prefetch(line);
+        }
     }
 
+    /// The address of the header's second cache line, if a payload of `bytes` reaches into it.
     #[inline(always)]
     fn second_line(&self, bytes: usize) -> Option<*const u8> {
-        let is_reached = std::mem::offset_of!(Self, payload) + bytes > cache::LINE;
-        is_reached.then_some(std::ptr::from_ref(self).cast::<u8>().wrapping_add(cache::LINE))
+        let is_reached = std::mem::offset_of!(Self, payload) + bytes > cache::LINE_BYTES;
+        is_reached.then_some(std::ptr::from_ref(self).cast::<u8>().wrapping_add(cache::LINE_BYTES))
     }
 }
 
+/// Tells peers how to open the file behind a rank's `gxclHostAlloc` memory, and counts those that can.
 #[repr(C)]
-pub struct Seat {
-    posts: [Post; POSTS as usize],
-    /// Where collectives run over links, it counts whole calls.
-    pub done: Apart<Done>,
-    pub fate: Apart<Fate>,
-    pub journal: Apart<Journal>,
-    pub activity: Apart<Activity>,
-    pub(super) pulse: Apart<Pulse>,
-    pub(super) lifeline: Apart<Lifeline>,
-    /// Where the rank's `gxclHostAlloc` memory can be opened, once it has used some.
-    pub arena: [AtomicU64; 3],
-    /// The peers that have been able to open it.
-    pub arena_readers: AtomicU32,
-    /// A bit for each peer that has opened its lane to this rank.
-    pub(super) callers: [AtomicU64; MAX_RANKS / 64],
+pub(super) struct PublishedArena {
+    /// The process id is 0 until the rank has used such memory in a call.
+    process_id: AtomicU64,
+    descriptor: AtomicU64,
+    inode: AtomicU64,
+    /// The number of peers that have been able to open the file.
+    pub readers: AtomicU32,
 }
 
-impl Seat {
-    #[inline(always)]
-    pub fn post(&self, step: u64) -> &Post {
-        &self.posts[(step % POSTS) as usize]
+impl PublishedArena {
+    /// Publishes a [`crate::sys::MemoryFile::location`], unless that has been done.
+    pub fn publish(&self, [process_id, descriptor, inode]: [u64; 3]) {
+        if self.process_id.load(Relaxed) == 0 {
+            self.inode.store(inode, Relaxed);
+            self.descriptor.store(descriptor, Relaxed);
+            // The process id goes last, because it tells peers that the rest is there.
+            self.process_id.store(process_id, Release);
+        }
+    }
+
+    pub fn is_published(&self) -> bool {
+        self.process_id.load(Acquire) != 0
+    }
+
+    pub fn location(&self) -> [u64; 3] {
+        [self.process_id.load(Acquire), self.descriptor.load(Relaxed), self.inode.load(Relaxed)]
     }
 }
 
-/// Where the parts of the file begin.
+/// A set of ranks, with one bit for each, to which any rank can add.
+#[repr(C)]
+pub(super) struct AtomicRankSet([AtomicU64; MAX_RANKS / 64]);
+
+impl AtomicRankSet {
+    pub fn insert(&self, rank: usize) {
+        self.0[rank / 64].fetch_or(1 << (rank % 64), Release);
+    }
+
+    pub fn contains(&self, rank: usize) -> bool {
+        self.0[rank / 64].load(Acquire) & (1 << (rank % 64)) != 0
+    }
+}
+
+/// The part of the segment that describes one rank.
+#[repr(C)]
+pub struct RankSlot {
+    step_headers: [StepHeader; HEADERS_PER_RANK as usize],
+    /// Counts the steps that the rank has completed. Where collectives run over links, it counts whole calls instead.
+    pub completed_steps: CachePadded<CompletedSteps>,
+    /// Holds the status of this rank, which only `health` interprets.
+    pub reserved: Reserved<RESERVED_BYTES_PER_RANK>,
+    pub(super) arena: PublishedArena,
+    /// The peers that have opened their point-to-point link to this rank.
+    pub(super) connected_peers: AtomicRankSet,
+}
+
+impl RankSlot {
+    #[inline(always)]
+    pub fn step_header(&self, step: u64) -> &StepHeader {
+        &self.step_headers[(step % HEADERS_PER_RANK) as usize]
+    }
+}
+
+/// Where the parts of the segment begin in its file.
 pub(super) struct Offsets {
-    pub(super) tiles: usize,
-    pub(super) lanes: usize,
-    pub(super) end: u64,
+    pub data_buffers: usize,
+    pub links: usize,
+    pub end: u64,
+    /// The size of one link, with both its directions.
+    pub link_bytes: usize,
 }
 
 impl Offsets {
-    pub(super) fn new(geometry: &Geometry) -> Self {
+    pub fn new(geometry: &Geometry) -> Self {
         let ranks = geometry.ranks;
-        // Starting mid-page keeps copies clear of 4 KiB aliasing with page-aligned buffers.
-        let tiles = (size_of::<Hall>() + ranks * size_of::<Seat>()).next_multiple_of(PAGE) + 1024;
-        let lanes = (tiles + ranks * geometry.share()).next_multiple_of(PAGE);
-        Self { tiles, lanes, end: (lanes + ranks * (ranks - 1) * lane::pair_bytes(ranks)) as u64 }
+        let slots_end = size_of::<SegmentHeader>() + ranks * size_of::<RankSlot>();
+        let data_buffers = slots_end.next_multiple_of(PAGE) + DATA_BUFFERS_PAGE_OFFSET;
+        let links = (data_buffers + ranks * geometry.bytes_per_rank()).next_multiple_of(PAGE);
+        let link_bytes = link_layout::link_bytes(ranks);
+        let end = links + pairs_among(ranks) * LINKS_PER_PAIR * link_bytes;
+        Self { data_buffers, links, end: end as u64, link_bytes }
     }
+
+    /// Where a link between two different ranks begins. Pairs are sorted by their higher rank, and then their lower.
+    pub fn link(&self, one: usize, other: usize, traffic: Traffic) -> u64 {
+        let pair = pairs_among(one.max(other)) + one.min(other);
+        (self.links + (pair * LINKS_PER_PAIR + traffic as usize) * self.link_bytes) as u64
+    }
+}
+
+fn pairs_among(ranks: usize) -> usize {
+    ranks * (ranks - 1) / 2
 }

@@ -1,21 +1,22 @@
-//! Shared memory: the board that the ranks of one host map, and the lanes and loans that hang off it.
+//! Shared memory between the ranks of one host.
+//!
+//! All ranks of a communicator on one host map one shared segment. Collectives go through its step headers and data
+//! buffers, which `backend::collectives::shm` drives. Each pair of ranks also has links in it, which are mapped on
+//! first use. Large buffers from `gxclHostAlloc` can skip the segment, because peers read them directly.
+//!
+//! No thread belongs to this folder: the code runs on whichever thread drives a call. Read `layout.rs` first, which
+//! says what is in the segment, and then `segment.rs`. `order` has the rules by which ranks take turns on that memory.
 
-mod activity;
 pub mod arena;
-mod board;
-mod fate;
-mod journal;
-mod lane;
 mod layout;
-mod loans;
+mod link;
+mod link_layout;
 mod order;
-mod presence;
+mod segment;
+mod zero_copy;
 
-pub use board::{Board, Chart};
-pub use fate::Departure;
-pub use journal::{Entry, Journal};
-pub use lane::LaneLink;
-pub use layout::Seat;
-pub use loans::{Borrower, Role};
-pub use order::{Awaited, Floor};
-pub use presence::HeldLifeline;
+pub use layout::RankSlot;
+pub use link::ShmLink;
+pub use order::{Awaited, PeerProgress};
+pub use segment::{Segment, SegmentView};
+pub use zero_copy::{BufferRole, PeerMappings, offer_buffer};

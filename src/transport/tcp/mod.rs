@@ -1,13 +1,6 @@
-//! Links over TCP, or over an RDMA pipe beside it. The service thread makes the connections, on demand; the rank's own
-//! thread uses them.
+//! The TCP byte stream under a network link, in `stream.rs`. The thread that drives the communicator reads and writes
+//! it; `transport::connection` makes the connection.
 
-mod conduit;
-mod gauge;
-mod link;
-mod news;
-mod switchboard;
+mod stream;
 
-pub use conduit::Conduit;
-pub use link::TcpLink;
-pub use news::News;
-pub use switchboard::Switchboard;
+pub use stream::TcpStream;

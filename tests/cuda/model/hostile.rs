@@ -1,42 +1,49 @@
-//! The driver at its worst.
+//! gxcl on a driver that behaves as badly as CUDA allows, and on GPUs that fail.
 
+use crate::calls::*;
 use crate::gpu::*;
 use crate::jobs::*;
 use crate::support::*;
-use crate::{conformance, graphs, lifecycle, siblings, streams, transfers};
+use crate::{colocated, conformance, graphs, lifecycle, streams, transfers};
 
-const WORST: (&str, &str) = ("TEST_CUDA_MODES", "one-queue,short-queue,syncing");
+const WORST_MODES: (&str, &str) = ("TEST_CUDA_MODES", "one-queue,short-queue,syncing");
+const TWO_GPUS: (&str, &str) = ("TEST_CUDA_DEVICES", "2");
+const CUDA_PEER: (&str, &str) = ("GXCL_TRANSPORTS", "cuda-peer");
 
 #[test]
 fn the_conformance_suite_in_processes_on_two_gpus() {
-    log_of(&[WORST, ("TEST_CUDA_DEVICES", "2")], || {
-        drop(on_each_path(|| gpu_processes(2, conformance::conforms_briefly)))
+    log_of(&[WORST_MODES, TWO_GPUS], || {
+        on_each_path(|| gpu_processes(2, conformance::check_sample));
     });
 }
 
 #[test]
 fn the_conformance_suite_in_threads() {
-    log_of(&[WORST], || {
-        gpu_threads(3, conformance::conforms_briefly);
-        on_peer_memory(|| gpu_threads(3, conformance::conforms_briefly));
+    log_of(&[WORST_MODES], || {
+        gpu_threads(3, conformance::check_sample);
+        on_peer_memory(|| gpu_threads(3, conformance::check_sample));
     });
 }
 
 #[test]
 #[ignore = "slow tier"]
 fn the_whole_conformance_suite() {
-    log_of(&[WORST], || drop(on_each_path(|| gpu_threads(3, conformance::conforms))));
-    log_of(&[WORST, ("TEST_CUDA_DEVICES", "2")], || drop(on_each_path(|| gpu_processes(2, conformance::conforms))));
+    log_of(&[WORST_MODES], || {
+        on_each_path(|| gpu_threads(3, conformance::check_all));
+    });
+    log_of(&[WORST_MODES, TWO_GPUS], || {
+        on_each_path(|| gpu_processes(2, conformance::check_all));
+    });
 }
 
 #[test]
 fn queues_frees_splits_and_graphs() {
-    log_of(&[WORST], || {
+    log_of(&[WORST_MODES], || {
         on_each_path(|| {
             gpu_threads(3, |comm, gpu| {
                 streams::many_calls_without_waiting(comm, gpu);
                 streams::frees_and_loads_during_calls(comm, gpu);
-                siblings::share_the_legacy_stream(comm, gpu);
+                colocated::share_the_legacy_stream(comm, gpu);
                 transfers::exchanges_with_all(comm, gpu);
                 lifecycle::splits_and_finalizes(comm, gpu);
             });
@@ -47,39 +54,34 @@ fn queues_frees_splits_and_graphs() {
 
 #[test]
 fn one_thread_drives_several_gpus_with_one_rank_or_two() {
-    for modes in [WORST, ("TEST_CUDA_MODES", "")] {
+    for modes in [WORST_MODES, ("TEST_CUDA_MODES", "")] {
         log_of(&[modes, ("TEST_CUDA_DEVICES", "3")], || {
-            drop(on_each_path(|| siblings::one_thread_drives(&[2, 0, 1, 0])))
+            on_each_path(|| colocated::one_thread_drives(&[2, 0, 1, 0]));
         });
     }
 }
 
 #[test]
 fn peer_memory_that_loses_writes_is_not_used() {
-    let variables = [("TEST_CUDA_MODES", "deaf-peers"), ("TEST_CUDA_DEVICES", "2"), ("GXCL_TRANSPORTS", "cuda-peer")];
+    let variables = [("TEST_CUDA_MODES", "deaf-peers"), TWO_GPUS, CUDA_PEER];
     let log = log_of(&variables, || gpu_processes(2, |comm, gpu| comm.assert_sums_on(gpu, 1000)));
-    assert_eq!(
-        log.matches("cuda-peer is not used, and calls are staged through the host: what peers write").count(),
-        2,
-        "{log}"
-    );
+    let warning = "cuda-peer is not used, and calls are staged through the host: what peers write";
+    assert_eq!(log.matches(warning).count(), 2, "{log}");
 }
 
 #[test]
 fn peer_memory_that_one_rank_cannot_open_is_not_used() {
-    let log = log_of(&[("GXCL_TRANSPORTS", "cuda-peer"), ("GXCL_DEBUG", "INFO")], || {
-        let job = unique_name();
-        let start = |rank| {
-            Child::spawn(|| {
-                place_in(&job, rank, 2);
-                set_env("TEST_CUDA_RESULT", format!("cuIpcOpenMemHandle_v2,1,{rank}"));
-                let gpu = Gpu::open(0);
-                Comm::from_env().assert_sums_on(gpu, 1000);
-            })
-        };
-        [0, 1].map(start).into_iter().for_each(Child::join);
+    let log = log_of(&[CUDA_PEER, ("GXCL_DEBUG", "INFO")], || {
+        processes_before_init(2, |rank| {
+            if rank == 0 {
+                set_env("TEST_CUDA_RESULT", "cuIpcOpenMemHandle_v2,1,0");
+            }
+            let gpu = Gpu::open(0);
+            Comm::from_env().assert_sums_on(gpu, 1000);
+        });
     });
-    assert!(log.contains("cannot open the memory of rank 1") && log.matches("with host staging").count() == 2, "{log}");
+    assert!(log.contains("cannot open the memory of rank 1"), "{log}");
+    assert_eq!(log.matches("with host staging").count(), 2, "{log}");
 }
 
 #[test]
@@ -88,19 +90,20 @@ fn peer_memory_is_used_only_when_it_is_named() {
     assert_eq!(log.matches("with host staging").count(), 2, "{log}");
 }
 
-/// Rank 1's kernel dies in the call, and its process lives on.
+/// Rank 1's buffer is too short, so its kernel faults in the call. Its process lives on.
 #[test]
 fn a_kernel_that_faults_is_an_error_on_all_ranks() {
     log_of(&[("GXCL_HOP_BUDGET_MS", "1000")], || {
         on_each_path(|| {
-            let has_failed = Counter::new();
+            let failed_ranks = Counter::new();
             gpu_processes(2, |comm, gpu| {
-                let buffer = Buffer { len: 4000, ..gpu.device([4000, 400][comm.rank]) };
+                let real_len = if comm.rank == 0 { 4000 } else { 400 };
+                let buffer = Buffer { len: 4000, ..gpu.device(real_len) };
                 ok(comm.sum_on(buffer, buffer, LEGACY));
                 fails(comm.status_after(gxclSuccess), gxclTimeout, &["has made no progress", "rank 1"]);
                 comm.destroy();
-                has_failed.add(1);
-                has_failed.wait_for(2);
+                failed_ranks.add(1);
+                failed_ranks.wait_for(2);
             })
         });
     });
@@ -110,14 +113,14 @@ fn a_kernel_that_faults_is_an_error_on_all_ranks() {
 fn a_peer_that_is_stopped_in_a_call_over_peer_memory_is_found_silent() {
     log_of(&[("GXCL_LIVENESS_MS", "500"), ("GXCL_HOP_BUDGET_MS", "0")], || {
         on_peer_memory(|| {
-            let has_begun = Counter::new();
+            let ranks_in_call = Counter::new();
             let mut ranks = start_on_gpus(2, |comm, gpu| {
                 let buffer = gpu.device(1 << 30);
                 ok(comm.sum_on(buffer, buffer, LEGACY));
-                has_begun.add(1);
+                ranks_in_call.add(1);
                 fails(comm.status_after(gxclSuccess), gxclTimeout, &["rank 1 has been silent"]);
             });
-            has_begun.wait_for(2);
+            ranks_in_call.wait_for(2);
             sleep_ms(100);
             ranks[1].signal(libc::SIGSTOP);
             ranks.remove(0).join();
@@ -125,32 +128,37 @@ fn a_peer_that_is_stopped_in_a_call_over_peer_memory_is_found_silent() {
     });
 }
 
-/// The thread that serves the test's kernel can itself be held up in the driver, by that kernel.
+/// The thread that commands the probe's kernel can itself be held up in the driver, behind that kernel.
 #[test]
-fn the_test_of_peer_memory_ends_while_another_thread_frees() {
-    log_of(&[WORST, ("GXCL_TRANSPORTS", "cuda-peer"), ("TEST_CUDA_DEVICES", "2")], || {
+fn the_peer_access_probe_ends_while_another_thread_frees() {
+    log_of(&[WORST_MODES, CUDA_PEER, TWO_GPUS], || {
         let gpu = Gpu::open(0);
-        std::thread::spawn(move || {
+        gpu.spawn(move || {
             loop {
-                cuda(unsafe { cuMemFree_v2(gpu.enter().device(64).start as u64) });
+                gpu.device(64).free();
             }
         });
-        (0..2).for_each(|_| siblings::init_all(&[0, 1]).into_iter().for_each(|rank| rank.0.destroy()));
+        for _ in 0..2 {
+            for rank in init_all(&[0, 1]) {
+                rank.comm.destroy();
+            }
+        }
     });
 }
 
 #[test]
 fn abort_does_not_wait_for_a_call_that_is_stuck_in_the_driver() {
-    log_of(&[WORST], || {
+    log_of(&[WORST_MODES], || {
         let is_over = Counter::new();
-        gpu_processes(2, |stuck, gpu| {
-            let other = stuck.split(stuck.rank as i32, 0).unwrap();
-            if stuck.rank == 0 {
-                ok(stuck.barrier());
-                let filling =
-                    std::thread::spawn(move || (gpu.enter(), (0..).find(|_| other.barrier() != gxclSuccess)).1);
+        gpu_processes(2, |pair, gpu| {
+            let alone = pair.split(pair.rank as i32, 0).unwrap();
+            if pair.rank == 0 {
+                // Rank 1 never joins this barrier, so the launches behind it fill the queue until one blocks.
+                ok(pair.barrier());
+                let filling = gpu.spawn(move || while alone.barrier() == gxclSuccess {});
                 sleep_ms(100);
-                [other, stuck].into_iter().for_each(|comm| ok(gxclCommAbort(comm.raw)));
+                abort_comm(alone);
+                abort_comm(pair);
                 filling.join().unwrap();
                 is_over.add(1);
             }
@@ -159,12 +167,15 @@ fn abort_does_not_wait_for_a_call_that_is_stuck_in_the_driver() {
     });
 }
 
+/// Only eight allocations succeed, and the communicators would need 24 if none took over another's.
 #[test]
-fn communicators_that_are_aborted_at_rest_leave_their_memory_to_the_next() {
+fn communicators_that_are_aborted_while_idle_leave_their_memory_to_the_next() {
     log_of(&[("TEST_CUDA_RESULT", "cuMemAlloc_v2,2,8")], || {
         on_peer_memory(|| {
             for _ in 0..6 {
-                siblings::init_all(&[0; 2]).into_iter().for_each(|rank| ok(gxclCommAbort(rank.0.raw)));
+                for rank in init_all(&[0; 2]) {
+                    abort_comm(rank.comm);
+                }
                 sleep_ms(20);
             }
         });
@@ -175,11 +186,12 @@ fn communicators_that_are_aborted_at_rest_leave_their_memory_to_the_next() {
 fn after_the_programs_own_fault_nothing_hangs() {
     log_of(&[], || {
         gpu_processes(1, |comm, gpu| {
-            let (buffer, gate, other) = (gpu.device(400), gpu.gate(), Comm::init(unique_id(), 0, 1));
-            gate.hold(LEGACY);
+            let buffer = gpu.device(400);
+            let other = one_rank_comm();
+            let gate = gpu.hold(LEGACY);
             gpu.add(Buffer { len: 4000, ..buffer }, 1.0, LEGACY);
             ok(other.sum_on(buffer, buffer, LEGACY));
-            std::thread::spawn(move || (sleep_ms(50), gate.open()));
+            gate.open_after_ms(50);
             fails(comm.sum_on(buffer, gpu.pageable(400), LEGACY), gxclUnhandledCudaError, &["ILLEGAL_ADDRESS"]);
             other.destroy();
         })

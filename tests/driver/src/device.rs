@@ -1,186 +1,176 @@
-//! The work that has been submitted to a device, and the thread that does it.
+//! The GPUs. Each has a thread that gives the submitted jobs their turns, and a primary context, which is its only one.
 
-use crate::context::PROCESSORS;
-use crate::entry::Outcome;
-use crate::memory;
-use crate::ptx::{Block, Launch};
+use crate::handle::Handle;
+use crate::job::{Completion, Job, Progress, Work};
+use crate::regions::AddressSpace;
 use crate::settings::SETTINGS;
-use std::any::Any;
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use crate::status::*;
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
+use std::time::Duration;
 
-const SHORT_QUEUE: usize = 6;
+pub const MEMORY_BYTES: usize = 8 << 30;
+/// Each multiprocessor runs one block at a time.
+pub const MULTIPROCESSORS: usize = 16;
+/// In the mode `short-queue`, a submission blocks while this many jobs are pending.
+const SHORT_QUEUE_JOBS: usize = 6;
+/// The handle of the first device's context. The others follow it.
+const FIRST_CONTEXT: Handle = 0xc0_0000_0000;
 
-/// Set when a piece of work has ended.
-pub type Done = Arc<AtomicBool>;
-
-#[derive(Clone)]
-pub enum Work {
-    Nothing,
-    /// The same, keeping a value alive until then.
-    Keep(#[expect(dead_code)] Arc<dyn Any + Send + Sync>),
-    Kernel(Arc<Launch>),
-    Copy {
-        to: u64,
-        from: u64,
-        len: usize,
-    },
-    Fill {
-        to: u64,
-        value: u8,
-        len: usize,
-    },
-}
-
-struct Job {
-    work: Work,
-    after: Vec<Done>,
-    done: Done,
-    starts_at: Option<Instant>,
-    /// Of a kernel: how many blocks have started, and those that still run.
-    started: usize,
-    blocks: Vec<Block>,
+thread_local! {
+    /// The last of these contexts is the thread's current one.
+    pub static CONTEXT_STACK: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
 }
 
 #[derive(Default)]
 pub struct Device {
     pub ordinal: usize,
-    /// A bit for each device whose memory it may access.
-    pub peers: AtomicU64,
+    pub address_space: AddressSpace,
+    /// The error code of the job that has faulted, or 0. As in CUDA, the error never goes away.
     fault: AtomicU32,
-    pending: AtomicUsize,
-    /// Held to submit work, and by calls that wait for the device with a lock held.
-    gate: Mutex<()>,
-    inbox: Mutex<Vec<Job>>,
-    bell: Condvar,
+    pending_jobs: AtomicUsize,
+    /// This stands for the driver's lock. It is held to submit work, and by some calls while they wait for the device.
+    submission_lock: Mutex<()>,
+    /// The jobs that the device's thread has yet to take.
+    new_jobs: Mutex<Vec<Job>>,
+    job_submitted: Condvar,
     has_thread: AtomicBool,
 }
 
-pub fn all() -> &'static [Device] {
-    static ALL: LazyLock<Vec<Device>> =
-        LazyLock::new(|| (0..SETTINGS.devices).map(|ordinal| Device { ordinal, ..Device::default() }).collect());
-    &ALL
+fn devices() -> &'static [Device] {
+    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| (0..SETTINGS.devices).map(Device::new).collect());
+    &DEVICES
 }
 
-/// Yields at first, and then sleeps.
-fn rest(tries: u32) {
+/// Yields for the first tries of a wait, and later sleeps.
+fn back_off(tries: u32) {
     if tries < 200 { std::thread::yield_now() } else { std::thread::sleep(Duration::from_micros(100)) }
 }
 
 impl Device {
-    pub fn check(&self) -> Outcome {
-        Some(self.fault.load(SeqCst)).filter(|&code| code != 0).map_or(Ok(()), Err)
+    fn new(ordinal: usize) -> Self {
+        Self { ordinal, address_space: AddressSpace::of_device(ordinal), ..Self::default() }
+    }
+
+    pub fn with_ordinal(ordinal: i32) -> Outcome<&'static Self> {
+        devices().get(ordinal as usize).ok_or(INVALID_DEVICE)
+    }
+
+    pub fn of_context(context: Handle) -> Outcome<&'static Self> {
+        devices().get(context.wrapping_sub(FIRST_CONTEXT)).ok_or(INVALID_CONTEXT)
+    }
+
+    /// Returns the device of the current context. It fails if a job has faulted there.
+    pub fn current() -> Outcome<&'static Self> {
+        let context = CONTEXT_STACK.with_borrow(|stack| stack.last().copied()).ok_or(INVALID_CONTEXT)?;
+        let device = Self::of_context(context)?;
+        device.check_fault()?;
+        Ok(device)
+    }
+
+    pub fn context(&self) -> Handle {
+        FIRST_CONTEXT + self.ordinal
+    }
+
+    pub fn check_fault(&self) -> Outcome {
+        let code = self.fault.load(SeqCst);
+        require(code == 0, code)
     }
 
     pub fn wait_until(&self, condition: impl Fn() -> bool) -> Outcome {
-        (0..).take_while(|_| !condition()).for_each(rest);
-        self.check()
+        let mut tries = 0;
+        while !condition() {
+            back_off(tries);
+            tries += 1;
+        }
+        self.check_fault()
     }
 
-    pub fn drain(&self) -> Outcome {
-        self.wait_until(|| self.pending.load(SeqCst) == 0)
+    /// Waits until no job is pending.
+    pub fn synchronize(&self) -> Outcome {
+        self.wait_until(|| self.pending_jobs.load(SeqCst) == 0)
     }
 
-    pub fn drain_exclusively(&self) -> Outcome {
-        let _gate = self.gate.lock().unwrap();
-        self.drain()
+    /// Waits until no job is pending, and keeps other threads from submitting any meanwhile.
+    pub fn synchronize_exclusively(&self) -> Outcome {
+        let _lock = self.submission_lock.lock().unwrap();
+        self.synchronize()
     }
 
-    /// For calls that a real driver may make wait.
-    pub fn drain_if_syncing(&self) -> Outcome {
-        if SETTINGS.syncing { self.drain_exclusively() } else { Ok(()) }
+    /// Calls that a real driver may make wait for the device use this. It waits only in the mode `syncing`.
+    pub fn synchronize_if_hostile(&self) -> Outcome {
+        if SETTINGS.syncing { self.synchronize_exclusively() } else { Ok(()) }
     }
 
-    /// To be held while work is submitted.
-    pub fn admit(&self) -> Outcome<MutexGuard<'_, ()>> {
-        let gate = self.gate.lock().unwrap();
-        self.wait_until(|| !SETTINGS.short_queue || self.pending.load(SeqCst) < SHORT_QUEUE).map(|()| gate)
+    /// Waits for room in the queue, and returns the lock that must be held while work is submitted.
+    pub fn lock_for_submission(&self) -> Outcome<MutexGuard<'_, ()>> {
+        let lock = self.submission_lock.lock().unwrap();
+        self.wait_until(|| !SETTINGS.short_queue || self.pending_jobs.load(SeqCst) < SHORT_QUEUE_JOBS)?;
+        Ok(lock)
     }
 
-    pub fn submit(&'static self, work: Work, after: Vec<Done>) -> Done {
-        if !self.has_thread.swap(true, SeqCst) {
+    pub fn submit(&'static self, work: Work, dependencies: Vec<Completion>) -> Completion {
+        let had_thread = self.has_thread.swap(true, SeqCst);
+        if !had_thread {
             std::thread::spawn(|| self.run());
         }
-        let done = Done::default();
-        self.pending.fetch_add(1, SeqCst);
-        self.inbox.lock().unwrap().push(Job {
-            work,
-            after,
-            done: done.clone(),
-            starts_at: None,
-            started: 0,
-            blocks: Vec::new(),
-        });
-        self.bell.notify_one();
-        done
+        let job = Job::new(work, dependencies);
+        let completion = job.completion.clone();
+        self.pending_jobs.fetch_add(1, SeqCst);
+        self.new_jobs.lock().unwrap().push(job);
+        self.job_submitted.notify_one();
+        completion
     }
 
+    /// The body of the device's thread.
     fn run(&'static self) {
-        let (mut jobs, mut idle_rounds) = (VecDeque::<Job>::new(), 0);
+        let mut jobs = Vec::new();
+        let mut idle_rounds = 0;
         loop {
-            jobs.extend(
-                self.bell
-                    .wait_while(self.inbox.lock().unwrap(), |it| it.is_empty() && jobs.is_empty())
-                    .unwrap()
-                    .drain(..),
-            );
-            let mut room = PROCESSORS - jobs.iter().map(|job| job.blocks.len()).sum::<usize>();
-            let (mut moved, mut is_first) = (false, true);
-            jobs.retain_mut(|job| {
-                let may_run = std::mem::take(&mut is_first) || !SETTINGS.one_queue;
-                if self.check().is_ok() && !(may_run && job.is_due()) {
-                    return true;
-                }
-                let ended = self.check().and_then(|()| job.advance(self, &mut room, &mut moved));
-                if let Err(code) = ended {
-                    self.fault.store(code, SeqCst);
-                }
-                if ended != Ok(false) {
-                    job.work = Work::Nothing;
-                    self.pending.fetch_sub(1, SeqCst);
-                    job.done.store(true, SeqCst);
-                    moved = true;
-                }
-                ended == Ok(false)
-            });
-            idle_rounds = if moved { 0 } else { (rest(idle_rounds), idle_rounds + 1).1 };
-        }
-    }
-}
-
-impl Job {
-    fn is_due(&mut self) -> bool {
-        self.after.retain(|done| !done.load(SeqCst));
-        let delay = || Duration::from_micros(if fastrand::u8(..8) == 0 { fastrand::u64(..300) } else { 0 });
-        self.after.is_empty() && *self.starts_at.get_or_insert_with(|| Instant::now() + delay()) <= Instant::now()
-    }
-
-    /// Returns whether it has ended.
-    fn advance(&mut self, device: &'static Device, room: &mut usize, moved: &mut bool) -> Outcome<bool> {
-        match &self.work {
-            Work::Nothing | Work::Keep(_) => {}
-            &Work::Copy { to, from, len } => unsafe {
-                memory::backing(from, len)?.copy_to(memory::backing(to, len)?, len)
-            },
-            &Work::Fill { to, value, len } => unsafe { memory::backing(to, len)?.write_bytes(value, len) },
-            Work::Kernel(launch) => {
-                // Blocks that start late find what the early ones have done.
-                if self.started < launch.blocks() && *room > 0 {
-                    self.blocks.insert(
-                        fastrand::usize(..=self.blocks.len()),
-                        Block::new(launch.clone(), self.started, device),
-                    );
-                    (self.started, *room, *moved) = (self.started + 1, *room - 1, true);
-                }
-                for block in &mut self.blocks {
-                    *moved |= block.step()?;
-                }
-                self.blocks.retain(|block| !block.has_ended());
-                return Ok(self.blocks.is_empty() && self.started == launch.blocks());
+            self.take_new_jobs(&mut jobs);
+            if self.run_round(&mut jobs) {
+                idle_rounds = 0;
+            } else {
+                back_off(idle_rounds);
+                idle_rounds += 1;
             }
         }
-        Ok(true)
+    }
+
+    /// Sleeps for as long as there is no job at all.
+    fn take_new_jobs(&self, jobs: &mut Vec<Job>) {
+        let new_jobs = self.new_jobs.lock().unwrap();
+        let has_none = |new_jobs: &mut Vec<Job>| new_jobs.is_empty() && jobs.is_empty();
+        let mut new_jobs = self.job_submitted.wait_while(new_jobs, has_none).unwrap();
+        jobs.append(&mut new_jobs);
+    }
+
+    /// Gives a turn to each job that may run, and removes those that end. Returns whether any did more than wait.
+    fn run_round(&'static self, jobs: &mut Vec<Job>) -> bool {
+        let mut free_multiprocessors = MULTIPROCESSORS - jobs.iter().map(Job::running_blocks).sum::<usize>();
+        let mut has_moved = false;
+        for (index, mut job) in std::mem::take(jobs).into_iter().enumerate() {
+            let progress = if self.check_fault().is_err() {
+                // After a fault, every job ends without running.
+                Progress::Ended
+            } else if (index == 0 || !SETTINGS.one_queue) && job.is_due() {
+                job.advance(&self.address_space, &mut free_multiprocessors).unwrap_or_else(|code| {
+                    self.fault.store(code, SeqCst);
+                    Progress::Ended
+                })
+            } else {
+                Progress::Waiting
+            };
+            has_moved |= progress != Progress::Waiting;
+            if progress == Progress::Ended {
+                let completion = job.finish();
+                self.pending_jobs.fetch_sub(1, SeqCst);
+                completion.signal();
+            } else {
+                jobs.push(job);
+            }
+        }
+        has_moved
     }
 }

@@ -6,16 +6,20 @@
 //!   or an acquire of system scope crosses, and warps run in random order.
 //! - A free waits for the device, and keeps other threads from submitting work meanwhile.
 //!
-//! `settings` lists what makes it worse still.
+//! `settings` lists the variables that make it more hostile still.
+//!
+//! `api` has the exported functions, which run on the program's threads. They keep streams, events and captures in
+//! `streams`, and submit jobs to a `device`. Each device has a thread that runs its jobs, and with them the interpreter
+//! in `ptx`. Read `device.rs` first.
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
-#[macro_use]
-mod entry;
-mod context;
+mod api;
 mod device;
 mod graph;
-mod memory;
-mod module;
+mod handle;
+mod job;
 mod ptx;
+mod regions;
 mod settings;
-mod stream;
+mod status;
+mod streams;

@@ -1,39 +1,91 @@
-//! Variables, read at the first call.
+//! The `TEST_CUDA_` environment variables, which are read at the first call.
 
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
+pub static SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::from_environment);
+
 pub struct Settings {
-    /// `TEST_CUDA_DEVICES`, 1 by default.
+    /// `TEST_CUDA_DEVICES` is the number of GPUs, 1 by default.
     pub devices: usize,
-    /// `TEST_CUDA_VERSION`.
+    /// `TEST_CUDA_VERSION` is the driver's version, 12000 by default.
     pub version: i32,
-    /// `TEST_CUDA_MODES` has `one-queue`: a device runs one thing at a time, in the order of submission.
+    /// With `one-queue` in `TEST_CUDA_MODES`, a device runs one job at a time, in the order of submission.
     pub one_queue: bool,
-    /// `short-queue`: a launch blocks, and blocks other threads' too, while the device has several pending.
+    /// With `short-queue`, a launch blocks, and blocks other threads' too, while the device has several jobs pending.
     pub short_queue: bool,
-    /// `syncing`: loading a module, allocating and opening peers' memory wait for the device, as a free does.
+    /// With `syncing`, loading a module, allocating and opening peers' memory wait for the device, as a free does.
     pub syncing: bool,
-    /// `deaf-peers`: writes to a peer's memory are lost.
-    pub deaf_peers: bool,
-    /// `TEST_CUDA_RESULT=call,code,n`: from its nth use on, counted from 0, the call does nothing and returns the code.
-    pub forced: Option<(String, u32, usize)>,
-    /// `TEST_CUDA_MUTATE=old|new|n|m`: in the PTX of a module, occurrences n to m of `old` become `new`.
-    pub mutation: Option<(String, String, usize, usize)>,
+    /// With `deaf-peers`, writes to a peer's memory are lost.
+    pub loses_peer_writes: bool,
+    pub forced_result: Option<ForcedResult>,
+    pub mutation: Option<Mutation>,
 }
 
-pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
-    let variable = |name: &str| std::env::var(format!("TEST_CUDA_{name}")).ok();
-    let fields = |name, separator| variable(name).map(|it| it.split(separator).map(String::from).collect::<Vec<_>>());
-    let has_mode = |mode: &str| fields("MODES", ',').is_some_and(|modes| modes.iter().any(|it| it == mode));
-    let number = |text: &String| text.parse::<usize>().expect("a TEST_CUDA variable needs a number there");
-    Settings {
-        devices: variable("DEVICES").as_ref().map_or(1, number),
-        version: variable("VERSION").as_ref().map_or(12_000, number) as i32,
-        one_queue: has_mode("one-queue"),
-        short_queue: has_mode("short-queue"),
-        syncing: has_mode("syncing"),
-        deaf_peers: has_mode("deaf-peers"),
-        forced: fields("RESULT", ',').map(|it| (it[0].clone(), number(&it[1]) as u32, number(&it[2]))),
-        mutation: fields("MUTATE", '|').map(|it| (it[0].clone(), it[1].clone(), number(&it[2]), number(&it[3]))),
+/// `TEST_CUDA_RESULT=call,code,first_use` makes a call do nothing and return the code.
+pub struct ForcedResult {
+    pub call: String,
+    pub code: u32,
+    /// Earlier uses of the call work as usual. Uses count from 0.
+    pub first_use: usize,
+}
+
+/// `TEST_CUDA_MUTATE=old|new|first|last` replaces some occurrences of a text in gxcl's PTX, to plant a fault.
+pub struct Mutation {
+    old: String,
+    new: String,
+    /// Occurrences count from 0.
+    occurrences: RangeInclusive<usize>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(format!("TEST_CUDA_{name}")).ok()
+}
+
+fn number(text: &str) -> usize {
+    text.parse().expect("a TEST_CUDA variable needs a number there")
+}
+
+impl Settings {
+    fn from_environment() -> Self {
+        let modes = variable("MODES").unwrap_or_default();
+        let has_mode = |wanted: &str| modes.split(',').any(|mode| mode == wanted);
+        Self {
+            devices: variable("DEVICES").as_deref().map_or(1, number),
+            version: variable("VERSION").as_deref().map_or(12_000, number) as i32,
+            one_queue: has_mode("one-queue"),
+            short_queue: has_mode("short-queue"),
+            syncing: has_mode("syncing"),
+            loses_peer_writes: has_mode("deaf-peers"),
+            forced_result: variable("RESULT").as_deref().map(ForcedResult::parse),
+            mutation: variable("MUTATE").as_deref().map(Mutation::parse),
+        }
     }
-});
+}
+
+impl ForcedResult {
+    fn parse(text: &str) -> Self {
+        let fields: Vec<_> = text.split(',').collect();
+        let [call, code, first_use] = fields[..] else { panic!("TEST_CUDA_RESULT needs three fields") };
+        Self { call: call.into(), code: number(code) as u32, first_use: number(first_use) }
+    }
+}
+
+impl Mutation {
+    fn parse(text: &str) -> Self {
+        let fields: Vec<_> = text.split('|').collect();
+        let [old, new, first, last] = fields[..] else { panic!("TEST_CUDA_MUTATE needs four fields") };
+        Self { old: old.into(), new: new.into(), occurrences: number(first)..=number(last) }
+    }
+
+    pub fn apply(&self, ptx: &str) -> String {
+        assert!(ptx.matches(&self.old).count() > *self.occurrences.start(), "the PTX has too few of {}", self.old);
+        let mut pieces = ptx.split(&self.old);
+        let mut mutated = pieces.next().unwrap_or_default().to_owned();
+        for (occurrence, piece) in pieces.enumerate() {
+            mutated += if self.occurrences.contains(&occurrence) { &self.new } else { &self.old };
+            mutated += piece;
+        }
+        mutated
+    }
+}

@@ -1,155 +1,186 @@
-//! Makes any collective call and compares its whole effect on memory with what the oracle says.
+//! Makes any collective call, and compares its whole effect on memory with what the oracle says.
+//!
+//! Both buffers lie at odd alignments in one block of memory, whose other bytes hold a marker. The check computes what
+//! the whole block must hold after the call, so it finds a write outside the output as well as a wrong result.
 
-use super::{Comm, gxclResult_t, null_mut, ok};
+use super::comm::Comm;
+use super::results::ok;
+use Kind::*;
 use gxcl::capi::*;
 use gxcl::{ElementType, Operator, oracle};
 use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 
 pub type Stream = *mut c_void;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Broadcast,
     Reduce,
     AllReduce,
-    AllGather,
     ReduceScatter,
+    ReduceScatterv,
+    Broadcast,
+    AllGather,
     Gather,
     Scatter,
     AlltoAll,
     AlltoAllv,
     AllGatherv,
-    ReduceScatterv,
 }
 
-use Kind::*;
+impl Kind {
+    pub const ALL: [Self; 11] = [
+        Reduce,
+        AllReduce,
+        ReduceScatter,
+        ReduceScatterv,
+        Broadcast,
+        AllGather,
+        Gather,
+        Scatter,
+        AlltoAll,
+        AlltoAllv,
+        AllGatherv,
+    ];
 
-pub const REDUCING: [Kind; 4] = [Reduce, AllReduce, ReduceScatter, ReduceScatterv];
-pub const MOVING: [Kind; 7] = [Broadcast, AllGather, Gather, Scatter, AlltoAll, AlltoAllv, AllGatherv];
+    pub fn reduces(self) -> bool {
+        matches!(self, Reduce | AllReduce | ReduceScatter | ReduceScatterv)
+    }
+}
 
-/// Inputs repeat with this prime period, so that the oracle need only reduce one period.
+/// Inputs repeat after this prime number of elements, so that the oracle need only reduce one period.
 const PERIOD: usize = 127;
+/// This marker fills the memory around the buffers.
 const UNTOUCHED: u8 = 0xa5;
 
-/// One period of a rank's input: values of both signs and very different magnitudes, and some arbitrary bits.
+fn hash(word: u64) -> u64 {
+    (word ^ word >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(27)
+}
+
+/// Returns the bits of one number in a rank's input. A complex element takes two numbers.
+fn input_number(element: ElementType, rank: usize, seed: usize, index: u64) -> u64 {
+    let own_bits = hash(hash(index << 40 | (seed << 13 | rank) as u64));
+    if index % 16 == 15 {
+        return own_bits;
+    }
+    let same_on_all_ranks = hash(hash(index + 1));
+    let large = 2f64.powi((same_on_all_ranks % 31) as i32);
+    // Two of three ranks hold values that cancel. They swallow the third rank's value unless that is added after them.
+    let value = match (index + rank as u64) % 3 {
+        0 => large,
+        1 => -large,
+        _ => own_bits as i64 as f64 / 2f64.powi(58 + (own_bits % 16) as i32),
+    };
+    oracle::nearest(element, value)
+}
+
+/// Makes one period of a rank's input: values of both signs and very different magnitudes, and some arbitrary bits.
 pub fn input(element: ElementType, rank: usize, seed: usize) -> Vec<u8> {
-    let width = element.bytes() >> usize::from(matches!(element, ElementType::Complex64 | ElementType::Complex128));
-    let parts = (0u64..).map(|index| {
-        let hash = |word: u64| (word ^ word >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(27);
-        let (own, common) = (hash(hash(index << 40 | (seed << 13 | rank) as u64)), hash(hash(index + 1)));
-        let value = match (index + rank as u64) % 3 {
-            _ if index % 16 == 15 => return own,
-            // These two cancel, and swallow the third unless it is added after them.
-            0 => 2f64.powi((common % 31) as i32),
-            1 => -(2f64.powi((common % 31) as i32)),
-            _ => own as i64 as f64 / 2f64.powi(58 + (own % 16) as i32),
-        };
-        oracle::nearest(element, value)
-    });
-    parts.flat_map(|bits| bits.to_le_bytes().into_iter().take(width)).take(PERIOD * element.bytes()).collect()
+    let is_complex = matches!(element, ElementType::Complex64 | ElementType::Complex128);
+    let numbers_per_element = if is_complex { 2 } else { 1 };
+    let number_bytes = element.bytes() / numbers_per_element;
+    let mut bytes = Vec::new();
+    for index in 0..PERIOD * numbers_per_element {
+        let bits = input_number(element, rank, seed, index as u64);
+        bytes.extend(&bits.to_le_bytes()[..number_bytes]);
+    }
+    bytes
 }
 
 /// Fills `buffer` from the endless repetition of `period`, starting `offset` bytes in.
 fn fill(buffer: &mut [u8], period: &[u8], offset: usize) {
-    let (head, tail) = period.split_at(offset % period.len());
-    let period = [tail, head].concat();
-    buffer.chunks_mut(period.len()).for_each(|chunk| chunk.copy_from_slice(&period[..chunk.len()]));
+    let mut period = period.to_vec();
+    let shift = offset % period.len();
+    period.rotate_left(shift);
+    for chunk in buffer.chunks_mut(period.len()) {
+        chunk.copy_from_slice(&period[..chunk.len()]);
+    }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Call {
-    pub kind: Kind,
-    pub element: ElementType,
-    pub operator: Option<Operator>,
-    /// For the variable-count kinds, the largest.
-    pub count: usize,
-    pub in_place: bool,
-    /// Varies the inputs, the root and the alignment.
-    pub seed: usize,
-}
-
-/// A rank's blocks in one buffer, in elements.
-#[derive(Default)]
+/// The blocks of one buffer, in elements. A buffer that the call must ignore has no blocks.
 struct Blocks {
     counts: Vec<usize>,
     starts: Vec<usize>,
 }
 
 impl Blocks {
-    /// With a gap, the blocks are also in reverse order.
-    fn new(counts: impl Iterator<Item = usize>, gap: usize) -> Self {
-        let counts: Vec<_> = counts.collect();
-        let before = |rank: usize| if gap == 0 { &counts[..rank] } else { &counts[rank + 1..] };
-        Self {
-            starts: (0..counts.len()).map(|rank| before(rank).iter().map(|count| count + gap).sum()).collect(),
-            counts,
-        }
+    /// Lays the blocks out in rank order, without gaps.
+    fn packed(counts: Vec<usize>) -> Self {
+        let starts = (0..counts.len()).map(|rank| counts[..rank].iter().sum()).collect();
+        Self { counts, starts }
     }
 
-    fn len(&self) -> usize {
+    /// Lays the blocks out in reverse rank order, with `gap` elements between them.
+    fn reversed_with_gaps(counts: Vec<usize>, gap: usize) -> Self {
+        let start_of = |rank: usize| counts[rank + 1..].iter().map(|count| count + gap).sum();
+        let starts = (0..counts.len()).map(start_of).collect();
+        Self { counts, starts }
+    }
+
+    /// Returns the number of elements up to the end of the last block.
+    fn extent(&self) -> usize {
         self.starts.iter().zip(&self.counts).map(|(start, count)| start + count).max().unwrap_or(0)
+    }
+
+    /// Returns where this buffer starts in an in-place call. Beside a buffer with a block for each rank, a single block
+    /// starts at the rank's own block of that buffer.
+    fn in_place_start(&self, other: &Self, rank: usize) -> usize {
+        let is_inside_other = other.counts.len() > self.counts.len() && other.counts.len() > 1;
+        if is_inside_other { other.starts[rank] } else { 0 }
     }
 }
 
+/// Where a rank's two buffers lie in the memory of a check.
+struct Layout {
+    send: Blocks,
+    recv: Blocks,
+    /// The send buffer starts this many bytes into the memory.
+    send_offset: usize,
+    /// The receive buffer starts this many bytes into the memory.
+    recv_offset: usize,
+}
+
+/// A collective call, described alike on all ranks.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub kind: Kind,
+    pub element: ElementType,
+    pub operator: Option<Operator>,
+    /// This is the count of a block. For the variable-count collectives it is that of the largest block.
+    pub count: usize,
+    pub in_place: bool,
+    /// The seed varies the inputs, the root and the alignment.
+    pub seed: usize,
+}
+
 impl Call {
+    /// Describes an out-of-place call. A reduction is a sum.
     pub fn new(kind: Kind, element: ElementType, count: usize, seed: usize) -> Self {
-        Self {
-            kind,
-            element,
-            operator: REDUCING.contains(&kind).then_some(Operator::Sum),
-            count,
-            in_place: false,
-            seed,
-        }
+        let operator = kind.reduces().then_some(Operator::Sum);
+        Self { kind, element, operator, count, in_place: false, seed }
     }
 
-    /// Enough for [`Self::check_in`].
+    /// Returns how many bytes [`Self::check_in`] needs.
     pub fn memory_needed(&self, ranks: usize) -> usize {
         let blocks = if matches!(self.kind, Broadcast | Reduce | AllReduce) { 1 } else { ranks };
         2 * blocks * (self.count + 3) * self.element.bytes() + 512
     }
 
-    fn varied(&self, from: usize, to: usize) -> usize {
-        // In place, a pair's two blocks must be of one size.
-        let pair = if self.in_place { from + to } else { from + 2 * to };
-        [self.count, self.count / 3, 0, self.count.min(1), self.count - self.count / 5][(pair + self.seed) % 5]
-    }
-
-    /// The send and receive blocks of a rank.
-    fn blocks(&self, rank: usize, ranks: usize) -> (Blocks, Blocks) {
-        let at_root = |blocks| if rank == self.seed % ranks { blocks } else { 0 };
-        let even = |blocks| Blocks::new(std::iter::repeat_n(self.count, blocks), 0);
-        let own = Blocks::new([self.varied(rank, 0)].into_iter(), 0);
-        let each = |gap| Blocks::new((0..ranks).map(|peer| self.varied(peer, 0)), gap);
-        match self.kind {
-            Broadcast => (even(at_root(1)), even(1)),
-            Reduce => (even(1), even(at_root(1))),
-            AllReduce => (even(1), even(1)),
-            AllGather => (even(1), even(ranks)),
-            ReduceScatter => (even(ranks), even(1)),
-            Gather => (even(1), even(at_root(ranks))),
-            Scatter => (even(at_root(ranks)), even(1)),
-            AlltoAll => (even(ranks), even(ranks)),
-            AllGatherv => (own, each(3)),
-            ReduceScatterv => (each(0), own),
-            AlltoAllv => (
-                Blocks::new((0..ranks).map(|peer| self.varied(rank, peer)), 2),
-                Blocks::new((0..ranks).map(|peer| self.varied(peer, rank)), if self.in_place { 2 } else { 0 }),
-            ),
-        }
-    }
-
+    /// Makes the call on ordinary memory, and asserts that its effect is right.
     #[track_caller]
     pub fn check(&self, comm: Comm) {
         self.check_in(comm, &mut vec![0; self.memory_needed(comm.ranks)]);
     }
 
+    /// Makes the call with both buffers in `memory`, and asserts that its effect is right.
     #[track_caller]
     pub fn check_in(&self, comm: Comm, memory: &mut [u8]) {
         self.check_through(comm, memory, |memory, make| ok(make(memory.as_mut_ptr(), null_mut())));
     }
 
-    /// `run` gets the memory, and a function that makes the call on that or on a copy, with a stream.
+    /// Checks the call, but lets `run` decide how it is made: in a group, on a stream, or on a copy of the memory.
+    /// `run` gets the prepared memory, and a function that makes the call given a base address and a stream. The results
+    /// must be in the memory when `run` returns.
     #[track_caller]
     pub fn check_through(
         &self,
@@ -158,89 +189,168 @@ impl Call {
         run: impl FnOnce(&mut [u8], &dyn Fn(*mut u8, Stream) -> gxclResult_t),
     ) {
         let Comm { rank, ranks, .. } = comm;
-        let (memory, width, root) = (&mut memory[..self.memory_needed(ranks)], self.element.bytes(), self.seed % ranks);
-        let (send, recv) = self.blocks(rank, ranks);
-        let first = 64 + (self.seed * 7 + rank * 3) % 64;
-        let own_block = |of: &Blocks, other: &Blocks| {
-            first
-                + if other.counts.len() > of.counts.len() && other.counts.len() > 1 {
-                    other.starts[rank] * width
-                } else {
-                    0
-                }
-        };
-        let (send_at, recv_at) = match self.in_place {
-            true => (own_block(&send, &recv), own_block(&recv, &send)),
-            false => (first, memory.len() / 2 + (self.seed + rank) % 64),
-        };
+        let memory = &mut memory[..self.memory_needed(ranks)];
+        let width = self.element.bytes();
+        let layout = self.layout(rank, ranks);
         let inputs: Vec<_> = (0..ranks).map(|rank| input(self.element, rank, self.seed)).collect();
-        memory.fill(UNTOUCHED);
-        memory[..width].copy_from_slice(&inputs[rank][..width]);
-        fill(&mut memory[send_at..][..send.len() * width], &inputs[rank], 0);
+        let own_input = &inputs[rank];
 
+        memory.fill(UNTOUCHED);
+        // The first element of the input doubles as the scalar of a pre-multiplied sum.
+        memory[..width].copy_from_slice(&own_input[..width]);
+        fill(&mut memory[layout.send_offset..][..layout.send.extent() * width], own_input, 0);
         let mut expected = memory.to_vec();
-        let slices: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
-        let reduced = self.operator.map(|operator| oracle::reduce(self.element, operator, &slices, &slices));
-        for (index, (start, count)) in recv.starts.iter().zip(&recv.counts).enumerate() {
-            let sender = if matches!(self.kind, Broadcast | Scatter) { root } else { index };
-            let theirs = self.blocks(sender, ranks).0.starts;
-            let offset = if theirs.len() > 1 { theirs[rank] } else { 0 };
-            let period = reduced.as_ref().unwrap_or(&inputs[sender]);
-            fill(&mut expected[recv_at + start * width..][..count * width], period, offset * width);
-        }
+        self.write_expected_output(&mut expected[layout.recv_offset..], &layout.recv, rank, &inputs);
 
         run(memory, &|base, stream| {
-            // A buffer that the call must ignore is NULL.
-            let pointer =
-                |blocks: &Blocks, at| if blocks.counts.is_empty() { null_mut() } else { base.wrapping_add(at) };
             // The scalar is read from host memory at once, or from beside the buffers when the call runs.
-            let scalar = if self.seed % 2 == 1 { inputs[rank].as_ptr() } else { base };
-            self.make(comm, (pointer(&send, send_at), &send), (pointer(&recv, recv_at), &recv), scalar, stream)
+            let scalar = if self.has_immediate_scalar() { own_input.as_ptr() } else { base };
+            self.make(comm, base, &layout, scalar, stream)
         });
         if memory != expected {
-            let at = memory.iter().zip(&expected).position(|(got, expected)| got != expected).unwrap();
-            panic!(
-                "rank {rank} of {ranks}: {self:?} is wrong at byte {} of the output",
-                at as isize - recv_at as isize
-            );
+            let first_wrong = memory.iter().zip(&expected).position(|(got, expected)| got != expected).unwrap();
+            let in_output = first_wrong as isize - layout.recv_offset as isize;
+            panic!("rank {rank} of {ranks}: {self:?} is wrong at byte {in_output} of the output");
         }
     }
 
-    fn make(
+    fn root(&self, ranks: usize) -> usize {
+        self.seed % ranks
+    }
+
+    fn has_immediate_scalar(&self) -> bool {
+        self.seed % 2 == 1
+    }
+
+    /// Returns the count that one rank gives another in a variable-count collective.
+    fn variable_count(&self, from: usize, to: usize) -> usize {
+        // In place, a pair's two blocks must be of one size.
+        let pair = if self.in_place { from + to } else { from + 2 * to };
+        let choices = [self.count, self.count / 3, 0, self.count.min(1), self.count - self.count / 5];
+        choices[(pair + self.seed) % choices.len()]
+    }
+
+    fn send_blocks(&self, rank: usize, ranks: usize) -> Blocks {
+        let is_root = rank == self.root(ranks);
+        match self.kind {
+            Broadcast | Scatter if !is_root => Blocks::packed(Vec::new()),
+            Broadcast | Reduce | AllReduce | AllGather | Gather => Blocks::packed(vec![self.count]),
+            ReduceScatter | Scatter | AlltoAll => Blocks::packed(vec![self.count; ranks]),
+            AllGatherv => Blocks::packed(vec![self.variable_count(rank, 0)]),
+            ReduceScatterv => Blocks::packed((0..ranks).map(|peer| self.variable_count(peer, 0)).collect()),
+            AlltoAllv => {
+                let counts = (0..ranks).map(|peer| self.variable_count(rank, peer)).collect();
+                Blocks::reversed_with_gaps(counts, 2)
+            }
+        }
+    }
+
+    fn recv_blocks(&self, rank: usize, ranks: usize) -> Blocks {
+        let is_root = rank == self.root(ranks);
+        match self.kind {
+            Reduce | Gather if !is_root => Blocks::packed(Vec::new()),
+            Broadcast | Reduce | AllReduce | ReduceScatter | Scatter => Blocks::packed(vec![self.count]),
+            AllGather | Gather | AlltoAll => Blocks::packed(vec![self.count; ranks]),
+            ReduceScatterv => Blocks::packed(vec![self.variable_count(rank, 0)]),
+            AllGatherv => {
+                let counts = (0..ranks).map(|peer| self.variable_count(peer, 0)).collect();
+                Blocks::reversed_with_gaps(counts, 3)
+            }
+            AlltoAllv => {
+                let counts = (0..ranks).map(|peer| self.variable_count(peer, rank)).collect();
+                if self.in_place { Blocks::reversed_with_gaps(counts, 2) } else { Blocks::packed(counts) }
+            }
+        }
+    }
+
+    fn layout(&self, rank: usize, ranks: usize) -> Layout {
+        let send = self.send_blocks(rank, ranks);
+        let recv = self.recv_blocks(rank, ranks);
+        let first_offset = 64 + (self.seed * 7 + rank * 3) % 64;
+        if !self.in_place {
+            let recv_offset = self.memory_needed(ranks) / 2 + (self.seed + rank) % 64;
+            return Layout { send, recv, send_offset: first_offset, recv_offset };
+        }
+        let send_offset = first_offset + send.in_place_start(&recv, rank) * self.element.bytes();
+        let recv_offset = first_offset + recv.in_place_start(&send, rank) * self.element.bytes();
+        Layout { send, recv, send_offset, recv_offset }
+    }
+
+    /// Writes what the call must leave in this rank's receive buffer. `inputs` has one period of each rank's input.
+    fn write_expected_output(&self, output: &mut [u8], blocks: &Blocks, rank: usize, inputs: &[Vec<u8>]) {
+        let ranks = inputs.len();
+        let width = self.element.bytes();
+        let slices: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+        let reduced = self.operator.map(|operator| oracle::reduce(self.element, operator, &slices, &slices));
+        for (index, (start, count)) in blocks.starts.iter().zip(&blocks.counts).enumerate() {
+            let sender = if matches!(self.kind, Broadcast | Scatter) { self.root(ranks) } else { index };
+            let senders_starts = self.send_blocks(sender, ranks).starts;
+            let start_in_input = if senders_starts.len() > 1 { senders_starts[rank] } else { 0 };
+            let period = reduced.as_ref().unwrap_or(&inputs[sender]);
+            fill(&mut output[start * width..][..count * width], period, start_in_input * width);
+        }
+    }
+
+    fn make(&self, comm: Comm, base: *mut u8, layout: &Layout, scalar: *const u8, stream: Stream) -> gxclResult_t {
+        if self.operator != Some(Operator::PreMulSum) {
+            let op = self.operator.and_then(Operator::c_value).unwrap_or(-1);
+            return self.make_with_operator(comm, base, layout, op, stream);
+        }
+        let mut op = -1;
+        let scalar = scalar.cast_mut().cast();
+        let residence = c_int::from(self.has_immediate_scalar());
+        ok(unsafe { gxclRedOpCreatePreMulSum(&mut op, scalar, self.element.c_value(), residence, comm.raw) });
+        let result = self.make_with_operator(comm, base, layout, op, stream);
+        ok(gxclRedOpDestroy(op, comm.raw));
+        result
+    }
+
+    fn make_with_operator(
         &self,
         comm: Comm,
-        send: (*mut u8, &Blocks),
-        recv: (*mut u8, &Blocks),
-        scalar: *const u8,
+        base: *mut u8,
+        layout: &Layout,
+        op: c_int,
         stream: Stream,
     ) -> gxclResult_t {
-        let (from, to, count, kind) = (send.0.cast(), recv.0.cast(), self.count, self.element.c_value());
-        let (root, comm) = ((self.seed % comm.ranks) as c_int, comm.raw);
-        let [send_counts, send_starts, counts, starts] =
-            [&send.1.counts, &send.1.starts, &recv.1.counts, &recv.1.starts].map(|array| array.as_ptr());
-        let mut op = self.operator.and_then(Operator::c_value).unwrap_or(-1);
-        let creates = self.operator == Some(Operator::PreMulSum);
+        // A buffer that the call must ignore is NULL.
+        let pointer = |blocks: &Blocks, offset| {
+            if blocks.counts.is_empty() { null_mut() } else { base.wrapping_add(offset).cast() }
+        };
+        let send = pointer(&layout.send, layout.send_offset);
+        let send_counts = layout.send.counts.as_ptr();
+        let send_starts = layout.send.starts.as_ptr();
+        let recv = pointer(&layout.recv, layout.recv_offset);
+        let recv_counts = layout.recv.counts.as_ptr();
+        let recv_starts = layout.recv.starts.as_ptr();
+        let count = self.count;
+        let datatype = self.element.c_value();
+        let root = self.root(comm.ranks) as c_int;
+        let comm = comm.raw;
         unsafe {
-            if creates {
-                ok(gxclRedOpCreatePreMulSum(&mut op, scalar.cast_mut().cast(), kind, self.seed as c_int % 2, comm));
+            match self.kind {
+                Broadcast => gxclBroadcast(send, recv, count, datatype, root, comm, stream),
+                Reduce => gxclReduce(send, recv, count, datatype, op, root, comm, stream),
+                AllReduce => gxclAllReduce(send, recv, count, datatype, op, comm, stream),
+                AllGather => gxclAllGather(send, recv, count, datatype, comm, stream),
+                ReduceScatter => gxclReduceScatter(send, recv, count, datatype, op, comm, stream),
+                Gather => gxclGather(send, recv, count, datatype, root, comm, stream),
+                Scatter => gxclScatter(send, recv, count, datatype, root, comm, stream),
+                AlltoAll => gxclAlltoAll(send, recv, count, datatype, comm, stream),
+                AlltoAllv => gxclAlltoAllv(
+                    send,
+                    send_counts,
+                    send_starts,
+                    recv,
+                    recv_counts,
+                    recv_starts,
+                    datatype,
+                    comm,
+                    stream,
+                ),
+                AllGatherv => gxclAllGatherv(send, recv, recv_counts, recv_starts, datatype, comm, stream),
+                ReduceScatterv => gxclReduceScatterv(send, recv, send_counts, datatype, op, comm, stream),
             }
-            let result = match self.kind {
-                Broadcast => gxclBroadcast(from, to, count, kind, root, comm, stream),
-                Reduce => gxclReduce(from, to, count, kind, op, root, comm, stream),
-                AllReduce => gxclAllReduce(from, to, count, kind, op, comm, stream),
-                AllGather => gxclAllGather(from, to, count, kind, comm, stream),
-                ReduceScatter => gxclReduceScatter(from, to, count, kind, op, comm, stream),
-                Gather => gxclGather(from, to, count, kind, root, comm, stream),
-                Scatter => gxclScatter(from, to, count, kind, root, comm, stream),
-                AlltoAll => gxclAlltoAll(from, to, count, kind, comm, stream),
-                AlltoAllv => gxclAlltoAllv(from, send_counts, send_starts, to, counts, starts, kind, comm, stream),
-                AllGatherv => gxclAllGatherv(from, to, counts, starts, kind, comm, stream),
-                ReduceScatterv => gxclReduceScatterv(from, to, send_counts, kind, op, comm, stream),
-            };
-            if creates {
-                ok(gxclRedOpDestroy(op, comm));
-            }
-            result
         }
     }
 }

@@ -1,44 +1,51 @@
-//! The calls of the conformance suite.
+//! Lists the calls that the conformance tests make.
 
-use super::call::{Call, Kind, MOVING, REDUCING};
+use super::call::{Call, Kind};
 use gxcl::{ElementType, Operator};
 
+/// Returns the operators that this collective takes for this type. One that only moves data takes `None`.
 fn operators(kind: Kind, element: ElementType) -> Vec<Option<Operator>> {
-    let applicable = Operator::ALL.into_iter().filter(|operator| operator.applies_to(element));
-    if REDUCING.contains(&kind) { applicable.map(Some).collect() } else { vec![None] }
+    if !kind.reduces() {
+        return vec![None];
+    }
+    Operator::ALL.into_iter().filter(|operator| operator.applies_to(element)).map(Some).collect()
 }
 
+/// Lists every collective with every type and operator, at three counts each.
 pub fn of_every_type_and_operator() -> impl Iterator<Item = Call> {
-    let pairs = REDUCING.into_iter().chain(MOVING).flat_map(|kind| ElementType::ALL.map(|element| (kind, element)));
-    let cases = pairs.flat_map(|(kind, element)| {
-        // The last is large enough for two shots.
-        let large = if matches!(kind, Kind::AllReduce | Kind::Reduce) { 140_000 } else { 9_000 };
-        let with_counts =
-            move |operator| [3, 130, large / element.bytes()].map(|count| (kind, element, operator, count));
-        operators(kind, element).into_iter().flat_map(with_counts)
-    });
-    cases.zip(1..).map(|((kind, element, operator, count), seed)| Call {
-        kind,
-        element,
-        operator,
-        count,
-        in_place: seed % 4 < 2,
-        seed,
-    })
+    let mut calls = Vec::new();
+    for kind in Kind::ALL {
+        // At 140,000 bytes a reduction takes the two-shot algorithm.
+        let large_bytes = if matches!(kind, Kind::AllReduce | Kind::Reduce) { 140_000 } else { 9_000 };
+        for element in ElementType::ALL {
+            for operator in operators(kind, element) {
+                for count in [3, 130, large_bytes / element.bytes()] {
+                    let seed = calls.len() + 1;
+                    calls.push(Call { kind, element, operator, count, in_place: seed % 4 < 2, seed });
+                }
+            }
+        }
+    }
+    calls.into_iter()
 }
 
-/// Every collective, in place and not.
+/// Lists every collective of f32 at each of these counts, both out of place and in place.
 pub fn of_counts(counts: impl IntoIterator<Item = usize>) -> impl Iterator<Item = Call> {
-    counts.into_iter().enumerate().flat_map(|(seed, count)| {
-        let both = move |kind| {
-            [false, true].map(|in_place| Call { in_place, ..Call::new(kind, ElementType::F32, count, seed) })
-        };
-        REDUCING.into_iter().chain(MOVING).flat_map(both)
-    })
+    let mut calls = Vec::new();
+    for (seed, count) in counts.into_iter().enumerate() {
+        for kind in Kind::ALL {
+            for in_place in [false, true] {
+                calls.push(Call { in_place, ..Call::new(kind, ElementType::F32, count, seed) });
+            }
+        }
+    }
+    calls.into_iter()
 }
 
-/// Counts of every magnitude, on both sides of the points where the algorithm changes.
-pub fn of_every_size(largest: usize) -> impl Iterator<Item = Call> {
-    let near_powers = (4..).map(|power| 1 << power).flat_map(|count| [count - 1, count, count + count / 2 + 1]);
-    of_counts((0..=14).chain([26, 27]).chain(near_powers).take_while(move |&count| count <= largest))
+/// Lists every collective at counts of every magnitude, on both sides of the points where the algorithm changes.
+pub fn of_every_size(largest_count: usize) -> impl Iterator<Item = Call> {
+    let small = (0..=14).chain([26, 27]);
+    let powers_of_two = (4..).map(|exponent| 1 << exponent);
+    let near_powers = powers_of_two.flat_map(|power| [power - 1, power, power + power / 2 + 1]);
+    of_counts(small.chain(near_powers).take_while(move |&count| count <= largest_count))
 }

@@ -1,7 +1,11 @@
-//! Thin wrappers that leave results for the test to judge.
+//! Thin wrappers of the C calls. Those that return a `gxclResult_t` leave it to the test; the others assert success.
 
-use super::*;
-use std::ffi::{CStr, c_int};
+use super::data::assert_all;
+use super::results::{last_error, ok};
+use gxcl::capi::gxclResult_t::*;
+use gxcl::capi::*;
+use std::ffi::c_int;
+use std::ptr::{null, null_mut};
 
 pub const F32: c_int = gxclDataType_t::gxclFloat32 as c_int;
 pub const I32: c_int = gxclDataType_t::gxclInt32 as c_int;
@@ -9,23 +13,7 @@ pub const U8: c_int = gxclDataType_t::gxclUint8 as c_int;
 pub const SUM: c_int = gxclRedOp_t::gxclSum as c_int;
 pub const MAX: c_int = gxclRedOp_t::gxclMax as c_int;
 
-pub fn last_error() -> String {
-    unsafe { CStr::from_ptr(gxclGetLastError(null_mut())) }.to_str().unwrap().to_owned()
-}
-
-#[track_caller]
-pub fn ok(result: gxclResult_t) {
-    assert_eq!(result, gxclSuccess, "{}", last_error());
-}
-
-/// The call failed in this way, and its message has all these words.
-#[track_caller]
-pub fn fails(result: gxclResult_t, expected: gxclResult_t, words: &[&str]) {
-    let message = last_error();
-    assert_eq!(result, expected, "{message}");
-    assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
-}
-
+/// Makes `calls` inside a group, and returns the result of `gxclGroupEnd`.
 pub fn group(calls: impl FnOnce()) -> gxclResult_t {
     ok(gxclGroupStart());
     calls();
@@ -38,10 +26,21 @@ pub fn unique_id() -> gxclUniqueId {
     id
 }
 
+/// Converts an id to bytes that can be sent to another process.
+pub fn id_to_bytes(id: gxclUniqueId) -> [u8; 128] {
+    id.internal.map(|byte| byte as _)
+}
+
+pub fn id_from_bytes(bytes: [u8; 128]) -> gxclUniqueId {
+    gxclUniqueId { internal: bytes.map(|byte| byte as _) }
+}
+
+/// Makes a config that sets only the `blocking` field.
 pub fn config(blocking: c_int) -> gxclConfig_t {
     gxclConfig_t { size: size_of::<gxclConfig_t>(), magic: GXCL_API_MAGIC, blocking, ..unsafe { std::mem::zeroed() } }
 }
 
+/// A communicator's handle, with its rank and size. Nothing is destroyed when it is dropped.
 #[derive(Clone, Copy, Debug)]
 pub struct Comm {
     pub raw: gxclComm_t,
@@ -49,13 +48,16 @@ pub struct Comm {
     pub ranks: usize,
 }
 
+// SAFETY: The handle is opaque, and the library checks it on every call from any thread.
 unsafe impl Send for Comm {}
+// SAFETY: As for `Send`.
 unsafe impl Sync for Comm {}
 
 impl Comm {
     #[track_caller]
     pub fn of(raw: gxclComm_t) -> Self {
-        let (mut rank, mut ranks) = (-1, -1);
+        let mut rank = -1;
+        let mut ranks = -1;
         ok(unsafe { gxclCommUserRank(raw, &mut rank) });
         ok(unsafe { gxclCommCount(raw, &mut ranks) });
         Self { raw, rank: rank as usize, ranks: ranks as usize }
@@ -75,7 +77,7 @@ impl Comm {
         Self::of(raw)
     }
 
-    /// Starts a non-blocking init.
+    /// Starts the init of a non-blocking communicator, and does not wait for the other ranks.
     pub fn begin(id: gxclUniqueId, rank: usize, ranks: usize) -> Self {
         let mut raw = null_mut();
         let result = unsafe { gxclCommInitRankConfig(&mut raw, ranks as c_int, id, rank as c_int, &mut config(0)) };
@@ -83,33 +85,66 @@ impl Comm {
         Self::of(raw)
     }
 
+    /// Makes all ranks of a communicator in this process.
     #[track_caller]
     pub fn all(ranks: usize) -> Vec<Self> {
-        let mut raw = vec![null_mut(); ranks];
-        ok(unsafe { gxclCommInitAll(raw.as_mut_ptr(), ranks as c_int, null()) });
-        raw.into_iter().map(Self::of).collect()
+        let mut handles = vec![null_mut(); ranks];
+        ok(unsafe { gxclCommInitAll(handles.as_mut_ptr(), ranks as c_int, null()) });
+        handles.into_iter().map(Self::of).collect()
     }
 
+    /// Makes all ranks of a non-blocking communicator in this process, and waits until they are ready.
+    #[track_caller]
+    pub fn all_non_blocking(ranks: usize) -> Vec<Self> {
+        let id = unique_id();
+        let comms: Vec<_> = (0..ranks).map(|rank| Self::begin(id, rank, ranks)).collect();
+        for comm in &comms {
+            ok(comm.status_after(gxclInProgress));
+        }
+        comms
+    }
+
+    /// Returns the rank after this one in a ring. Of two ranks, that is the other one.
+    pub fn next(self) -> usize {
+        (self.rank + 1) % self.ranks
+    }
+
+    /// Returns the rank before this one in a ring.
+    pub fn previous(self) -> usize {
+        (self.rank + self.ranks - 1) % self.ranks
+    }
+
+    /// Returns `None` on a rank whose color is `GXCL_SPLIT_NOCOLOR`.
     #[track_caller]
     pub fn split(self, color: c_int, key: c_int) -> Option<Self> {
         let mut raw = null_mut();
         ok(unsafe { gxclCommSplit(self.raw, color, key, &mut raw, null_mut()) });
-        (!raw.is_null()).then(|| Self::of(raw))
+        if raw.is_null() { None } else { Some(Self::of(raw)) }
+    }
+
+    /// Makes a second communicator of the same ranks.
+    #[track_caller]
+    pub fn duplicate(self) -> Self {
+        self.split(0, 0).unwrap()
     }
 
     pub fn failed_ranks(self) -> Vec<c_int> {
-        let (mut ranks, mut count) = (vec![-1; self.ranks], -1);
+        let mut ranks = vec![-1; self.ranks];
+        let mut count = -1;
         ok(unsafe { gxclCommGetFailedRanks(self.raw, ranks.as_mut_ptr(), self.ranks as c_int, &mut count) });
         ranks.truncate(count as usize);
         ranks
     }
 
     pub fn try_shrink(self, excluded: &[c_int], flags: c_int) -> Result<Self, gxclResult_t> {
-        let (mut raw, list) = (null_mut(), excluded.as_ptr().cast_mut());
-        match unsafe { gxclCommShrink(self.raw, list, excluded.len() as c_int, &mut raw, null_mut(), flags) } {
-            gxclSuccess => Ok(Self::of(raw)),
-            failure => Err((assert!(raw.is_null()), failure).1),
+        let mut raw = null_mut();
+        let list = excluded.as_ptr().cast_mut();
+        let result = unsafe { gxclCommShrink(self.raw, list, excluded.len() as c_int, &mut raw, null_mut(), flags) };
+        if result != gxclSuccess {
+            assert!(raw.is_null());
+            return Err(result);
         }
+        Ok(Self::of(raw))
     }
 
     #[track_caller]
@@ -122,34 +157,79 @@ impl Comm {
         ok(gxclCommDestroy(self.raw));
     }
 
+    #[track_caller]
+    pub fn abort(self) {
+        ok(gxclCommAbort(self.raw));
+    }
+
+    #[track_caller]
+    pub fn revoke(self) {
+        ok(gxclCommRevoke(self.raw, GXCL_REVOKE_DEFAULT));
+    }
+
+    /// Sets the arrival timeout.
+    #[track_caller]
+    pub fn set_timeout_ms(self, milliseconds: i64) {
+        ok(gxclCommSetTimeout(self.raw, milliseconds));
+    }
+
+    #[track_caller]
+    pub fn set_hop_budget_ms(self, milliseconds: i64) {
+        ok(gxclCommSetHopBudget(self.raw, milliseconds));
+    }
+
+    /// Returns what `gxclCommGetAsyncError` reports.
     pub fn status(self) -> gxclResult_t {
         let mut status = gxclNumResults;
         ok(unsafe { gxclCommGetAsyncError(self.raw, &mut status) });
         status
     }
 
-    /// The status once it is no longer `other_than`.
-    pub fn status_after(self, other_than: gxclResult_t) -> gxclResult_t {
-        std::iter::repeat_with(|| (std::thread::yield_now(), self.status()).1)
-            .find(|&status| status != other_than)
-            .unwrap()
+    /// Polls the status until it differs from `earlier`, and returns it.
+    pub fn status_after(self, earlier: gxclResult_t) -> gxclResult_t {
+        loop {
+            std::thread::yield_now();
+            let status = self.status();
+            if status != earlier {
+                return status;
+            }
+        }
     }
 
     pub fn barrier(self) -> gxclResult_t {
         unsafe { gxclBarrier(self.raw, null_mut()) }
     }
 
+    /// All-reduces `values` in place.
     pub fn sum(self, values: &mut [f32]) -> gxclResult_t {
         let buffer = values.as_mut_ptr().cast();
         unsafe { gxclAllReduce(buffer, buffer, values.len(), F32, SUM, self.raw, null_mut()) }
     }
 
-    /// An all-reduce of `count` elements works.
+    /// All-reduces `input` into `output`.
+    pub fn sum_into(self, input: &[f32], output: &mut [f32]) -> gxclResult_t {
+        assert_eq!(input.len(), output.len());
+        let send = input.as_ptr().cast();
+        let recv = output.as_mut_ptr().cast();
+        unsafe { gxclAllReduce(send, recv, input.len(), F32, SUM, self.raw, null_mut()) }
+    }
+
+    /// Makes `count` values of rank + 1. Among two ranks their sums are 3.
+    pub fn own_values(self, count: usize) -> Vec<f32> {
+        vec![self.rank as f32 + 1.0; count]
+    }
+
+    /// Returns the sum of rank + 1 over all ranks.
+    pub fn sum_of_ranks_from_one(self) -> f32 {
+        (self.ranks * (self.ranks + 1) / 2) as f32
+    }
+
+    /// Asserts that an all-reduce of `count` elements succeeds with the right sums.
     #[track_caller]
     pub fn assert_sums(self, count: usize) {
-        let mut values = vec![self.rank as f32 + 1.0; count];
+        let mut values = self.own_values(count);
         ok(self.sum(&mut values));
-        assert!(values.iter().all(|&sum| sum == (self.ranks * (self.ranks + 1) / 2) as f32));
+        assert_all(&values, self.sum_of_ranks_from_one());
     }
 
     pub fn broadcast(self, bytes: &mut [u8], root: usize) -> gxclResult_t {
@@ -165,20 +245,29 @@ impl Comm {
         unsafe { gxclRecvTagged(buffer, bytes.len(), U8, from as c_int, tag, null_mut(), self.raw, null_mut()) }
     }
 
+    pub fn send_values(self, values: &[f32], to: usize, tag: u64) -> gxclResult_t {
+        unsafe { gxclSendTagged(values.as_ptr().cast(), values.len(), F32, to as c_int, tag, self.raw, null_mut()) }
+    }
+
+    pub fn recv_values(self, values: &mut [f32], from: usize, tag: u64) -> gxclResult_t {
+        let buffer = values.as_mut_ptr().cast();
+        unsafe { gxclRecvTagged(buffer, values.len(), F32, from as c_int, tag, null_mut(), self.raw, null_mut()) }
+    }
+
+    /// Receives from any rank, and writes that rank to `source`.
     pub fn recv_any(self, bytes: &mut [u8], tag: u64, source: &mut c_int) -> gxclResult_t {
         let buffer = bytes.as_mut_ptr().cast();
         unsafe { gxclRecvTagged(buffer, bytes.len(), U8, GXCL_ANY_SOURCE, tag, source, self.raw, null_mut()) }
     }
-}
 
-/// `gxclHostAlloc` memory that is never freed.
-pub fn host_alloc<T>(count: usize) -> &'static mut [T] {
-    let mut start = null_mut();
-    ok(unsafe { gxclHostAlloc(&mut start, count * size_of::<T>()) });
-    unsafe { std::slice::from_raw_parts_mut(start.cast(), count) }
-}
-
-/// Bytes that differ with the seed and do not repeat soon.
-pub fn message(seed: usize, len: usize) -> Vec<u8> {
-    (0..len).map(|at| (((at + 1) * (2 * seed + 1)).wrapping_mul(0x9e37_79b9) >> 15) as u8).collect()
+    /// Sends `bytes` on rank `from`, receives them on rank `to`, and does nothing on other ranks.
+    pub fn transfer(self, bytes: &mut [u8], from: usize, to: usize) -> gxclResult_t {
+        if self.rank == from {
+            self.send(bytes, to, 0)
+        } else if self.rank == to {
+            self.recv(bytes, from, 0)
+        } else {
+            gxclSuccess
+        }
+    }
 }

@@ -1,16 +1,18 @@
-//! The C library's allocator, counted and refusable.
+//! Replaces the C library's allocation functions, so that a test can count allocations and have them refused.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+/// Allocations fail once [`COUNT`] has reached this number.
 static REFUSED_FROM: AtomicUsize = AtomicUsize::new(usize::MAX);
 
+/// The number of allocations that this process has asked for.
 pub fn count() -> usize {
     COUNT.load(Relaxed)
 }
 
-/// Lets so many more allocations succeed.
+/// Lets this many further allocations succeed, and refuses all later ones.
 pub fn refuse_after(allocations: usize) {
     REFUSED_FROM.store(count().saturating_add(allocations), Relaxed);
 }
@@ -48,5 +50,9 @@ unsafe extern "C" fn realloc(old: *mut c_void, size: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn posix_memalign(start: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
     let block = unless_refused(|| unsafe { __libc_memalign(alignment, size) });
-    if block.is_null() { libc::ENOMEM } else { (unsafe { start.write(block) }, 0).1 }
+    if block.is_null() {
+        return libc::ENOMEM;
+    }
+    unsafe { start.write(block) };
+    0
 }

@@ -1,26 +1,13 @@
-//! What must happen within a stated time. These run in a tier of their own, since the other tests starve them of CPU.
+//! What must happen within a stated time. `scripts/test timed` runs these tests one at a time, since other tests would
+//! starve them of CPU.
+//!
+//! Each rank is a process that times its own calls. Read `stopwatch.rs` first, and then `timeouts.rs`.
 
-macro_rules! timed_tests {
-    ($($(#[$attribute:meta])* fn $name:ident() $body:block)*) => {$(
-        #[test]
-        #[ignore = "timed tier"]
-        $(#[$attribute])*
-        fn $name() $body
-    )*};
-}
-
-mod clocks;
-mod disagreements;
+mod cycle_notices;
+mod cycles;
+mod deadlocks;
 mod kills;
-
-use crate::support::{Duration, now};
-
-const SECOND: Duration = Duration::from_secs(1);
-
-/// The call returns no sooner than `least`, and within a second of that.
-#[track_caller]
-fn taking<T>(least: Duration, call: impl FnOnce() -> T) -> T {
-    let (start, result, end) = (now(), call(), now());
-    assert!((least..least + SECOND).contains(&(end - start)), "{:?} for {least:?}", end - start);
-    result
-}
+mod mismatches;
+mod order_cycles;
+mod stopwatch;
+mod timeouts;

@@ -1,71 +1,84 @@
-//! What sets the size of a KV cache.
+//! The dimensions of a model's attention heads, which set the size of its KV cache.
 
 use serde_json::Value;
 
-/// Each field has one value, or one for each layer.
+/// The cache is taken to hold 16-bit values.
+const BYTES_PER_VALUE: u64 = 2;
+
+/// Each list is empty if the model does not say, and otherwise holds one value for all layers or one for each.
 #[derive(Default)]
 pub struct Attention {
-    width: Vec<u64>,
+    hidden_size: Vec<u64>,
     heads: Vec<u64>,
     kv_heads: Vec<u64>,
     key_size: Vec<u64>,
     value_size: Vec<u64>,
-    /// Why the file that has these could not be read.
-    pub fault: Option<String>,
+    /// Says why the file that has these dimensions could not be read.
+    pub read_error: Option<String>,
 }
 
 impl Attention {
-    /// The field for a GGUF key. Those of other models in the file, such as a vision tower's, have a longer prefix.
-    pub fn gguf_field(&mut self, key: &str) -> Option<&mut Vec<u64>> {
-        Some(match key.split_once('.')?.1 {
-            "embedding_length" => &mut self.width,
-            "attention.head_count" => &mut self.heads,
-            "attention.head_count_kv" => &mut self.kv_heads,
-            "attention.key_length" => &mut self.key_size,
-            "attention.value_length" => &mut self.value_size,
-            _ => return None,
-        })
-    }
-
-    /// From the `config.json` of `transformers`.
-    pub fn from_config(config: Value) -> Self {
-        let config = config.get("text_config").unwrap_or(&config);
-        let field = |keys: &[&str]| Vec::from_iter(keys.iter().find_map(|&key| config[key].as_u64()));
-        let shares_one_head = config["multi_query"] == true && config["new_decoder_architecture"] != true;
-        let width = field(&["hidden_size", "n_embd", "d_model"]);
-        let heads = field(&["num_attention_heads", "n_head", "n_heads"]);
-        // Latent attention keeps one compressed vector, from which both keys and values are made.
-        if let Some((latent, rotary)) = config["kv_lora_rank"].as_u64().zip(config["qk_rope_head_dim"].as_u64()) {
-            return Self {
-                width,
-                heads,
-                kv_heads: vec![1],
-                key_size: vec![latent],
-                value_size: vec![rotary],
-                fault: None,
-            };
-        }
-        let kv_heads = if shares_one_head { vec![1] } else { field(&["num_key_value_heads", "num_kv_heads"]) };
-        Self {
-            width,
-            heads,
-            kv_heads,
-            key_size: field(&["head_dim"]),
-            value_size: field(&["v_head_dim", "head_dim"]),
-            fault: None,
+    /// Returns the field that a GGUF key such as `llama.embedding_length` sets.
+    ///
+    /// The keys of other models in the file, such as a vision tower, have a longer prefix and match nothing.
+    pub fn field_for_gguf_key(&mut self, key: &str) -> Option<&mut Vec<u64>> {
+        let (_architecture, name) = key.split_once('.')?;
+        match name {
+            "embedding_length" => Some(&mut self.hidden_size),
+            "attention.head_count" => Some(&mut self.heads),
+            "attention.head_count_kv" => Some(&mut self.kv_heads),
+            "attention.key_length" => Some(&mut self.key_size),
+            "attention.value_length" => Some(&mut self.value_size),
+            _ => None,
         }
     }
 
-    /// For one token in a layer, at 16 bits a value.
+    /// Reads the `config.json` of the `transformers` package.
+    pub fn from_config(config: &Value) -> Self {
+        let config = config.get("text_config").unwrap_or(config);
+        let first_of = |keys: &[&str]| Vec::from_iter(keys.iter().find_map(|&key| config[key].as_u64()));
+        let mut attention = Self {
+            hidden_size: first_of(&["hidden_size", "n_embd", "d_model"]),
+            heads: first_of(&["num_attention_heads", "n_head", "n_heads"]),
+            kv_heads: first_of(&["num_key_value_heads", "num_kv_heads"]),
+            key_size: first_of(&["head_dim"]),
+            value_size: first_of(&["v_head_dim", "head_dim"]),
+            read_error: None,
+        };
+        if config["multi_query"] == true && config["new_decoder_architecture"] != true {
+            attention.kv_heads = vec![1];
+        }
+        // Latent attention keeps one compressed vector, from which both keys and values are made, and one rotary key.
+        if let Some(latent_size) = config["kv_lora_rank"].as_u64()
+            && let Some(rotary_size) = config["qk_rope_head_dim"].as_u64()
+        {
+            attention.kv_heads = vec![1];
+            attention.key_size = vec![latent_size];
+            attention.value_size = vec![rotary_size];
+        }
+        attention
+    }
+
+    /// The bytes that one token takes in a layer's cache, if the model says enough.
     pub fn cache_bytes(&self, layer: usize) -> Option<usize> {
-        let of = |field: &[u64]| field.get(if field.len() == 1 { 0 } else { layer }).copied();
-        let size = |field| of(field).or_else(|| of(&self.width)?.checked_div(of(&self.heads)?));
-        match of(&self.kv_heads).or(of(&self.heads))? {
-            0 => Some(0),
-            heads => Some(
-                size(&self.key_size)?.saturating_add(size(&self.value_size)?).saturating_mul(heads).saturating_mul(2)
-                    as usize,
-            ),
+        let kv_heads = value_in_layer(&self.kv_heads, layer).or(value_in_layer(&self.heads, layer))?;
+        if kv_heads == 0 {
+            return Some(0);
         }
+        let key_size = value_in_layer(&self.key_size, layer).or(self.default_head_size(layer))?;
+        let value_size = value_in_layer(&self.value_size, layer).or(self.default_head_size(layer))?;
+        let values = key_size.saturating_add(value_size).saturating_mul(kv_heads);
+        Some(values.saturating_mul(BYTES_PER_VALUE) as usize)
+    }
+
+    fn default_head_size(&self, layer: usize) -> Option<u64> {
+        value_in_layer(&self.hidden_size, layer)?.checked_div(value_in_layer(&self.heads, layer)?)
+    }
+}
+
+fn value_in_layer(values: &[u64], layer: usize) -> Option<u64> {
+    match values {
+        [for_all_layers] => Some(*for_all_layers),
+        for_each_layer => for_each_layer.get(layer).copied(),
     }
 }

@@ -1,22 +1,44 @@
-//! A length, and then that much JSON with each tensor's place in the rest of the file.
+//! Parses the header of a safetensors file: a length, then that much JSON with each tensor's place in the rest.
 
 use super::tally::Tally;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use std::io::{BufReader, Read};
 
-/// The format's own limit.
-const LONGEST_HEADER: u64 = 100_000_000;
+/// The size of the length that the file starts with.
+pub const LENGTH_BYTES: usize = 8;
+/// This is the format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// Adds the file's tensors to `tally`.
+pub fn read(mut file: impl Read, file_len: u64, tally: &mut Tally) -> Result<()> {
+    let mut length = [0; LENGTH_BYTES];
+    file.read_exact(&mut length)?;
+    let json_len = u64::from_le_bytes(length);
+    ensure!(json_len <= MAX_HEADER_BYTES, "its header claims {json_len} bytes, and the limit is {MAX_HEADER_BYTES}");
+    let data_present = file_len.checked_sub(LENGTH_BYTES as u64 + json_len).context("it is cut short in its header")?;
+
+    let mut json = serde_json::Deserializer::from_reader(BufReader::new(file.take(json_len)));
+    // The parser's message can quote the file at any length, so it is cut.
+    let data_needed = json
+        .deserialize_map(TensorVisitor { tally })
+        .map_err(|error| anyhow!("its header is not valid: {:.200}", error.to_string()))?;
+    ensure!(data_needed <= data_present, "it is cut short: its tensors need {} more bytes", data_needed - data_present);
+    Ok(())
+}
 
 #[derive(serde::Deserialize)]
 struct Tensor {
     data_offsets: [u64; 2],
 }
 
-/// Counts the tensors as they are parsed, and gives the end of the last.
-struct Tensors<'a>(&'a mut Tally);
+/// Adds each tensor to the tally as it is parsed, so that the header is never held whole.
+struct TensorVisitor<'a> {
+    tally: &'a mut Tally,
+}
 
-impl<'de> Visitor<'de> for Tensors<'_> {
+impl<'de> Visitor<'de> for TensorVisitor<'_> {
+    /// The result is the offset at which the last tensor ends.
     type Value = u64;
 
     fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -24,7 +46,7 @@ impl<'de> Visitor<'de> for Tensors<'_> {
     }
 
     fn visit_map<Map: MapAccess<'de>>(self, mut map: Map) -> Result<u64, Map::Error> {
-        let mut last = 0;
+        let mut last_end = 0;
         while let Some(name) = map.next_key::<String>()? {
             if name == "__metadata__" {
                 map.next_value::<IgnoredAny>()?;
@@ -32,23 +54,9 @@ impl<'de> Visitor<'de> for Tensors<'_> {
             }
             let [start, end] = map.next_value::<Tensor>()?.data_offsets;
             let bytes = end.checked_sub(start).ok_or_else(|| Error::custom("a tensor ends before it starts"))?;
-            self.0.add(&name, bytes).map_err(Error::custom)?;
-            last = last.max(end);
+            self.tally.add(&name, bytes).map_err(Error::custom)?;
+            last_end = last_end.max(end);
         }
-        Ok(last)
+        Ok(last_end)
     }
-}
-
-pub fn read(mut file: impl Read, len: u64, tally: &mut Tally) -> Result<()> {
-    let mut word = [0; 8];
-    file.read_exact(&mut word)?;
-    let header = u64::from_le_bytes(word);
-    ensure!(header <= LONGEST_HEADER, "its header claims {header} bytes, and the limit is {LONGEST_HEADER}");
-    let data = len.checked_sub(8 + header).context("it is cut short in its header")?;
-    let mut json = serde_json::Deserializer::from_reader(BufReader::new(file.take(header)));
-    let end = json
-        .deserialize_map(Tensors(tally))
-        .map_err(|fault| anyhow::anyhow!("its header is not valid: {:.200}", fault.to_string()))?;
-    ensure!(end <= data, "it is cut short: its tensors need {} more bytes", end - data);
-    Ok(())
 }

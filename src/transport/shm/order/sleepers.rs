@@ -1,7 +1,8 @@
-//! Who sleeps until whom acts.
+//! Tracks which ranks sleep and on whom, so that a rank makes a system call only to wake a peer that waits for it.
 
 use super::atomic::{AtomicU32, Ordering::*, fence};
 
+const AWAKE: u32 = 0;
 const ANYONE: u32 = u32::MAX;
 
 /// Whose action would let a rank go on.
@@ -11,28 +12,35 @@ pub enum Awaited {
     Anyone,
 }
 
+impl Awaited {
+    /// The value that stands for this in shared memory. It is never [`AWAKE`].
+    fn code(self) -> u32 {
+        match self {
+            Self::Rank(rank) => rank as u32 + 1,
+            Self::Anyone => ANYONE,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Sleepers<'a> {
+    /// The number of ranks that have announced a sleep and not ended it.
     pub count: &'a AtomicU32,
-    /// For each rank: 0 if it is awake, else the rank that it waits for plus one, or [`ANYONE`].
+    /// Holds for each rank the code of what it awaits, or [`AWAKE`].
     pub awaited: &'a [AtomicU32],
 }
 
 impl Sleepers<'_> {
     /// Announces a sleep. The caller must poll once more before it sleeps.
-    pub fn lie_down(self, rank: usize, awaited: Awaited) {
-        let code = match awaited {
-            Awaited::Rank(peer) => peer as u32 + 1,
-            Awaited::Anyone => ANYONE,
-        };
-        self.awaited[rank].swap(code, Relaxed);
+    pub fn announce_sleep(self, rank: usize, awaited: Awaited) {
+        self.awaited[rank].swap(awaited.code(), Relaxed);
         self.count.fetch_add(1, Release);
         fence(SeqCst);
     }
 
-    pub fn get_up(self, rank: usize) {
+    pub fn end_sleep(self, rank: usize) {
         self.count.fetch_sub(1, Relaxed);
-        self.awaited[rank].swap(0, Relaxed);
+        self.awaited[rank].swap(AWAKE, Relaxed);
     }
 
     #[inline(always)]
@@ -40,11 +48,14 @@ impl Sleepers<'_> {
         self.count.load(Acquire) != 0
     }
 
-    /// Whether `sleeper` is to be rung for an action of `actor`, or for news that concerns all. Only the first to ask
-    /// is told so.
-    pub fn claim(self, sleeper: usize, actor: Option<usize>) -> bool {
-        let code = self.awaited[sleeper].load(Relaxed);
-        let is_concerned = code != 0 && (code == ANYONE || actor.is_none_or(|actor| code == actor as u32 + 1));
-        is_concerned && self.awaited[sleeper].swap(0, Relaxed) != 0
+    /// Returns whether the caller must wake `sleeper` for an action of rank `actor`. An event without an actor concerns
+    /// every sleeper. For each sleep, only the first caller gets true.
+    pub fn claim_wake_up(self, sleeper: usize, actor: Option<usize>) -> bool {
+        let is_concerned = match self.awaited[sleeper].load(Relaxed) {
+            AWAKE => false,
+            ANYONE => true,
+            code => actor.is_none_or(|actor| code == Awaited::Rank(actor).code()),
+        };
+        is_concerned && self.awaited[sleeper].swap(AWAKE, Relaxed) != AWAKE
     }
 }

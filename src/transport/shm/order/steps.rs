@@ -1,36 +1,40 @@
-//! Passing the steps of collectives through memory that is used again and again.
+//! Passes the steps of collectives through memory that is used again and again.
+//!
+//! A writer fills its memory and then sets a [`SequenceFlag`]. A reader sees the flag, reads, and then raises its
+//! [`CompletedSteps`]. The writer may use the memory again once its [`PeerProgress`] shows that all peers have done so.
 
 use super::atomic::{AtomicU64, Ordering::*};
 
 /// Says that a rank has written a step.
 #[derive(Default)]
 #[repr(C)]
-pub struct Stamp {
-    /// The step plus one, stored last.
+pub struct SequenceFlag {
+    /// The number of the step plus one, so that 0 means none. It is stored last.
     step: AtomicU64,
-    /// The hash of all the rank's calls, up to the one that this step belongs to.
-    history: AtomicU64,
+    /// The rank's history hash, up to the call that the step belongs to.
+    history_hash: AtomicU64,
 }
 
-impl Stamp {
+impl SequenceFlag {
+    /// Publishes everything that this rank has written for `step`.
     #[inline(always)]
-    pub fn set(&self, step: u64, history: u64) {
-        self.history.store(history, Relaxed);
+    pub fn set(&self, step: u64, history_hash: u64) {
+        self.history_hash.store(history_hash, Relaxed);
         self.step.store(step + 1, Release);
     }
 
-    /// The writer's history, once it has written `step`.
+    /// The hash that the writer has published with `step`, or `None` if the flag is not set for that step.
     #[inline(always)]
-    pub fn history_at(&self, step: u64) -> Option<u64> {
-        (self.step.load(Acquire) == step + 1).then(|| self.history.load(Relaxed))
+    pub fn history_hash_at(&self, step: u64) -> Option<u64> {
+        if self.step.load(Acquire) == step + 1 { Some(self.history_hash.load(Relaxed)) } else { None }
     }
 }
 
-/// The count of steps that a rank has finished reading.
+/// The number of steps that a rank has finished reading.
 #[derive(Default)]
-pub struct Done(AtomicU64);
+pub struct CompletedSteps(AtomicU64);
 
-impl Done {
+impl CompletedSteps {
     #[inline(always)]
     pub fn set(&self, steps: u64) {
         self.0.store(steps, Release);
@@ -42,29 +46,36 @@ impl Done {
     }
 }
 
-/// A writer's knowledge that every peer is done with the steps below some number.
+/// How many steps a rank knows all its peers to have completed. It spares the rank most reads of the peers'
+/// [`CompletedSteps`], each of which moves a cache line.
+///
+/// The methods call `read_slowest`, which must return the least count of any peer, only if what is known is too little.
 #[derive(Default)]
-pub struct Floor(u64);
+pub struct PeerProgress {
+    completed_steps: u64,
+}
 
-impl Floor {
-    /// Whether `step` may be written where the step `distance` before it was. `slowest` reads the peers' [`Done`].
+impl PeerProgress {
+    /// Whether `step` may be written to the memory that was last used `reuse_distance` steps before it.
     #[inline(always)]
-    pub fn allows(&mut self, step: u64, distance: u64, slowest: impl FnOnce() -> u64) -> bool {
-        self.has_reached((step + 1).saturating_sub(distance), slowest)
+    pub fn allows_write(&mut self, step: u64, reuse_distance: u64, read_slowest: impl FnOnce() -> u64) -> bool {
+        self.has_reached((step + 1).saturating_sub(reuse_distance), read_slowest)
     }
 
+    /// Whether every peer has completed at least `steps` steps.
     #[inline(always)]
-    pub fn has_reached(&mut self, steps: u64, slowest: impl FnOnce() -> u64) -> bool {
-        if self.0 < steps {
-            self.0 = slowest();
+    pub fn has_reached(&mut self, steps: u64, read_slowest: impl FnOnce() -> u64) -> bool {
+        if self.completed_steps < steps {
+            self.completed_steps = read_slowest();
         }
-        self.0 >= steps
+        self.completed_steps >= steps
     }
 
-    /// Learns from all peers' stamps on step `index` of the call that starts at `base`: nobody writes before it is done
-    /// with earlier calls, or further ahead than `window`.
+    /// Infers the peers' progress once all have set their flags for step `index` of the call that starts at `first_step`.
+    /// That works because no rank writes before it has completed its earlier calls, or more than `window` steps ahead of
+    /// its reading.
     #[inline(always)]
-    pub fn infer(&mut self, base: u64, index: u64, window: u64) {
-        self.0 = self.0.max(base + (index + 1).saturating_sub(window));
+    pub fn learn_from_flags(&mut self, first_step: u64, index: u64, window: u64) {
+        self.completed_steps = self.completed_steps.max(first_step + (index + 1).saturating_sub(window));
     }
 }

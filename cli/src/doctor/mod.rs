@@ -1,0 +1,9 @@
+//! `gxcl doctor`: describes the host and, under a launcher, measures each pair of ranks.
+//!
+//! Start with `command.rs`. `host.rs` examines one host, and `pair.rs` measures the connection between two ranks.
+
+mod command;
+mod host;
+mod pair;
+
+pub use command::{Options, main};

@@ -1,0 +1,55 @@
+//! The `gxcl` tool.
+//!
+//! Each subcommand has a module with its `Options` and a `main` that returns the exit status. The doc comments of the
+//! options are the text of `--help`. The tool starts no thread of its own.
+//!
+//! It is a library, because both `main.rs` and the Python package run it.
+
+mod coordinator;
+mod doctor;
+mod failure;
+mod invocation;
+mod perf;
+mod plan;
+mod run;
+mod size;
+mod status;
+mod trace;
+
+use clap::Parser;
+pub use invocation::Invocation;
+use std::io::Write;
+
+/// Starts ranks, measures collectives, checks hosts, looks into running jobs, relays, places layers and compares traces.
+#[derive(Parser)]
+#[command(name = "gxcl", version)]
+enum Command {
+    Run(run::Options),
+    Perf(perf::Options),
+    Doctor(doctor::Options),
+    Status(status::Options),
+    Coordinator(coordinator::Options),
+    Plan(plan::Options),
+    #[command(subcommand)]
+    Trace(trace::Command),
+}
+
+/// Runs the tool, and returns its exit status. The process must have no other thread, since the tool may fork.
+pub fn main(invocation: &Invocation) -> u8 {
+    let command_line = std::iter::once("gxcl".into()).chain(invocation.arguments.iter().cloned());
+    let outcome = match Command::parse_from(command_line) {
+        Command::Run(options) => run::main(&options),
+        Command::Perf(options) => perf::main(&options, invocation),
+        Command::Doctor(options) => doctor::main(&options),
+        Command::Status(options) => status::main(&options),
+        Command::Coordinator(options) => coordinator::main(&options),
+        Command::Plan(options) => plan::main(&options),
+        Command::Trace(command) => trace::main(&command),
+    };
+    // Rust does this at exit only for a program of its own. An error here means that the reader has gone.
+    let _ = std::io::stdout().flush();
+    outcome.unwrap_or_else(|error| {
+        failure::report(&error);
+        1
+    })
+}

@@ -1,0 +1,74 @@
+//! Makes a PyTorch program that asks for Gloo use gxcl. The switch itself is in gxcl's Python package.
+
+use anyhow::{Context, Result, ensure};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+/// The status by which the probe says that the package is missing. Python itself never exits with it.
+const STATUS_MISSING: i32 = 77;
+
+/// The environment variables that all ranks get. Without `ranks`, the program starts its own.
+pub fn variables(ranks: Option<usize>) -> Result<Vec<(&'static str, OsString)>> {
+    let loads_plug_ins = std::env::var_os("TORCH_DEVICE_BACKEND_AUTOLOAD").is_none_or(|value| value == "1");
+    ensure!(loads_plug_ins, "TORCH_DEVICE_BACKEND_AUTOLOAD keeps PyTorch from loading gxcl's package; unset it");
+    let mut variables = vec![("GXCL_REPLACE_GLOO", "1".into())];
+    if let Some(ranks) = ranks {
+        variables.push(("WORLD_SIZE", ranks.to_string().into()));
+        variables.push(("LOCAL_WORLD_SIZE", ranks.to_string().into()));
+        variables.push(("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string().into()));
+        variables.push(("MASTER_PORT", free_port()?.to_string().into()));
+    }
+    Ok(variables)
+}
+
+pub fn variables_of_rank(rank: usize) -> [(&'static str, String); 2] {
+    [("RANK", rank.to_string()), ("LOCAL_RANK", rank.to_string())]
+}
+
+/// Rank 0 opens PyTorch's store on this port.
+fn free_port() -> Result<u16> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot find a free port on loopback")?;
+    Ok(listener.local_addr()?.port())
+}
+
+/// Fails if the program is Python, or a Python script, and that Python lacks the package. Nothing would then
+/// read the variable, and the program would use Gloo in silence.
+pub fn check_package_is_installed(program: &OsStr) -> Result<()> {
+    let Some(python) = python_of(program) else { return Ok(()) };
+    let probe = format!("import importlib.util as u, sys; sys.exit(0 if u.find_spec('gxcl') else {STATUS_MISSING})");
+    // PYTHONSAFEPATH keeps a folder named gxcl in the working folder from counting as the package.
+    let outcome = Command::new(&python).args(["-c", &probe]).env("PYTHONSAFEPATH", "1").stdin(Stdio::null()).output();
+    // If that Python cannot be run, starting the program reports it.
+    let is_missing = outcome.is_ok_and(|output| output.status.code() == Some(STATUS_MISSING));
+    ensure!(!is_missing, "--gloo needs gxcl's Python package, and {} lacks it; install it with pip", python.display());
+    Ok(())
+}
+
+/// Returns the program if it is Python, or the Python that its first line names, as in the scripts that pip installs.
+fn python_of(program: &OsStr) -> Option<OsString> {
+    let is_python =
+        |path: &OsStr| Path::new(path).file_name().is_some_and(|name| name.as_bytes().starts_with(b"python"));
+    if is_python(program) {
+        return Some(program.to_owned());
+    }
+    let first_line = first_line_of(program)?;
+    let mut words = first_line.strip_prefix("#!")?.split_whitespace().map(OsStr::new);
+    words.find(|word| is_python(word)).map(OsStr::to_owned)
+}
+
+/// Finds the program as a shell does, and reads as much of its first line as Linux would.
+fn first_line_of(program: &OsStr) -> Option<String> {
+    const LONGEST_LINE: u64 = 256;
+    let path = if program.as_bytes().contains(&b'/') {
+        program.into()
+    } else {
+        let folders = std::env::var_os("PATH")?;
+        std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file())?
+    };
+    BufReader::new(File::open(path).ok()?.take(LONGEST_LINE)).lines().next()?.ok()
+}

@@ -1,0 +1,220 @@
+//! The caller's side of a device communicator. `launcher.rs` puts its operations on streams.
+
+use super::batch::Batch;
+use super::batch_table::BatchTable;
+use super::device::{Capture, ColocatedRank, Context, LaunchEntry, ResourceGuard};
+use super::proxy::Proxy;
+use crate::backend::host::HostBackend;
+use crate::backend::interface::Backend;
+use crate::backend::operation::{Call, Operation, exchange_needs_host_ranks, no_relay_session};
+use crate::backend::queue::Queue;
+use crate::backend::shared_state::SharedState;
+use crate::backend::stream::Stream;
+use crate::backend::wait::WaitStyle;
+use crate::error::{Error, Result, ensure, error};
+use crate::sys::socket::PollSet;
+use crate::sys::wait_until;
+use crate::transport::ExitReason;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// A launch gets one channel for every this many bytes of device buffers, up to `max_channels`.
+const BYTES_PER_CHANNEL: usize = 32 << 10;
+/// After a failure, the streams get this long to reach the calls that are on them, which then poison their outputs.
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
+
+pub struct CudaBackend {
+    pub(super) shared: Arc<SharedState>,
+    proxy: Arc<Proxy>,
+    /// The other ranks of the communicator that are in this process and in the same context.
+    colocated_ranks: Arc<[ColocatedRank]>,
+    max_channels: usize,
+    is_oversubscribed: bool,
+    /// The caller waits until the proxy thread has finished this many launches.
+    awaited_launch: Option<u64>,
+    /// An error of the context, after which no kernel starts.
+    pending_error: Option<Error>,
+}
+
+/// A batch that has been checked, and not yet launched.
+pub(super) struct PreparedBatch {
+    pub batch: Batch,
+    pub entry: LaunchEntry,
+    pub streams: Vec<Stream>,
+    pub capture: Option<Capture>,
+}
+
+impl CudaBackend {
+    pub fn new(
+        shared: Arc<SharedState>,
+        host: HostBackend,
+        resources: Arc<ResourceGuard>,
+        colocated_ranks: Arc<[ColocatedRank]>,
+        max_channels: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            is_oversubscribed: host.is_oversubscribed(),
+            proxy: Proxy::spawn(shared.clone(), host, BatchTable::new(resources))?,
+            shared,
+            colocated_ranks,
+            max_channels,
+            awaited_launch: None,
+            pending_error: None,
+        })
+    }
+
+    fn resources(&self) -> &Arc<ResourceGuard> {
+        &self.proxy.batches.resources
+    }
+
+    fn context(&self) -> Context {
+        self.resources().gpu.context
+    }
+
+    /// Finds out where the operations' buffers live, and whether their streams are being captured. It has no effect.
+    pub(super) fn prepare(&self, operations: Vec<Operation>) -> Result<PreparedBatch> {
+        let mut streams: Vec<_> = operations.iter().filter_map(|operation| operation.stream).collect();
+        streams.sort_unstable_by_key(|stream| stream.0);
+        streams.dedup();
+        let context = self.context();
+        let _current = context.enter()?;
+        let captures = streams.iter().map(|&stream| Capture::of(context, stream)).collect::<Result<Vec<_>>>()?;
+        let capture = captures.first().copied().flatten();
+        for &other in &captures {
+            check_same_capture(capture, other)?;
+        }
+        let (batch, outputs) = Batch::new(operations, &self.shared, context, capture.is_some())?;
+        let device_bytes: usize = batch.on_device.iter().map(Range::len).sum();
+        // A non-blocking call without a stream, such as a split, must not wait at the launch barrier. It can skip the
+        // barrier because its kernel ends at once.
+        let uses_barrier = self.shared.is_blocking || !streams.is_empty();
+        let entry = LaunchEntry {
+            guard: self.resources().clone(),
+            batch_number: 0,
+            channels: (device_bytes / BYTES_PER_CHANNEL).clamp(1, self.max_channels),
+            outputs,
+            collectives: batch.collectives(),
+            colocated_ranks: if uses_barrier { self.colocated_ranks.clone() } else { Arc::default() },
+        };
+        Ok(PreparedBatch { batch, entry, streams, capture })
+    }
+
+    /// Gives the batch to the proxy thread. Its kernel must be launched next, or the communicator must fail.
+    pub(super) fn register(&mut self, prepared: PreparedBatch) -> Result<LaunchEntry> {
+        let PreparedBatch { batch, entry, capture, .. } = prepared;
+        if batch.finalizes() && entry.collectives == 0 {
+            self.resources().stop_launching();
+        }
+        let caller_waits = batch.caller_waits;
+        let number = self.proxy.batches.insert(batch);
+        if let Some(capture) = capture {
+            let _current = self.context().enter()?;
+            capture.keep_alive(self.context(), self.proxy.batches.hold(number))?;
+        } else {
+            if entry.collectives == 0 {
+                self.resources().unstarted_transfer_launches.fetch_add(1, Relaxed);
+            }
+            let launches = self.proxy.note_launch();
+            self.awaited_launch = caller_waits.then_some(launches);
+        }
+        self.proxy.wake();
+        Ok(LaunchEntry { batch_number: number, ..entry })
+    }
+}
+
+pub(super) fn check_same_capture(one: Option<Capture>, other: Option<Capture>) -> Result<()> {
+    ensure!(
+        one == other,
+        InvalidUsage,
+        "the streams of a group on one GPU must all be captured into one graph, or none be"
+    );
+    Ok(())
+}
+
+impl Backend for CudaBackend {
+    fn check(&self, operation: &Operation) -> Result<()> {
+        match &operation.call {
+            Call::Exchange(_) => Err(exchange_needs_host_ranks()),
+            Call::SetRelayTimeout(_) => Err(no_relay_session()),
+            Call::Receive(receive) if self.context().driver.is_device_memory(receive.source.view()) => {
+                Err(error!(InvalidArgument, "`source` is in device memory; give host memory"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_request(&self) -> Result<()> {
+        Err(error!(
+            InvalidUsage,
+            "a request takes host communicators only; calls on a GPU are ordered by their stream, so use gxclGroupEnd"
+        ))
+    }
+
+    /// The queue holds at most a [`Call::Launch`], which is complete when the caller may return.
+    fn poll(&mut self, queue: &mut Queue) -> Result<bool> {
+        let pending_error = self.pending_error.take();
+        let Some(launch) = queue.current_collective() else { return Ok(false) };
+        let mut result = Ok(());
+        if let Some(awaited) = self.awaited_launch {
+            if !self.proxy.has_finished(awaited) {
+                return pending_error.map_or(Ok(false), Err);
+            }
+            self.awaited_launch = None;
+            result = self.proxy.take_recoverable_error().map_or(Ok(()), Err);
+        }
+        queue.pop_collective();
+        queue.complete(launch, result);
+        Ok(true)
+    }
+
+    fn wait_style(&self, _: &Queue) -> WaitStyle {
+        WaitStyle::for_gpu(self.is_oversubscribed)
+    }
+
+    fn check_stall(&mut self, _: &mut Queue) {
+        self.pending_error = self.resources().is_drained().err();
+    }
+
+    fn add_to_poll_set(&self, _: &Queue, _: &mut PollSet) -> bool {
+        true
+    }
+
+    fn wait_for_streams(&mut self) {
+        if self.shared.has_failed() {
+            self.proxy.stop();
+            wait_until(Some(DRAIN_LIMIT), || self.resources().is_drained().unwrap_or(true));
+            return;
+        }
+        wait_until(None, || match self.resources().is_drained() {
+            Ok(is_drained) => self.shared.has_failed() || (is_drained && self.proxy.has_finished_all()),
+            Err(failure) => {
+                self.shared.interrupt(failure);
+                true
+            }
+        });
+        self.proxy.stop();
+    }
+
+    fn exit(&mut self, reason: &ExitReason) {
+        if matches!(reason, ExitReason::Died) {
+            // The peers must hear that the process has ended, and not of the error that stops the proxy thread.
+            self.proxy.with_host(|host| host.exit(reason));
+            self.shared.interrupt(error!(InvalidUsage, "the process is exiting"));
+        }
+        self.proxy.stop();
+        self.proxy.with_host(|host| host.exit(reason));
+    }
+
+    fn close(&mut self) {
+        self.proxy.with_host(HostBackend::close);
+    }
+}
+
+impl Drop for CudaBackend {
+    fn drop(&mut self) {
+        self.proxy.stop();
+        self.proxy.drop_host();
+    }
+}

@@ -1,0 +1,233 @@
+//! The host back end's side of the [`Backend`] trait.
+
+use super::engines::Engines;
+use super::shutdown::Shutdown;
+use super::staging::Staging;
+use super::stall::StallDetector;
+use crate::backend::fast_path::FastPath;
+use crate::backend::host_memory::HostMemoryCheck;
+use crate::backend::interface::Backend;
+use crate::backend::operation::{Call, Operation, exchange_needs_host_ranks, no_relay_session};
+use crate::backend::queue::Queue;
+use crate::backend::shared_state::SharedState;
+use crate::backend::wait::WaitStyle;
+use crate::error::{Blame, Error, ErrorKind, Result};
+use crate::health::{self, Fabric, StatusTable};
+use crate::service::Membership;
+use crate::sys::socket::PollSet;
+use crate::transport::ExitReason;
+use crate::transport::shm::{Awaited, Segment};
+use std::sync::Arc;
+
+pub struct HostBackend {
+    shared: Arc<SharedState>,
+    /// The same as `fabric().segment`. Having it here saves the fast path a load.
+    segment: Arc<Segment>,
+    host_memory: HostMemoryCheck,
+    /// A trace and staging both need every collective to go through the queue.
+    has_fast_path: bool,
+    stall_detector: StallDetector,
+    /// What the next poll fails with, unless it makes progress.
+    pending_error: Option<Error>,
+    /// While a sleep is announced, the peer or peers that have been asked to wake this rank.
+    sleeping_on: Option<Awaited>,
+    shutdown: Shutdown,
+    engines: Engines,
+}
+
+impl HostBackend {
+    pub fn new(
+        shared: Arc<SharedState>,
+        membership: Membership,
+        host_memory: HostMemoryCheck,
+        staging: Option<Box<dyn Staging>>,
+    ) -> Self {
+        Self {
+            segment: membership.fabric.segment.clone(),
+            host_memory,
+            has_fast_path: staging.is_none() && shared.recorder().is_none() && membership.fabric.network.is_none(),
+            stall_detector: StallDetector::new(&shared, membership.fabric.clone()),
+            pending_error: None,
+            sleeping_on: None,
+            shutdown: Shutdown::new(shared.timeouts().liveness),
+            engines: Engines::new(membership, staging),
+            shared,
+        }
+    }
+
+    pub fn fabric(&self) -> &Arc<Fabric> {
+        &self.engines.membership.fabric
+    }
+
+    /// Whether the ranks of this host outnumber its CPUs.
+    pub fn is_oversubscribed(&self) -> bool {
+        self.engines.membership.oversubscribed
+    }
+
+    pub fn staging(&mut self) -> Option<&mut dyn Staging> {
+        self.engines.staging.as_deref_mut()
+    }
+
+    /// The queue must be empty, and all ranks must do the same between the same two collectives.
+    pub fn set_staging(&mut self, staging: Box<dyn Staging>) {
+        self.has_fast_path = false;
+        self.engines.staging = Some(staging);
+    }
+
+    /// [`Backend::close`] for a caller that cannot block: says whether that would return at once.
+    #[cfg(test)]
+    pub fn may_close(&mut self, waited: std::time::Duration) -> bool {
+        self.shutdown.may_close(&self.engines.membership.fabric, waited)
+    }
+
+    fn current_collective<'a>(&self, queue: &'a Queue) -> Option<&'a Call> {
+        queue.current_collective().map(|id| &queue.operation(id).call)
+    }
+
+    /// Which rank of the host must act before this one can go on.
+    fn awaited(&self, queue: &Queue) -> Awaited {
+        let is_in_exchange = matches!(self.current_collective(queue), Some(Call::Exchange(_)));
+        if self.engines.p2p.is_idle() && !is_in_exchange { self.engines.collectives.awaited() } else { Awaited::Anyone }
+    }
+
+    /// Wakes the peers that wait for this rank, and raises its progress count, by which they tell slow from stalled.
+    #[inline]
+    fn publish_progress(&mut self, queue: &Queue) {
+        self.end_sleep();
+        self.segment.wake_sleepers();
+        StatusTable::new(&self.segment).own().activity.note_progress(queue.is_empty());
+        if queue.is_empty() {
+            self.stall_detector.reset();
+        }
+    }
+}
+
+impl Backend for HostBackend {
+    fn check(&self, operation: &Operation) -> Result<()> {
+        // This runs on the thread that makes the call, which the deadlock search needs to know.
+        health::deadlock::note_calling_thread(StatusTable::new(&self.segment).own());
+        match operation.call {
+            Call::Exchange(_) if self.engines.staging.is_some() => Err(exchange_needs_host_ranks()),
+            Call::SetRelayTimeout(_) => Err(no_relay_session()),
+            _ => self.host_memory.check(operation),
+        }
+    }
+
+    fn check_for_mismatch(&self) -> Result<()> {
+        if StatusTable::new(&self.segment).has_seen_mismatch() {
+            health::check_for_mismatch(self.fabric())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn fast_path(&mut self) -> Option<FastPath<'_>> {
+        if !self.has_fast_path || StatusTable::new(&self.segment).has_seen_mismatch() {
+            return None;
+        }
+        let may_spin = !self.is_oversubscribed();
+        Some(FastPath { collectives: &mut self.engines.collectives, host_memory: self.host_memory, may_spin })
+    }
+
+    fn poll(&mut self, queue: &mut Queue) -> Result<bool> {
+        let pending_error = self.pending_error.take();
+        let moved = self.engines.advance(queue)?;
+        if moved {
+            self.publish_progress(queue);
+        }
+        match pending_error {
+            Some(error) if !moved => Err(error),
+            // With requests queued, the progress may be another operation's, so it does not cancel a timeout.
+            Some(error) if error.kind() == ErrorKind::Timeout && queue.has_requests() => Err(error),
+            _ => Ok(moved),
+        }
+    }
+
+    /// A credit can still be waiting for room on a link.
+    fn has_pending_output(&self) -> bool {
+        !self.engines.p2p.is_idle()
+    }
+
+    fn wait_style(&self, queue: &Queue) -> WaitStyle {
+        if self.shutdown.is_telling_peers() {
+            return WaitStyle::Sleep;
+        }
+        if self.engines.staging.as_ref().is_some_and(|staging| staging.waits_for_gpu()) {
+            return WaitStyle::for_gpu(self.is_oversubscribed());
+        }
+        let of_child = match self.current_collective(queue) {
+            Some(Call::Split(split)) => split.child_wait_style(),
+            _ => None,
+        };
+        of_child.unwrap_or(WaitStyle::for_peers(self.is_oversubscribed()))
+    }
+
+    fn check_stall(&mut self, queue: &mut Queue) {
+        if !queue.is_empty() || self.engines.staging.is_some() {
+            self.pending_error = self.stall_detector.check(&mut self.engines, queue, self.shared.timeouts());
+        }
+    }
+
+    fn announce_sleep(&mut self, queue: &Queue) {
+        self.end_sleep();
+        let awaited = self.awaited(queue);
+        self.segment.announce_sleep(awaited);
+        self.sleeping_on = Some(awaited);
+    }
+
+    fn add_to_poll_set(&self, queue: &Queue, set: &mut PollSet) -> bool {
+        set.add(&self.segment.doorbell, false);
+        // After an exit the links are gone, and only the answers of the peers' service threads are awaited.
+        if self.shutdown.is_telling_peers() {
+            return true;
+        }
+        self.engines.collectives.add_to_poll_set(set);
+        self.engines.p2p.add_to_poll_set(set);
+        match self.current_collective(queue) {
+            Some(Call::Exchange(call)) => call.exchange.add_to_poll_set(&self.engines.collectives, set),
+            Some(Call::Split(split)) => split.add_to_poll_set(set),
+            _ => {}
+        }
+        // If the last poll has changed whom the rank waits for, that peer would not wake it.
+        self.sleeping_on == Some(self.awaited(queue))
+    }
+
+    #[inline]
+    fn end_sleep(&mut self) {
+        if self.sleeping_on.take().is_some() {
+            self.segment.end_sleep();
+        }
+    }
+
+    fn cancel_receives(&mut self, queue: &mut Queue) {
+        for id in self.engines.p2p.take_unmatched_receives() {
+            queue.cancel_receive(id);
+        }
+    }
+
+    fn exit(&mut self, reason: &ExitReason) {
+        self.end_sleep();
+        self.stall_detector.reset();
+        self.shutdown.begin(&mut self.engines, reason);
+        if let ExitReason::Failed(error) = reason
+            && matches!(error.blame(), Blame::MismatchedSend(_) | Blame::MismatchedCall(_))
+        {
+            StatusTable::new(&self.segment).report_mismatch();
+        }
+    }
+
+    fn peers_know_of_exit(&mut self) -> bool {
+        self.shutdown.peers_know(&self.engines.membership.fabric)
+    }
+
+    fn close(&mut self) {
+        self.shutdown.close(&self.engines.membership.fabric);
+    }
+}
+
+impl Drop for HostBackend {
+    fn drop(&mut self) {
+        self.exit(&ExitReason::Destroyed);
+        self.close();
+    }
+}

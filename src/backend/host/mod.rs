@@ -1,0 +1,17 @@
+//! The back end that moves data on the CPU, over shared memory, TCP and RDMA.
+//!
+//! Read `backend.rs` first. It hands the queue's operations to the state machines in `collectives`, `p2p` and `exchange`,
+//! which `engines.rs` holds. `stall.rs` describes to `health` what they wait for, and `shutdown.rs` ends the rank's part.
+//!
+//! The thread that holds the communicator's lock runs it. A device communicator has one too, run by its proxy thread,
+//! and reaches GPU memory through the trait in `staging.rs`.
+
+mod backend;
+mod engines;
+mod shutdown;
+mod snapshot;
+mod staging;
+mod stall;
+
+pub use backend::HostBackend;
+pub use staging::Staging;

@@ -1,0 +1,99 @@
+//! Describes a rank's outstanding operations to the deadlock search.
+
+use super::engines::Engines;
+use crate::backend::operation::{Call, ExchangeCall, Operation};
+use crate::backend::queue::Queue;
+use crate::health::deadlock::{
+    CallName, OperationSnapshot, ProgressMark, QueueSnapshot, StalledRank, TransferSnapshot,
+};
+use crate::health::{CollectiveState, Monitor, PeerWait};
+
+/// A staged collective takes a sequence number for each of its chunks, and never has more chunks than this.
+pub const MAX_STAGED_CHUNKS: u64 = u32::MAX as u64;
+
+pub struct StalledHostRank<'a> {
+    pub engines: &'a Engines,
+    pub queue: &'a Queue,
+    pub monitor: &'a Monitor,
+    pub collective_state: CollectiveState,
+    /// Whether the communicator's calls wait until they are complete.
+    pub is_blocking: bool,
+}
+
+impl StalledHostRank<'_> {
+    fn current_collective(&self) -> Option<&Call> {
+        Some(&self.queue.operation(self.queue.current_collective()?).call)
+    }
+
+    /// A device rank's operations run on its proxy thread, and an overlapped exchange beside its caller.
+    fn call_blocks_thread(&self) -> bool {
+        let is_overlapped =
+            matches!(self.current_collective(), Some(Call::Exchange(ExchangeCall { reporter: Some(_), .. })));
+        self.is_blocking && self.engines.staging.is_none() && !is_overlapped
+    }
+
+    fn most_sequence_numbers(&self, call: &Call) -> u64 {
+        if self.engines.staging.is_some() { MAX_STAGED_CHUNKS } else { call.sequence_numbers() }
+    }
+}
+
+impl StalledRank for StalledHostRank<'_> {
+    fn operations_issued(&self) -> u64 {
+        self.queue.pushed_count()
+    }
+
+    fn outstanding_operations(&self) -> usize {
+        self.queue.operation_count()
+    }
+
+    fn snapshot(&self) -> Option<QueueSnapshot> {
+        if self.queue.has_unposted_transfers() {
+            return None;
+        }
+        let p2p = &self.engines.p2p;
+        let transfers = p2p.transfer_snapshots(self.queue);
+        let mut snapshot = QueueSnapshot {
+            links: p2p.link_snapshots(),
+            has_any_source_receive: p2p.has_any_source_receive(),
+            call_blocks_thread: self.call_blocks_thread() && self.queue.has_current_call(),
+            ..QueueSnapshot::default()
+        };
+        // The collective that has begun is in the flight recorder already.
+        let collectives_begun = self.engines.membership.fabric.own_status().flight_recorder.collectives_begun();
+        let mut collective_end = collectives_begun - u64::from(self.collective_state == CollectiveState::Collective);
+        for id in self.queue.operation_ids() {
+            let operation = self.queue.operation(id);
+            if operation.call.runs_in_order() {
+                collective_end += self.most_sequence_numbers(&operation.call);
+                snapshot.collective_ends.push(collective_end);
+            }
+            snapshot.operations.push(operation_snapshot(operation, transfers.get(&id).copied()));
+        }
+        Some(snapshot)
+    }
+
+    fn collective_awaits_only_peers(&self) -> bool {
+        self.engines.staging.is_none() && matches!(self.current_collective(), Some(Call::Collective(_)))
+    }
+
+    fn quiet_mark(&self, peer_wait: &PeerWait) -> Option<ProgressMark> {
+        self.monitor.quiet_mark(peer_wait)
+    }
+}
+
+fn operation_snapshot(operation: &Operation, transfer: Option<TransferSnapshot>) -> OperationSnapshot {
+    let call = match &operation.call {
+        Call::Collective(call) => CallName::Collective(call.get().descriptor),
+        Call::Send(send) => CallName::Transfer(send.message()),
+        Call::Receive(receive) => CallName::Transfer(receive.message()),
+        other => CallName::Other(other.to_string()),
+    };
+    let dependencies = operation.dependencies.as_ref();
+    OperationSnapshot {
+        call,
+        request: operation.request.as_ref().map(|request| request.id()),
+        group_node: dependencies.map(|node| node.name()),
+        predecessors: dependencies.map(|node| node.incomplete_predecessors()).unwrap_or_default(),
+        transfer,
+    }
+}

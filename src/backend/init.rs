@@ -1,0 +1,136 @@
+//! The back end of a communicator that is still joining its peers. It makes the host or the CUDA back end.
+
+use super::cuda::{DeviceInit, DeviceSetup};
+use super::interface::Backend;
+use super::operation::Operation;
+use super::queue::Queue;
+use super::shared_state::SharedState;
+use super::wait::WaitStyle;
+use crate::bootstrap::Join;
+use crate::error::{Result, error};
+use crate::log;
+use crate::reduce::Kernels;
+use crate::service::Membership;
+use crate::sys::clock;
+use crate::sys::socket::PollSet;
+use crate::transport::ExitReason;
+use std::sync::Arc;
+
+pub struct InitBackend {
+    shared: Arc<SharedState>,
+    stage: Stage,
+    /// A child's ranks share their CPUs with the other ranks of the parent.
+    parent_is_oversubscribed: bool,
+}
+
+enum Stage {
+    Rendezvous(Box<Join>, DeviceInit),
+    /// The ranks have met, and those with GPUs may be testing their peer access.
+    DeviceSetup(Box<DeviceSetup>),
+    /// The successor is waiting to be taken.
+    Complete(Box<dyn Backend>),
+    Ended,
+}
+
+impl InitBackend {
+    pub fn new(shared: Arc<SharedState>, mut join: Join, device: DeviceInit, parent_is_oversubscribed: bool) -> Self {
+        device.describe_to_peers(&mut join);
+        Self { shared, stage: Stage::Rendezvous(Box::new(join), device), parent_is_oversubscribed }
+    }
+
+    fn start_device_setup(&self, mut membership: Membership, device: DeviceInit) -> Result<DeviceSetup> {
+        membership.oversubscribed |= self.parent_is_oversubscribed;
+        log_choices(&membership);
+        self.shared.set_membership(&membership);
+        let (id, trace) = (membership.fabric.id, membership.trace.clone());
+        if let Err(error) = self.shared.set_id(id, trace) {
+            membership.fabric.announce_exit(&ExitReason::Failed(error.clone()));
+            return Err(error);
+        }
+        Ok(DeviceSetup::new(self.shared.clone(), membership, device))
+    }
+}
+
+fn log_choices(membership: &Membership) {
+    let fabric = &membership.fabric;
+    let (rank, ranks) = (fabric.rank, fabric.ranks());
+    if rank == 0 {
+        let version = env!("CARGO_PKG_VERSION");
+        let transports = fabric.transports(membership.address_table.has_rdma());
+        log::version(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
+    }
+    let waiting = if membership.oversubscribed { "yields at once: ranks outnumber CPUs" } else { "spins first" };
+    log::info(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", Kernels::best().name));
+}
+
+impl Backend for InitBackend {
+    fn check(&self, _: &Operation) -> Result<()> {
+        Err(error!(InvalidUsage, "init is not complete; end its group before using the communicator"))
+    }
+
+    fn poll(&mut self, queue: &mut Queue) -> Result<bool> {
+        if let Stage::Rendezvous(join, device) = &mut self.stage {
+            let Some(membership) = join.poll(clock::now())? else { return Ok(false) };
+            let device = std::mem::take(device);
+            self.stage = Stage::DeviceSetup(Box::new(self.start_device_setup(membership, device)?));
+        }
+        let Stage::DeviceSetup(setup) = &mut self.stage else { return Ok(false) };
+        let moved = setup.poll()?;
+        if !setup.is_complete() {
+            return Ok(moved);
+        }
+        if let Stage::DeviceSetup(setup) = std::mem::replace(&mut self.stage, Stage::Ended) {
+            self.stage = Stage::Complete(setup.into_backend()?);
+        }
+        if let Some(init) = queue.current_collective() {
+            queue.pop_collective();
+            queue.complete(init, Ok(()));
+        }
+        Ok(true)
+    }
+
+    fn take_successor(&mut self) -> Option<Box<dyn Backend>> {
+        match std::mem::replace(&mut self.stage, Stage::Ended) {
+            Stage::Complete(successor) => Some(successor),
+            unfinished => {
+                self.stage = unfinished;
+                None
+            }
+        }
+    }
+
+    fn wait_style(&self, _: &Queue) -> WaitStyle {
+        match &self.stage {
+            Stage::DeviceSetup(setup) => WaitStyle::for_gpu(setup.host.is_oversubscribed()),
+            _ => WaitStyle::Sleep,
+        }
+    }
+
+    fn check_stall(&mut self, _: &mut Queue) {
+        if let Stage::DeviceSetup(setup) = &mut self.stage {
+            setup.check_stall();
+        }
+    }
+
+    fn add_to_poll_set(&self, _: &Queue, set: &mut PollSet) -> bool {
+        if let Stage::Rendezvous(join, _) = &self.stage {
+            join.add_to_poll_set(set);
+        }
+        true
+    }
+
+    fn exit(&mut self, reason: &ExitReason) {
+        match &mut self.stage {
+            Stage::DeviceSetup(setup) => setup.exit(reason),
+            // Dropping a rendezvous closes its connection, which tells the root.
+            _ => self.stage = Stage::Ended,
+        }
+    }
+
+    fn peers_know_of_exit(&mut self) -> bool {
+        match &mut self.stage {
+            Stage::DeviceSetup(setup) => setup.host.peers_know_of_exit(),
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Prepares TCP and RDMA during an init, and writes and reads the contributions to the third round.
+
+use super::state::{Join, Table};
+use crate::config::Transports;
+use crate::error::{Result, error};
+use crate::health::{Fabric, Network};
+use crate::log;
+use crate::service::{Reach, Service};
+use crate::sys::interfaces::interfaces;
+use crate::transport::connection::addresses::{Endpoint, HostRelation, in_dialing_order};
+use crate::transport::connection::{Contact, RdmaOffer};
+use crate::transport::rdma::RdmaPorts;
+use crate::transport::shm::Segment;
+use std::sync::Arc;
+
+/// A rank's contribution to the third round. It has no endpoints if all ranks share one segment.
+#[derive(Default)]
+struct NetworkInfo {
+    has_rdma: bool,
+    endpoints: Vec<Endpoint>,
+}
+
+impl NetworkInfo {
+    fn encode(&self) -> Vec<u8> {
+        let mut bytes = vec![self.has_rdma.into()];
+        bytes.extend(Endpoint::encode_all(&self.endpoints));
+        bytes
+    }
+
+    fn decode(bytes: &[u8]) -> Self {
+        match bytes {
+            [has_rdma, endpoints @ ..] => Self { has_rdma: *has_rdma == 1, endpoints: Endpoint::decode_all(endpoints) },
+            [] => Self::default(),
+        }
+    }
+}
+
+impl Join {
+    /// Listens on TCP and looks for RDMA ports, unless all ranks share one segment. It also returns this rank's
+    /// contribution to the third round. `segment_owners` has, for each rank, the first rank of its segment.
+    pub(super) fn open_network(
+        &mut self,
+        segment: &Arc<Segment>,
+        segment_owners: &[usize],
+    ) -> Result<(Option<Network>, Vec<u8>)> {
+        if segment_owners.iter().all(|&owner| owner == segment_owners[0]) {
+            return Ok((None, NetworkInfo::default().encode()));
+        }
+        self.spans_hosts = (0..self.ranks).any(|rank| self.is_on_other_host_than_rank_0(rank, segment_owners));
+        let needs_other_hosts = self.spans_hosts && !self.rendezvous.is_confined_to_host();
+        let reach = if needs_other_hosts { Reach::OtherHosts } else { Reach::Loopback };
+        let endpoints = Service::get()?.listen_on_tcp(&self.settings, reach)?;
+        let rdma_offer = self.offer_rdma(segment_owners)?;
+        let contribution = NetworkInfo { has_rdma: rdma_offer.is_some(), endpoints }.encode();
+        let id = self.communicator_id();
+        let network = self.registration().open_network(id, self.rank, self.ranks, segment.clone(), rdma_offer)?;
+        Ok((Some(network), contribution))
+    }
+
+    fn is_on_other_host_than_rank_0(&self, rank: usize, segment_owners: &[usize]) -> bool {
+        let first = &self.peer_infos[0];
+        let peer = &self.peer_infos[rank];
+        // Ranks that could have shared a segment and do not are on different hosts after all.
+        let has_failed_to_share = first.may_share_segment_with(peer) && segment_owners[rank] != segment_owners[0];
+        !peer.is_local_to(first) || has_failed_to_share
+    }
+
+    /// Returns this rank's RDMA ports, if it has any. Without them, it fails if this rank or a peer outside its segment
+    /// rules out TCP.
+    fn offer_rdma(&self, segment_owners: &[usize]) -> Result<Option<RdmaOffer>> {
+        let rank = self.rank;
+        let Transports { tcp: allows_tcp, rdma: allows_rdma, .. } = self.settings.transports;
+        let ports =
+            if allows_rdma { RdmaPorts::find(&self.settings.rdma) } else { Err("it is not allowed there".to_owned()) };
+        let why_not = match ports {
+            Ok(ports) => return Ok(Some(RdmaOffer { ports, allows_tcp, host_names: self.all_host_names() })),
+            Err(why_not) => why_not,
+        };
+        for peer in 0..self.ranks {
+            let shares_segment = segment_owners[peer] == segment_owners[rank];
+            if shares_segment || (allows_tcp && self.peer_infos[peer].allows_tcp) {
+                continue;
+            }
+            let without_tcp = if allows_tcp { peer } else { rank };
+            return Err(error!(
+                InvalidUsage,
+                "rank {} and rank {} cannot share memory, GXCL_TRANSPORTS on rank {without_tcp} rules out tcp, and rank \
+                 {rank} cannot use RDMA: {why_not}",
+                rank.min(peer),
+                rank.max(peer)
+            ));
+        }
+        log::info(format_args!("rank {rank} does without RDMA: {why_not}"));
+        Ok(None)
+    }
+
+    /// Works out how to reach each rank, from the table of the third round.
+    pub(super) fn contacts(&self, fabric: &Fabric, table: &Table) -> Result<Vec<Contact>> {
+        let own_interfaces = if fabric.network.is_some() { interfaces()? } else { Vec::new() };
+        let mut contacts = Vec::with_capacity(self.ranks);
+        for (peer, contribution) in self.peer_infos.iter().zip(table) {
+            let NetworkInfo { has_rdma, endpoints } = NetworkInfo::decode(contribution);
+            let is_local = peer.is_local_to(&self.peer_infos[self.rank]);
+            let location = if is_local { HostRelation::SameHost } else { HostRelation::OtherHost };
+            contacts.push(Contact {
+                id: peer.id,
+                local_address: is_local.then_some(peer.service),
+                tcp_addresses: in_dialing_order(&endpoints, &own_interfaces, location),
+                has_rdma,
+            });
+        }
+        Ok(contacts)
+    }
+}

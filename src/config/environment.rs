@@ -1,0 +1,115 @@
+//! Finds environment variables, and parses their values into errors that name the variable.
+
+use crate::error::{Error, Result, error};
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+/// A source of variables, so that tests can supply their own. A variable with an empty value counts as unset.
+pub(crate) struct Environment<'a> {
+    pub lookup: &'a dyn Fn(&str) -> Option<OsString>,
+}
+
+impl Environment<'_> {
+    pub const PROCESS: Environment<'static> = Environment { lookup: &|name| std::env::var_os(name) };
+
+    fn raw_value(&self, name: &str) -> Option<OsString> {
+        (self.lookup)(name).filter(|value| !value.is_empty())
+    }
+
+    /// Returns a variable's value as a path, which need not be UTF-8.
+    pub(super) fn path(&self, name: &str) -> Option<PathBuf> {
+        self.raw_value(name).map(PathBuf::from)
+    }
+
+    /// Returns a variable with its value as it is, surrounding spaces included.
+    pub fn exact(&self, name: &str) -> Option<Variable> {
+        let value = match self.raw_value(name)?.into_string() {
+            Ok(text) => text,
+            // Bytes that are not UTF-8 are escaped rather than replaced, so that different secrets stay different.
+            Err(raw) => raw.as_encoded_bytes().escape_ascii().to_string(),
+        };
+        Some(Variable { name: name.to_owned(), value })
+    }
+
+    /// Returns a variable without the spaces around its value.
+    pub fn trimmed(&self, name: &str) -> Option<Variable> {
+        let Variable { name, value } = self.exact(name)?;
+        let value = value.trim();
+        if value.is_empty() { None } else { Some(Variable { name, value: value.to_owned() }) }
+    }
+
+    /// Returns `GXCL_<suffix>`, or `NCCL_<suffix>` if that is unset.
+    pub(super) fn gxcl_or_nccl(&self, suffix: &str) -> Option<Variable> {
+        self.trimmed(&format!("GXCL_{suffix}")).or_else(|| self.trimmed(&format!("NCCL_{suffix}")))
+    }
+
+    /// Parses [`Self::gxcl_or_nccl`] if it is set.
+    pub(super) fn parse<T>(&self, suffix: &str, parse: impl FnOnce(&Variable) -> Result<T>) -> Result<Option<T>> {
+        match self.gxcl_or_nccl(suffix) {
+            Some(variable) => Ok(Some(parse(&variable)?)),
+            None => Ok(None),
+        }
+    }
+}
+
+/// A variable that is set. It keeps its name for error messages.
+#[derive(Clone)]
+pub(crate) struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+impl Variable {
+    /// Returns the error which says that the value is not what is `expected`.
+    pub fn invalid(&self, expected: impl Display) -> Error {
+        error!(InvalidArgument, "{}={:?} is not valid: expected {expected}", self.name, self.value)
+    }
+
+    /// Parses a number. `expected` describes the valid values, for the error.
+    pub fn number<T: FromStr>(&self, expected: &str) -> Result<T> {
+        self.value.parse().map_err(|_| self.invalid(expected))
+    }
+
+    pub(super) fn flag(&self) -> Result<bool> {
+        self.keyword(&[("0", false), ("1", true)])
+    }
+
+    /// Returns the meaning of the keyword that the value is, ignoring case.
+    pub(super) fn keyword<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        self.meaning_of(&self.value, choices)
+    }
+
+    /// Returns the meanings of the keywords that the value lists with commas, ignoring case and spaces.
+    pub(super) fn keywords<T: Copy>(&self, choices: &[(&str, T)]) -> Result<Vec<T>> {
+        self.value.split(',').map(|word| self.meaning_of(word, choices)).collect()
+    }
+
+    fn meaning_of<T: Copy>(&self, word: &str, choices: &[(&str, T)]) -> Result<T> {
+        for &(keyword, meaning) in choices {
+            if word.trim().eq_ignore_ascii_case(keyword) {
+                return Ok(meaning);
+            }
+        }
+        let keywords: Vec<&str> = choices.iter().map(|&(keyword, _)| keyword).collect();
+        Err(self.invalid(format_args!("one of {}", keywords.join(", "))))
+    }
+
+    /// Parses `low-high`, or a single port.
+    pub(super) fn port_range(&self) -> Result<RangeInclusive<u16>> {
+        let (low, high) = self.value.split_once('-').unwrap_or((&self.value, &self.value));
+        match (low.trim().parse(), high.trim().parse()) {
+            (Ok(low), Ok(high)) if 0 < low && low <= high => Ok(low..=high),
+            _ => Err(self.invalid("low-high, with ports from 1 to 65535")),
+        }
+    }
+
+    /// Parses a number of milliseconds. Zero means no limit, and gives `None`.
+    pub(super) fn timeout(&self) -> Result<Option<Duration>> {
+        let milliseconds: u32 = self.number("a whole number of milliseconds below 2^32, or 0 for no limit")?;
+        Ok((milliseconds > 0).then_some(Duration::from_millis(milliseconds.into())))
+    }
+}

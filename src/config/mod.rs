@@ -1,0 +1,20 @@
+//! The settings that come from environment variables.
+//!
+//! They are read once for each communicator, on the program's thread that creates it. The library's own threads must never
+//! read the environment, because the program may be changing it.
+//!
+//! Read `settings.rs` first, which lists every setting. `environment.rs` finds variables and parses their values.
+
+mod environment;
+mod log_level;
+mod name_filter;
+mod settings;
+#[cfg(test)]
+pub(crate) mod tests;
+mod transports;
+
+pub(crate) use environment::{Environment, Variable};
+pub(crate) use log_level::LogLevel;
+pub(crate) use name_filter::filter_selects;
+pub(crate) use settings::{Settings, Timeouts, TraceDestination, WANTS_ENCRYPTION, wants_cuda};
+pub(crate) use transports::{RdmaSettings, Transports};

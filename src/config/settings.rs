@@ -1,0 +1,113 @@
+//! All settings of one communicator, with their variables and defaults.
+
+use super::environment::{Environment, Variable};
+use super::log_level::LogLevel;
+use super::transports::{RdmaSettings, Transports};
+use crate::error::{Result, ensure};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+const DEFAULT_INIT_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_LIVENESS_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_HOP_BUDGET: Duration = Duration::from_secs(30);
+
+/// Whether the program has asked for encryption, which gxcl lacks. Every init then fails, so that a program that overlooks
+/// the refusal does not go on in plain text.
+pub(crate) static WANTS_ENCRYPTION: AtomicBool = AtomicBool::new(false);
+
+/// The time limits of a communicator's calls. `None` is no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timeouts {
+    /// `GXCL_LIVENESS_MS` limits how long a peer may show no sign of life.
+    pub liveness: Option<Duration>,
+    /// `GXCL_TIMEOUT_MS` limits how long a call waits for a live peer to make the matching call.
+    pub arrival: Option<Duration>,
+    /// If this is set, `arrival` applies to collectives only, and not to sends and receives.
+    pub arrival_spares_transfers: bool,
+    /// `GXCL_HOP_BUDGET_MS` is the time for one hop, once both ranks are in the call. A packet gets it once for each hop
+    /// that it depends on, its own included.
+    pub hop_budget: Option<Duration>,
+}
+
+/// Where a rank writes its trace.
+#[derive(Clone)]
+pub(crate) struct TraceDestination {
+    /// This is the value of `GXCL_TRACE`.
+    pub folder: PathBuf,
+    /// A communicator that is made from another gives its file this name, in place of the usual `rank<N>`.
+    pub stem: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    /// `GXCL_INIT_TIMEOUT_MS` limits how long init may take. `None` is no limit.
+    pub init_timeout: Option<Duration>,
+    pub timeouts: Timeouts,
+    pub transports: Transports,
+    pub rdma: RdmaSettings,
+    /// `GXCL_COMM_ID` is the `host:port` of the rendezvous, for ranks that exchange no unique id.
+    pub comm_id: Option<Variable>,
+    /// `GXCL_SECRET` must be the same on all ranks. It is empty if the variable is unset.
+    pub secret: String,
+    /// `GXCL_SOCKET_IFNAME` is a filter for network interfaces.
+    pub interfaces: Option<Variable>,
+    /// `GXCL_PORT_RANGE` limits the TCP ports that a rank listens at.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// `GXCL_COMM_BLOCKING` overrides the `blocking` field of the program's config.
+    pub blocking: Option<bool>,
+    /// `GXCL_DEVICE` chooses CUDA (true) or the host (false).
+    pub wants_cuda: Option<bool>,
+    /// Whether calls that are captured into CUDA graphs get nodes that make them wait for the communicator's other launches.
+    /// `GXCL_GRAPH_MIXING_SUPPORT=0` turns that off.
+    pub orders_graphs: bool,
+    /// This is `None` unless `GXCL_TRACE` turns tracing on.
+    pub trace: Option<TraceDestination>,
+}
+
+impl Settings {
+    /// Reads the process's environment, for a communicator that is being created. It also updates the log level.
+    pub fn from_process() -> Result<Self> {
+        LogLevel::refresh();
+        ensure!(
+            !WANTS_ENCRYPTION.load(Relaxed),
+            InvalidUsage,
+            "encryption has been requested, and gxcl has none; set the mode to none if the network is trusted"
+        );
+        Self::read(&Environment::PROCESS)
+    }
+
+    pub fn read(environment: &Environment) -> Result<Self> {
+        // The log level belongs to the process. It is read here only so that a bad value makes init fail.
+        LogLevel::read(environment)?;
+        let timeout = |suffix, default: Option<Duration>| -> Result<Option<Duration>> {
+            Ok(environment.parse(suffix, Variable::timeout)?.unwrap_or(default))
+        };
+        Ok(Self {
+            init_timeout: timeout("INIT_TIMEOUT_MS", Some(DEFAULT_INIT_TIMEOUT))?,
+            timeouts: Timeouts {
+                liveness: timeout("LIVENESS_MS", Some(DEFAULT_LIVENESS_TIMEOUT))?,
+                arrival: timeout("TIMEOUT_MS", None)?,
+                arrival_spares_transfers: false,
+                hop_budget: timeout("HOP_BUDGET_MS", Some(DEFAULT_HOP_BUDGET))?,
+            },
+            transports: Transports::read(environment)?,
+            rdma: RdmaSettings::read(environment)?,
+            interfaces: environment.gxcl_or_nccl("SOCKET_IFNAME"),
+            ports: environment.parse("PORT_RANGE", Variable::port_range)?,
+            comm_id: environment.gxcl_or_nccl("COMM_ID"),
+            secret: environment.exact("GXCL_SECRET").map(|variable| variable.value).unwrap_or_default(),
+            blocking: environment.parse("COMM_BLOCKING", Variable::flag)?,
+            wants_cuda: wants_cuda(environment)?,
+            orders_graphs: environment.parse("GRAPH_MIXING_SUPPORT", Variable::flag)?.unwrap_or(true),
+            trace: environment.path("GXCL_TRACE").map(|folder| TraceDestination { folder, stem: None }),
+        })
+    }
+}
+
+/// Returns whether `GXCL_DEVICE` asks for CUDA rather than the host, or `None` if it is unset.
+pub(crate) fn wants_cuda(environment: &Environment) -> Result<Option<bool>> {
+    let Some(variable) = environment.trimmed("GXCL_DEVICE") else { return Ok(None) };
+    variable.keyword(&[("host", false), ("cuda", true)]).map(Some)
+}

@@ -1,0 +1,23 @@
+//! What a finished init hands to the communicator.
+
+use super::registration::Registration;
+use crate::config::TraceDestination;
+use crate::health::Fabric;
+use crate::transport::connection::AddressTable;
+use std::sync::Arc;
+
+/// Everything that a rank knows and holds as a member of a communicator.
+pub struct Membership {
+    pub fabric: Arc<Fabric>,
+    pub address_table: Arc<AddressTable>,
+    /// True if the ranks on this machine, with their proxy threads, outnumber their CPUs.
+    pub oversubscribed: bool,
+    /// True if some ranks cannot reach this rank's local sockets.
+    pub spans_hosts: bool,
+    /// Each rank's encoded description of its GPU, which is empty for a rank without one.
+    pub gpus: Vec<Vec<u8>>,
+    /// Where to write the trace, if tracing is on.
+    pub trace: Option<TraceDestination>,
+    /// The service thread serves the rank for as long as this is held.
+    pub _registration: Arc<Registration>,
+}

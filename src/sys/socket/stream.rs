@@ -1,0 +1,186 @@
+//! Stream sockets, over TCP or within the host.
+
+use super::creation::{FLAGS, system_address};
+use crate::sys::address::Address;
+use crate::sys::identity::peer_credentials;
+use crate::sys::process::PrivateFd;
+use crate::sys::view::{View, ViewMut};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrAny, SocketType, sockopt,
+};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+/// Repeats a call that a signal interrupts, and returns `None` if it would have blocked.
+fn unless_blocked<T>(call: impl FnMut() -> rustix::io::Result<T>) -> io::Result<Option<T>> {
+    match retry_on_intr(call) {
+        Err(Errno::AGAIN) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+/// A TCP or Unix stream socket, either listening or connected. A method that would have to block returns `Ok(None)`.
+#[derive(Debug)]
+pub struct Socket(PrivateFd);
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Socket {
+    /// Creates a socket of the address's family.
+    fn create(address: &SocketAddrAny) -> io::Result<Self> {
+        let socket = net::socket_with(address.address_family(), SocketType::STREAM, FLAGS, None)?;
+        if address.address_family() != AddressFamily::UNIX {
+            sockopt::set_tcp_nodelay(&socket, true)?;
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+        }
+        Ok(Self(socket.into()))
+    }
+
+    pub fn listen(address: Address) -> io::Result<Self> {
+        let address = system_address(address)?;
+        let socket = Self::create(&address)?;
+        if address.address_family() == AddressFamily::INET6 {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
+        net::bind(&socket, &address)?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(socket)
+    }
+
+    /// Listens on every interface: by IPv4, and by IPv6 too if the kernel has it.
+    pub fn listen_anywhere(port: u16) -> io::Result<Self> {
+        match Self::listen(Address::Tcp((Ipv6Addr::UNSPECIFIED, port).into())) {
+            Err(cause) if cause.kind() != io::ErrorKind::AddrInUse => {
+                Self::listen(Address::Tcp((Ipv4Addr::UNSPECIFIED, port).into()))
+            }
+            other => other,
+        }
+    }
+
+    /// Starts to connect. A failure may show only at the first read.
+    pub fn connect(address: Address) -> io::Result<Self> {
+        let address = system_address(address)?;
+        let socket = Self::create(&address)?;
+        match net::connect(&socket, &address) {
+            // If nothing listens at a local port, the kernel may give this socket that very port and connect it to itself.
+            Ok(()) | Err(Errno::INPROGRESS) if net::getsockname(&socket).is_ok_and(|own| own == address) => {
+                Err(Errno::CONNREFUSED.into())
+            }
+            Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(socket),
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
+    pub fn accept(&self) -> io::Result<Option<Self>> {
+        let accepted = unless_blocked(|| net::accept_with(self, FLAGS))?;
+        Ok(accepted.map(|socket| Self(socket.into())))
+    }
+
+    /// Returns this end's TCP address, or `None` for a Unix socket.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        net::getsockname(self).ok()?.try_into().ok()
+    }
+
+    /// Returns the other end's TCP address, or `None` for a Unix socket. An IPv4 peer has an IPv4 address on any socket.
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        let Ok(Some(address)) = net::getpeername(self) else { return None };
+        let address = SocketAddr::try_from(address).ok()?;
+        Some(SocketAddr::new(address.ip().to_canonical(), address.port()))
+    }
+
+    /// Whether this is a Unix socket whose other end belongs to this process's user, or to root.
+    pub fn peer_is_own_user(&self) -> bool {
+        peer_credentials(self.as_fd().as_raw_fd())
+            .is_some_and(|peer| peer.uid == 0 || peer.uid == rustix::process::geteuid().as_raw())
+    }
+
+    /// Lets the kernel buffer `bytes` of input that this process has not read yet.
+    ///
+    /// It raises the low-water mark for a moment. That grows the buffer and, unlike `SO_RCVBUF`, leaves autotuning on.
+    pub fn grow_receive_buffer(&self, bytes: libc::c_int) {
+        let fd = self.as_fd().as_raw_fd();
+        for mark in [bytes, 1] {
+            let value = (&raw const mark).cast();
+            // SAFETY: the option's value is one int, and `mark` outlives the call.
+            unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size_of_val(&mark) as _) };
+        }
+    }
+
+    /// Has the kernel probe an idle connection every 10 s, and end it after three probes without an answer.
+    pub fn keep_alive(&self) {
+        const INTERVAL: Duration = Duration::from_secs(10);
+        const PROBES: u32 = 3;
+        let _ = sockopt::set_tcp_keepidle(self, INTERVAL);
+        let _ = sockopt::set_tcp_keepintvl(self, INTERVAL);
+        let _ = sockopt::set_tcp_keepcnt(self, PROBES);
+        let _ = sockopt::set_socket_keepalive(self, true);
+    }
+
+    /// Whether a read would find anything. A signal can make one call answer false wrongly.
+    ///
+    /// Unlike a read, this takes no lock that the kernel needs for arriving data.
+    pub fn is_readable(&self) -> bool {
+        let mut entry = libc::pollfd { fd: self.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: the one entry outlives the call.
+        unsafe { libc::poll(&mut entry, 1, 0) > 0 }
+    }
+
+    /// Returns how many of the bytes written the peer's host has not yet acknowledged.
+    pub fn unacknowledged(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the call stores one int, into `bytes`.
+        unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
+        bytes as usize
+    }
+
+    /// Sends as much as fits of two views, one after the other, and returns the number of bytes sent.
+    pub fn write(&self, parts: [View; 2]) -> io::Result<Option<usize>> {
+        // SAFETY: the views are readable, and only the kernel reads the slices.
+        let parts = parts.map(|part| IoSlice::new(unsafe { std::slice::from_raw_parts(part.as_ptr(), part.len()) }));
+        if parts[1].is_empty() {
+            return unless_blocked(|| net::send(self, &parts[0], SendFlags::NOSIGNAL));
+        }
+        unless_blocked(|| net::sendmsg(self, &parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL))
+    }
+
+    /// Receives what has arrived into a view, and returns the number of bytes. Zero means that the stream has ended.
+    pub fn read(&self, target: ViewMut) -> io::Result<Option<usize>> {
+        // SAFETY: the view is writable, and only the kernel writes the slice.
+        let target =
+            unsafe { std::slice::from_raw_parts_mut(target.as_mut_ptr().cast::<MaybeUninit<u8>>(), target.len()) };
+        unless_blocked(|| net::recv(self, &mut *target, RecvFlags::empty()).map(|(_, bytes)| bytes))
+    }
+
+    /// Sends as much as fits, and returns the number of bytes. A Unix socket can pass a descriptor with the first byte.
+    pub fn send(&self, bytes: &[u8], fd: Option<BorrowedFd>) -> io::Result<Option<usize>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        unless_blocked(|| net::sendmsg(self, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL))
+    }
+
+    /// Receives what has arrived, and returns the number of bytes. Zero means that the stream has ended.
+    ///
+    /// If a descriptor came with the bytes, it is stored in `fd`.
+    pub fn receive(&self, bytes: &mut [u8], fd: &mut Option<OwnedFd>) -> io::Result<Option<usize>> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let received =
+            unless_blocked(|| net::recvmsg(self, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC));
+        if let Some(RecvAncillaryMessage::ScmRights(mut fds)) = control.drain().next() {
+            *fd = fds.next();
+        }
+        Ok(received?.map(|message| message.bytes))
+    }
+}

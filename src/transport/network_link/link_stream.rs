@@ -1,0 +1,226 @@
+//! The byte stream under a network link, from the first request for it to its end. It counts the bytes that pass, and
+//! finds out why the stream has broken.
+
+use super::peer_watch::{BreakCause, RemotePeerWatch};
+use crate::error::{Error, error};
+use crate::sys::socket::PollSet;
+use crate::sys::{View, ViewMut};
+use crate::transport::byte_counts::{ByteCounters, ByteCounts};
+use crate::transport::byte_stream::ByteStream;
+use crate::transport::connection::ConnectionManager;
+use crate::transport::exit_reason::ExitReason;
+use crate::transport::link::Traffic;
+use crate::wire::handshake::Frame;
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+
+/// Why nothing more can be written.
+enum Fault {
+    /// The peer has sent an exit notice, or the connection could not be made.
+    Explained(Error),
+    /// The connection has broken without a message. The peer's service thread, or its absence, gives the reason. This
+    /// error applies only if the network is to blame.
+    Unexplained(Error),
+}
+
+pub struct LinkStream {
+    manager: Arc<ConnectionManager>,
+    peer: usize,
+    traffic: Traffic,
+    /// It is `None` until the service thread has made the connection.
+    byte_stream: Option<ByteStream>,
+    fault: Option<Fault>,
+    /// True if nothing more can be read. After a failed write, earlier data can still be read.
+    input_has_ended: bool,
+    last_read_was_empty: bool,
+    /// Counts the connection's arrival, and each read and write that has moved bytes.
+    progress_count: u64,
+    byte_counters: Arc<ByteCounters>,
+    peer_watch: Box<dyn RemotePeerWatch>,
+}
+
+impl LinkStream {
+    pub fn new(
+        manager: Arc<ConnectionManager>,
+        peer: usize,
+        traffic: Traffic,
+        peer_watch: Box<dyn RemotePeerWatch>,
+    ) -> Self {
+        Self {
+            byte_counters: manager.byte_counters(peer, traffic),
+            manager,
+            peer,
+            traffic,
+            byte_stream: None,
+            fault: None,
+            input_has_ended: false,
+            last_read_was_empty: false,
+            progress_count: 0,
+            peer_watch,
+        }
+    }
+
+    /// Asks the connection manager for the connection if it is not there yet, and returns whether it is there.
+    #[inline]
+    pub fn try_connect(&mut self) -> bool {
+        if self.byte_stream.is_none() && !self.input_has_ended {
+            self.take_connection();
+        }
+        self.is_connected()
+    }
+
+    fn take_connection(&mut self) {
+        match self.manager.take_connection(self.peer, self.traffic) {
+            Some(Ok(byte_stream)) => {
+                self.byte_stream = Some(byte_stream);
+                self.progress_count += 1;
+            }
+            Some(Err(failure)) => self.end_with(failure),
+            None => {}
+        }
+    }
+
+    #[inline]
+    pub fn is_connected(&self) -> bool {
+        self.byte_stream.is_some()
+    }
+
+    /// As [`Self::try_connect`], but also false after a fault.
+    #[inline]
+    pub fn try_connect_for_writing(&mut self) -> bool {
+        self.try_connect() && self.fault.is_none()
+    }
+
+    #[inline]
+    pub fn progress_count(&self) -> u64 {
+        self.progress_count
+    }
+
+    /// Reads what has arrived into `target`, and returns how many bytes that is. A failure is recorded, and gives 0.
+    #[inline]
+    pub fn read(&mut self, target: ViewMut) -> usize {
+        let Some(byte_stream) = &mut self.byte_stream else { return 0 };
+        if self.input_has_ended {
+            return 0;
+        }
+        let outcome = byte_stream.read(target, self.last_read_was_empty);
+        self.last_read_was_empty = matches!(outcome, Ok(None));
+        match outcome {
+            Ok(None) => 0,
+            Ok(Some(0)) => {
+                self.record_break("the connection was closed");
+                self.input_has_ended = true;
+                0
+            }
+            Ok(Some(bytes)) => {
+                self.progress_count += 1;
+                self.byte_counters.count_received(bytes);
+                bytes
+            }
+            Err(cause) => {
+                self.record_break(cause);
+                self.input_has_ended = true;
+                0
+            }
+        }
+    }
+
+    /// Writes what fits of the two parts, and returns how many bytes that is. The caller records a failure.
+    #[inline]
+    pub fn write(&mut self, parts: [View; 2]) -> io::Result<usize> {
+        let byte_stream = self.byte_stream.as_mut().expect("the link is connected");
+        let bytes = byte_stream.write(parts)?.unwrap_or(0);
+        self.byte_counters.count_sent(bytes);
+        self.progress_count += u64::from(bytes > 0);
+        Ok(bytes)
+    }
+
+    /// Whether an RDMA adapter may still read a buffer that was passed to [`Self::write`].
+    #[inline]
+    pub fn is_reading_callers_buffer(&mut self) -> bool {
+        self.byte_stream.as_mut().is_some_and(ByteStream::is_reading_callers_buffer)
+    }
+
+    pub fn release_callers_buffer(&mut self) {
+        if let Some(byte_stream) = &mut self.byte_stream {
+            byte_stream.release_callers_buffer();
+        }
+    }
+
+    /// Ends both directions for a known reason.
+    #[cold]
+    pub fn end_with(&mut self, reason: Error) {
+        self.fault = Some(Fault::Explained(reason));
+        self.input_has_ended = true;
+    }
+
+    /// Records that the connection has broken, unless there is a fault already, and starts to find out why.
+    #[cold]
+    pub fn record_break(&mut self, cause: impl Display) {
+        if self.fault.is_none() {
+            let peer = self.peer;
+            let failure = error!(Remote, "the connection to rank {peer} has broken ({cause}); check the network");
+            self.fault = Some(Fault::Unexplained(failure));
+            self.peer_watch.ask_about_break();
+        }
+    }
+
+    /// Returns the error for a call that needs the peer, once the reason is known.
+    pub fn peer_error(&self, is_sending: bool) -> Option<Error> {
+        if let Some(exit) = self.peer_watch.announced_exit() {
+            // A peer that has failed keeps its links open, and what it had sent is still delivered.
+            let has_received_all = self.byte_counters.received() >= exit.bytes_sent;
+            if has_received_all || self.fault.is_some() || is_sending {
+                return Some(exit.error);
+            }
+        }
+        match self.fault.as_ref()? {
+            Fault::Explained(reason) => Some(reason.clone()),
+            Fault::Unexplained(network_error) => match self.peer_watch.break_cause() {
+                BreakCause::Unknown => None,
+                BreakCause::PeerExited(exit_error) => Some(exit_error),
+                BreakCause::Network => Some(network_error.clone()),
+            },
+        }
+    }
+
+    /// Records whether this end waits for input, and returns its byte counts.
+    pub fn publish_byte_counts(&self, is_reading: bool) -> ByteCounts {
+        let progress_count = self.peer_watch.own_progress_count();
+        self.byte_counters.set_reading(progress_count, is_reading);
+        self.byte_counters.byte_counts(progress_count)
+    }
+
+    /// Returns the bytes sent that the peer's host has not confirmed, if there is a connection.
+    pub fn unacknowledged(&self) -> Option<usize> {
+        self.byte_stream.as_ref().map(ByteStream::unacknowledged)
+    }
+
+    /// Adds what to sleep on, for the directions that are wanted and can still make progress.
+    pub fn add_to_poll_set(&self, set: &mut PollSet, wants_input: bool, is_sending: bool) {
+        let reading = wants_input && self.last_read_was_empty && !self.input_has_ended;
+        let writing = is_sending && self.fault.is_none();
+        if let Some(byte_stream) = &self.byte_stream
+            && (reading || writing)
+        {
+            byte_stream.add_to_poll_set(set, reading, writing);
+        }
+    }
+
+    /// Sends an exit notice if it fits. The caller must be between two frames.
+    pub fn send_exit_notice(&self, exit_reason: &ExitReason) {
+        let Some(byte_stream) = &self.byte_stream else { return };
+        // The notice goes over TCP. If RDMA writes were lost after it, the peer would read it in the middle of a frame.
+        if byte_stream.is_rdma() && byte_stream.unacknowledged() > 0 {
+            return;
+        }
+        let notice = Frame::abort(&exit_reason.clone().into_error(self.manager.rank));
+        let _ = byte_stream.socket().send(&notice.encode(), None);
+    }
+
+    /// Whether the peer's host has everything that was sent, or the peer will never read it.
+    pub fn is_delivered(&self) -> bool {
+        self.input_has_ended || self.unacknowledged().unwrap_or(0) == 0 || self.peer_watch.announced_exit().is_some()
+    }
+}

@@ -1,0 +1,10 @@
+//! Jobs on several hosts, which network namespaces simulate. `scripts/test network` runs these tests; they need user
+//! namespaces and iproute2.
+//!
+//! Each rank is a process in its host's namespace. Read `support/virtual_network.rs` first, and then `layouts.rs`.
+
+mod addresses;
+mod environment;
+mod helpers;
+mod layouts;
+mod outages;
