@@ -1,0 +1,135 @@
+/* Times calls between hosts. benches/network builds it once for each library, and starts a rank on each host.
+ *
+ * Each argument is a row, OP:BYTES or OP:BYTES:ROOT. Without a root, the ranks take turns. For each row, rank 0 prints the
+ * row, the microseconds of one call, and the bytes that all hosts have sent for one call.
+ */
+#include "backend.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { BATCHES = 5, LONG_BATCHES = 3, ROTATING_ROOT = -1 };
+static const double BATCH_SECONDS = 0.02, LONG_BATCH_SECONDS = 0.1;
+/* A stream holds this many bytes, within these numbers of messages. */
+enum { STREAM_BYTES = 32 << 20, MIN_MESSAGES = 4, MAX_MESSAGES = 10000 };
+
+static const char *const op_names[OPS] = {
+    "allreduce", "allreduce-int32", "allreduce-bf16", "allreduce-int8sum", "allgather", "reducescatter",
+    "reducescatter-int32", "alltoall", "broadcast", "reduce", "reduce-int32", "gather", "scatter", "sends"};
+
+typedef struct {
+    Op op;
+    size_t bytes;
+    int root;
+    void *input, *output;
+} Row;
+
+int rank, ranks;
+
+void die(const char *why) {
+    fprintf(stderr, "sweep: rank %d: %s\n", rank, why);
+    exit(1);
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static double largest_of_all(double value) {
+    double all[MAX_RANKS];
+    share(value, all);
+    for (int peer = 0; peer < ranks; peer++) value = all[peer] > value ? all[peer] : value;
+    return value;
+}
+
+/* Adds up what the hosts' interfaces have sent. Of the ranks of a host, only one has COUNTS_BYTES set. */
+static double bytes_sent_by_all_hosts(void) {
+    double own = 0, all[MAX_RANKS], total = 0;
+    largest_of_all(0);
+    if (getenv("COUNTS_BYTES")) {
+        FILE *counter = fopen("/sys/class/net/eth0/statistics/tx_bytes", "r");
+        if (!counter || fscanf(counter, "%lf", &own) != 1) die("cannot read the counter of eth0");
+        fclose(counter);
+    }
+    share(own, all);
+    for (int peer = 0; peer < ranks; peer++) total += all[peer];
+    return total;
+}
+
+static void stream(const Row *row) {
+    size_t messages = STREAM_BYTES / row->bytes;
+    messages = messages < MIN_MESSAGES ? MIN_MESSAGES : messages > MAX_MESSAGES ? MAX_MESSAGES : messages;
+    for (size_t message = 0; message < messages; message++) {
+        if (rank == 0) send_to(1, row->input, row->bytes);
+        if (rank == 1) receive_from(0, row->output, row->bytes);
+    }
+    /* The stream is over when its sender knows that all has arrived. */
+    if (rank == 1) send_to(0, row->input, 1);
+    if (rank == 0) receive_from(1, row->output, 1);
+}
+
+/* Returns the seconds that the slowest rank takes for so many calls. */
+static double time_batch(const Row *row, long calls) {
+    largest_of_all(0);
+    double start = now();
+    for (long call = 0; call < calls; call++) {
+        int root = row->root == ROTATING_ROOT ? (int)(call % ranks) : row->root;
+        if (row->op == SENDS) {
+            stream(row);
+        } else {
+            collective(row->op, row->input, row->output, row->bytes, root);
+        }
+    }
+    return largest_of_all(now() - start);
+}
+
+static int ascending(const void *one, const void *other) {
+    return (*(const double *)one > *(const double *)other) - (*(const double *)one < *(const double *)other);
+}
+
+static Row parse_row(const char *text) {
+    Row row = {.op = 0, .root = ROTATING_ROOT};
+    char name[32];
+    if (sscanf(text, "%31[^:]:%zu:%d", name, &row.bytes, &row.root) < 2) die("a row is OP:BYTES or OP:BYTES:ROOT");
+    while (row.op < OPS && strcmp(name, op_names[row.op]) != 0) row.op++;
+    if (row.op == OPS) die("unknown operation");
+    row.input = malloc(row.bytes);
+    row.output = malloc(row.bytes);
+    if (!row.input || !row.output) die("out of memory");
+    /* These bytes are an ordinary number in every type. */
+    memset(row.input, 0x3c, row.bytes);
+    memset(row.output, 0, row.bytes);
+    return row;
+}
+
+static void measure(const char *text) {
+    Row row = parse_row(text);
+    /* Where the root rotates, each rank is the root equally often. The first batch also opens the connections. */
+    int has_root = row.op >= BROADCAST && row.op <= SCATTER;
+    long calls = has_root && row.root == ROTATING_ROOT ? ranks : 1;
+    double seconds = time_batch(&row, calls);
+    while (seconds < LONG_BATCH_SECONDS && (seconds = time_batch(&row, calls)) < BATCH_SECONDS) calls *= 2;
+
+    int batches = seconds < LONG_BATCH_SECONDS ? BATCHES : LONG_BATCHES;
+    double times[BATCHES];
+    double sent_before = bytes_sent_by_all_hosts();
+    for (int batch = 0; batch < batches; batch++) times[batch] = time_batch(&row, calls) / (double)calls;
+    double sent = (bytes_sent_by_all_hosts() - sent_before) / (double)(batches * calls);
+    qsort(times, (size_t)batches, sizeof *times, ascending);
+    if (rank == 0) printf("%s %.1f %.0f\n", text, times[batches / 2] * 1e6, sent);
+    fflush(stdout);
+    free(row.input);
+    free(row.output);
+}
+
+int main(int argc, char **argv) {
+    start();
+    if (ranks < 2 || ranks > MAX_RANKS) die("a job has 2 to 64 ranks");
+    for (int index = 1; index < argc; index++) measure(argv[index]);
+    finish();
+    return 0;
+}
