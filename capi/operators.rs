@@ -1,9 +1,10 @@
-//! Pre-multiplied sums.
+//! Pre-multiplied and compressed sums.
 
 use super::boundary::{Output, call};
 use super::types::*;
 use crate::error::{ensure, error};
 use crate::raw::ScalarResidence;
+use crate::types::Operator;
 use std::ffi::c_void;
 
 /// When the scalar of a pre-multiplied sum is read.
@@ -41,6 +42,38 @@ pub unsafe extern "C" fn gxclRedOpCreatePreMulSum(
         })?;
         // SAFETY: the caller's scalar is valid for as long as `residence` says.
         output.set(unsafe { handle(comm).create_pre_mul_sum(element, scalar.cast(), residence) }?);
+        Ok(())
+    })
+}
+
+/// How a compressed sum rounds each input and the result.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum gxclCompression_t {
+    /// To the nearest bf16. An f32 takes half its bytes between hosts.
+    gxclCompressionBf16 = 1,
+    /// To 8-bit integers, with one scale for each block of 32 elements. An f32 takes 9/32 of its bytes between hosts.
+    gxclCompressionInt8 = 2,
+}
+
+/// Creates a sum that gives up precision to send fewer bytes between hosts, for gxclAllReduce of f32, f16 and bf16. Its
+/// bits are the same on every transport, and all ranks must use the same format. The operator serves only this
+/// communicator, and lasts until gxclRedOpDestroy or the communicator's end. It does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gxclRedOpCreateCompressedSum(
+    op: *mut RawRedOp,
+    format: RawCompression,
+    comm: gxclComm_t,
+) -> gxclResult_t {
+    call("RedOpCreateCompressedSum", || {
+        // SAFETY: the caller's pointer is NULL or valid.
+        let output = check_arguments(comm, || unsafe { Output::new("op", op) })?;
+        let operator = check_arguments(comm, || match format {
+            1 => Ok(Operator::Bf16Sum),
+            2 => Ok(Operator::Int8Sum),
+            other => Err(error!(InvalidArgument, "{other} is not a gxclCompression_t")),
+        })?;
+        output.set(handle(comm).create_compressed_sum(operator)?);
         Ok(())
     })
 }

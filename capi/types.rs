@@ -91,7 +91,7 @@ pub enum gxclDataType_t {
     gxclFloat4e2m1fnx2 = 72,
 }
 
-/// Reduction operators. Those below 64 have NCCL's numbers; gxclRedOpCreatePreMulSum makes more.
+/// Reduction operators. Those below 64 have NCCL's numbers; the gxclRedOpCreate functions make more.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum gxclRedOp_t {
@@ -115,6 +115,7 @@ pub type RawResult = c_int;
 pub type RawDataType = c_int;
 pub type RawRedOp = c_int;
 pub type RawScalarResidence = c_int;
+pub type RawCompression = c_int;
 pub type RawMemStat = c_int;
 
 /// The element types, in the order of their C values.
@@ -149,7 +150,7 @@ impl ElementType {
 }
 
 impl Operator {
-    /// The operator's value in [`gxclRedOp_t`]. A pre-multiplied sum has none: it must be created.
+    /// The operator's value in [`gxclRedOp_t`]. A pre-multiplied or compressed sum has none: it must be created.
     pub fn c_value(self) -> Option<RawRedOp> {
         to_c(self, &NCCL_OPERATORS, &GXCL_OPERATORS)
     }

@@ -140,7 +140,7 @@ typedef enum gxclDataType_t {
   gxclFloat4e2m1fnx2 = 72,
 } gxclDataType_t;
 
-// Reduction operators. Those below 64 have NCCL's numbers; gxclRedOpCreatePreMulSum makes more.
+// Reduction operators. Those below 64 have NCCL's numbers; the gxclRedOpCreate functions make more.
 typedef enum gxclRedOp_t {
   gxclSum = 0,
   gxclProd = 1,
@@ -164,6 +164,14 @@ typedef enum gxclScalarResidence_t {
   // When the operator is created.
   gxclScalarHostImmediate = 1,
 } gxclScalarResidence_t;
+
+// How a compressed sum rounds each input and the result.
+typedef enum gxclCompression_t {
+  // To the nearest bf16. An f32 takes half its bytes between hosts.
+  gxclCompressionBf16 = 1,
+  // To 8-bit integers, with one scale for each block of 32 elements. An f32 takes 9/32 of its bytes between hosts.
+  gxclCompressionInt8 = 2,
+} gxclCompression_t;
 
 // What gxclCommMemStats can tell.
 typedef enum gxclCommMemStat_t {
@@ -787,6 +795,11 @@ enum gxclResult_t gxclRedOpCreatePreMulSum(gxclRedOp_t *op,
                                            gxclDataType_t datatype,
                                            gxclScalarResidence_t residence,
                                            gxclComm_t comm);
+
+// Creates a sum that gives up precision to send fewer bytes between hosts, for gxclAllReduce of f32, f16 and bf16. Its
+// bits are the same on every transport, and all ranks must use the same format. The operator serves only this
+// communicator, and lasts until gxclRedOpDestroy or the communicator's end. It does not block.
+enum gxclResult_t gxclRedOpCreateCompressedSum(gxclRedOp_t *op, gxclCompression_t format, gxclComm_t comm);
 
 // Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 enum gxclResult_t gxclRedOpDestroy(gxclRedOp_t op, gxclComm_t comm);

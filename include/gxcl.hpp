@@ -635,6 +635,13 @@ public:
         check(gxclCommSetHopBudget(handle(), detail::to_milliseconds(budget)));
     }
 
+    // Creates a compressed sum for all_reduce. It lasts as long as the communicator, so create it once.
+    [[nodiscard]] gxclRedOp_t compressed_sum(gxclCompression_t format) const {
+        gxclRedOp_t op = gxclSum;
+        check(gxclRedOpCreateCompressedSum(&op, format, handle()));
+        return op;
+    }
+
     void barrier(Stream stream = {}) const { check(gxclBarrier(handle(), stream.handle())); }
 
     // -- All-reduce. The two ranges have one size. --

@@ -55,6 +55,11 @@ static void test_all_reduce(const Communicator &comm) {
     comm.all_reduce(input.data(), output.data(), 3, gxclInt32, gxclMin, nullptr);
     CHECK(take(output, {0, 1, 2}));
 
+    // A bf16 has eight significant bits.
+    std::vector<float> rounded = {257.0f};
+    comm.all_reduce(rounded, comm.compressed_sum(gxclCompressionBf16));
+    CHECK(rounded[0] == 256.0f * RANKS);
+
     Ints in_place = {1, 1, 1};
     comm.all_reduce(in_place);
     comm.all_reduce(in_place.data(), 2);

@@ -111,8 +111,17 @@ impl CollectiveArgs {
                 return Err(error!(InvalidArgument, "a pre-multiplied sum must be created first, with its scalar"));
             }
             Some(Reduction::BuiltIn(operator)) => (Some(operator), None),
-            Some(Reduction::Created(id)) => (Some(Operator::PreMulSum), Some(context.operators.scalar(id, element)?)),
+            Some(Reduction::Created(id)) => {
+                let (operator, scalar) = context.operators.resolve(id, element)?;
+                (Some(operator), scalar)
+            }
         };
+        ensure!(
+            kind == CollectiveKind::AllReduce || !operator.is_some_and(Operator::is_compressed),
+            InvalidArgument,
+            "a compressed sum serves only AllReduce, not {:?}",
+            { kind }
+        );
         let kernel = match operator {
             None => None,
             Some(operator) => {

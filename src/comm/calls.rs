@@ -10,7 +10,7 @@ use super::state::{Phase, State, try_fast_path};
 use crate::backend::{Call, CollectiveCall, FastPathOutcome, Operation, Stream, refuse_unmatched_self_send};
 use crate::error::{Result, ensure, error};
 use crate::health::deadlock::note_calling_thread;
-use crate::types::ElementType;
+use crate::types::{ElementType, Operator};
 
 /// With a `group`, each of these only checks its call and adds it there.
 impl CommHandle {
@@ -109,11 +109,18 @@ impl CommHandle {
     ) -> Result<i32> {
         let mut guard = self.lock_for_call()?;
         // SAFETY: the caller keeps the scalar valid.
-        let created = unsafe { guard.argument_context.operators.create(element, scalar, residence) };
+        let created = unsafe { guard.argument_context.operators.create_pre_mul_sum(element, scalar, residence) };
         created.map_err(|refusal| guard.shared.with_rank_context(refusal))
     }
 
-    /// Calls that use the operator already are not affected.
+    /// Gives one of [`Operator::COMPRESSED_SUMS`] an id, for the C interface.
+    pub fn create_compressed_sum(self, operator: Operator) -> Result<i32> {
+        let mut guard = self.lock_for_call()?;
+        let created = guard.argument_context.operators.create_compressed_sum(operator);
+        created.map_err(|refusal| guard.shared.with_rank_context(refusal))
+    }
+
+    /// Destroys a created operator of either kind. Calls that use it already are not affected.
     pub fn destroy_pre_mul_sum(self, id: i32) -> Result<()> {
         let mut guard = self.lock_for_call()?;
         guard.argument_context.operators.destroy(id).map_err(|refusal| guard.shared.with_rank_context(refusal))

@@ -1,4 +1,4 @@
-//! The pre-multiplied sums that have been created on a communicator.
+//! The pre-multiplied and compressed sums that have been created on a communicator.
 #![allow(unsafe_code)]
 
 use crate::backend::{Buffer, Scalar};
@@ -24,26 +24,24 @@ enum Factor {
     At(Buffer),
 }
 
-struct PreMulSum {
-    element: ElementType,
-    factor: Factor,
+enum Created {
+    PreMulSum { element: ElementType, factor: Factor },
+    CompressedSum(Operator),
 }
 
 #[derive(Default)]
-pub struct CreatedOperators(FastMap<i32, PreMulSum>);
+pub struct CreatedOperators(FastMap<i32, Created>);
 
 impl CreatedOperators {
     /// # Safety
     /// `scalar` must point to one element. If each call reads it, it must stay valid until the operator is destroyed and
     /// its calls are complete.
-    pub unsafe fn create(
+    pub unsafe fn create_pre_mul_sum(
         &mut self,
         element: ElementType,
         scalar: *const u8,
         residence: ScalarResidence,
     ) -> Result<i32> {
-        // There is one count for the process, so that an operator of another communicator is refused.
-        static CREATED: AtomicU32 = AtomicU32::new(0);
         ensure!(
             Operator::PreMulSum.applies_to(element),
             InvalidArgument,
@@ -55,9 +53,20 @@ impl CreatedOperators {
             ScalarResidence::ReadByEachCall => Factor::At(scalar),
             ScalarResidence::ReadAtOnce => Factor::Bits(Scalar::At(scalar.view()).bits()),
         };
+        Ok(self.insert(Created::PreMulSum { element, factor }))
+    }
+
+    pub fn create_compressed_sum(&mut self, operator: Operator) -> Result<i32> {
+        ensure!(operator.is_compressed(), InvalidArgument, "{operator} is not a compressed sum");
+        Ok(self.insert(Created::CompressedSum(operator)))
+    }
+
+    fn insert(&mut self, operator: Created) -> i32 {
+        // There is one count for the process, so that an operator of another communicator is refused.
+        static CREATED: AtomicU32 = AtomicU32::new(0);
         let id = (FIRST_ID + CREATED.fetch_add(1, Ordering::Relaxed) % (i32::MAX as u32 - FIRST_ID)) as i32;
-        self.0.insert(id, PreMulSum { element, factor });
-        Ok(id)
+        self.0.insert(id, operator);
+        id
     }
 
     pub fn destroy(&mut self, id: i32) -> Result<()> {
@@ -66,17 +75,21 @@ impl CreatedOperators {
         Ok(())
     }
 
-    /// The factor of an operator that is used on elements of this type.
-    pub fn scalar(&self, id: i32, element: ElementType) -> Result<Scalar<'_>> {
-        let PreMulSum { element: made_for, factor } = self.get(id)?;
+    /// Returns what an id stands for when it is used on elements of this type, with the factor of a pre-multiplied sum.
+    pub fn resolve(&self, id: i32, element: ElementType) -> Result<(Operator, Option<Scalar<'_>>)> {
+        let (made_for, factor) = match self.get(id)? {
+            Created::CompressedSum(operator) => return Ok((*operator, None)),
+            Created::PreMulSum { element, factor } => (element, factor),
+        };
         ensure!(*made_for == element, InvalidArgument, "the operator was created for {made_for}, not {element}");
-        Ok(match factor {
+        let scalar = match factor {
             Factor::Bits(bits) => Scalar::Bits(*bits),
             Factor::At(scalar) => Scalar::At(scalar.view()),
-        })
+        };
+        Ok((Operator::PreMulSum, Some(scalar)))
     }
 
-    fn get(&self, id: i32) -> Result<&PreMulSum> {
+    fn get(&self, id: i32) -> Result<&Created> {
         let found = self.0.get(&id);
         found.ok_or_else(|| error!(InvalidArgument, "operator {id} is unknown, destroyed, or of another communicator"))
     }

@@ -5,7 +5,7 @@
 use super::accumulator::{Accumulator, op};
 use super::block::{Block, Elements};
 use super::format::{F32_NAN, Format};
-use super::instruction_set::InstructionSet;
+use super::instruction_set::{InstructionSet, Loop};
 use super::tree::{self, KernelOptions};
 use std::arch::x86_64::*;
 
@@ -34,6 +34,11 @@ impl InstructionSet for Avx2 {
     ) {
         // SAFETY: the caller guarantees the conditions of `tree::reduce`.
         unsafe { tree::reduce::<B, OP>(output, bytes, inputs, options) }
+    }
+
+    #[target_feature(enable = "avx2,f16c")]
+    unsafe fn run(work: impl Loop) {
+        work.run();
     }
 }
 

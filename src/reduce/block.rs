@@ -5,7 +5,7 @@ use super::format::Format;
 use std::marker::PhantomData;
 use std::ptr::copy_nonoverlapping;
 
-const LARGEST_BLOCK_BYTES: usize = 64;
+const LARGEST_BLOCK_BYTES: usize = 128;
 
 /// Loads and stores a fixed number of elements, at any alignment.
 ///

@@ -19,7 +19,7 @@ pub trait Format {
 
 /// Every NaN in a result of type f32 has these bits.
 pub const F32_NAN: u32 = 0x7fc0_0000;
-const F32_INFINITY: u32 = 0x7f80_0000;
+pub const F32_INFINITY: u32 = 0x7f80_0000;
 const F64_NAN: u64 = 0x7ff8_0000_0000_0000;
 const F32_MANTISSA_BITS: u32 = 23;
 const F32_BIAS: u32 = 127;

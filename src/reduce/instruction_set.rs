@@ -26,6 +26,20 @@ pub trait InstructionSet {
         inputs: &[*const u8],
         options: &KernelOptions,
     );
+
+    /// Runs a loop that is compiled for these instructions. By default it uses those of [`Self::Narrower`].
+    ///
+    /// # Safety
+    /// The CPU must have the instructions.
+    unsafe fn run(work: impl Loop) {
+        // SAFETY: the narrower set is part of this one.
+        unsafe { Self::Narrower::run(work) }
+    }
+}
+
+/// Code that the compiler vectorises by itself. Its method must be inlined, to be compiled for its caller's instructions.
+pub trait Loop {
+    fn run(self);
 }
 
 /// The instructions that every CPU of the architecture has: NEON on AArch64, and SSE2 on x86-64.
@@ -52,5 +66,9 @@ impl InstructionSet for Baseline {
     ) {
         // SAFETY: the caller guarantees the conditions of `tree::reduce`.
         unsafe { tree::reduce::<B, OP>(output, bytes, inputs, options) }
+    }
+
+    unsafe fn run(work: impl Loop) {
+        work.run();
     }
 }

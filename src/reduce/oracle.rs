@@ -13,6 +13,11 @@ use half::{bf16, f16};
 pub fn reduce(element: ElementType, operator: Operator, inputs: &[&[u8]], scalars: &[&[u8]]) -> Vec<u8> {
     assert!(operator.applies_to(element));
     assert!(inputs.iter().all(|input| input.len() == inputs[0].len()));
+    match operator {
+        Operator::Bf16Sum => return compressed_sum(element, inputs, round_to_bf16),
+        Operator::Int8Sum => return compressed_sum(element, inputs, round_to_int8),
+        _ => {}
+    }
     let element = match element {
         ElementType::Complex64 => ElementType::F32,
         ElementType::Complex128 => ElementType::F64,
@@ -33,6 +38,51 @@ pub fn reduce(element: ElementType, operator: Operator, inputs: &[&[u8]], scalar
         output.extend_from_slice(&value.encode(element).to_le_bytes()[..width]);
     }
     output
+}
+
+/// Rounds each input, adds them by the tree, and rounds the sum: first as the inputs were, and then to the element type.
+fn compressed_sum(element: ElementType, inputs: &[&[u8]], round: fn(&mut [f32])) -> Vec<u8> {
+    let width = element.bytes();
+    let mut rounded_inputs = Vec::new();
+    for input in inputs {
+        let mut values: Vec<f32> = input.chunks(width).map(|bytes| value(element, bytes) as f32).collect();
+        round(&mut values);
+        rounded_inputs.push(values);
+    }
+    let mut sums = Vec::new();
+    for index in 0..inputs[0].len() / width {
+        let leaf = |rank: usize| Value::Single(rounded_inputs[rank][index]);
+        let Value::Single(sum) = tree(Operator::Sum, 0, inputs.len(), &leaf) else {
+            unreachable!("the leaves are f32")
+        };
+        sums.push(sum);
+    }
+    round(&mut sums);
+    let mut output = Vec::new();
+    for sum in sums {
+        output.extend_from_slice(&Value::Single(sum).encode(element).to_le_bytes()[..width]);
+    }
+    output
+}
+
+fn round_to_bf16(values: &mut [f32]) {
+    for value in values {
+        *value = bf16::from_f32(*value).to_f32();
+    }
+}
+
+fn round_to_int8(values: &mut [f32]) {
+    for block in values.chunks_mut(32) {
+        if block.iter().any(|value| !value.is_finite()) {
+            block.fill(f32::NAN);
+            continue;
+        }
+        let scale = block.iter().map(|value| value.abs()).fold(0.0, f32::max) / 127.0;
+        for value in block {
+            let integer = if scale == 0.0 { 0 } else { (*value / scale).round_ties_even() as i32 };
+            *value = integer.clamp(-127, 127) as f32 * scale;
+        }
+    }
 }
 
 /// Returns the bits of the element that is nearest to `value`.

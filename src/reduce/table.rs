@@ -5,9 +5,13 @@
 
 use super::accumulator::op::{AND, AVERAGE, MAX, MIN, OR, PRE_MUL_SUM, PRODUCT, SUM, XOR};
 use super::block::{Block, Elements};
-use super::format::{Bool, E4M3Fn, E4M3Fnuz, E5M2, E5M2Fnuz, Format, Minifloat};
+use super::compression::{Int8Block, Rounded};
+use super::conversion::{self, Conversion};
+use super::encoding::Encoding;
+use super::format::{Bf16, Bool, E4M3Fn, E4M3Fnuz, E5M2, E5M2Fnuz, Format, Half, Minifloat};
 use super::instruction_set::{Baseline, InstructionSet};
 use super::tree::KernelOptions;
+use crate::sys::{View, ViewMut};
 use crate::types::{ElementType, Operator};
 
 /// The code for one element type and operator. A [`Reducer`](super::Reducer) runs it.
@@ -22,10 +26,10 @@ const fn kernel<I: InstructionSet, B: Block, const OP: u8>() -> Kernel {
 }
 
 /// One element type's kernels, indexed by operator.
-type Row = [Option<Kernel>; Operator::ALL.len()];
+type Row = [Option<Kernel>; Operator::COUNT];
 
 const fn row_of(kernels: &[(Operator, Kernel)]) -> Row {
-    let mut row = [None; Operator::ALL.len()];
+    let mut row = [None; Operator::COUNT];
     let mut index = 0;
     while index < kernels.len() {
         let (operator, kernel) = kernels[index];
@@ -44,6 +48,14 @@ const fn float_row<I: InstructionSet, B: Block>() -> Row {
         (Operator::Average, kernel::<I, B, AVERAGE>()),
         (Operator::PreMulSum, kernel::<I, B, PRE_MUL_SUM>()),
     ])
+}
+
+/// The row of a type that also has compressed sums. `B` is the instruction set's block for the format `F`.
+const fn compressible_row<I: InstructionSet, B: Block, F: Format<Wide = f32>>() -> Row {
+    let mut row = float_row::<I, B>();
+    row[Operator::Bf16Sum as usize] = Some(kernel::<I::Narrower, Rounded<F, Bf16>, SUM>());
+    row[Operator::Int8Sum as usize] = Some(kernel::<I::Narrower, Rounded<F, Int8Block>, SUM>());
+    row
 }
 
 /// The conversions of 8-bit floats make long code, so only their sums and averages get the widest vectors.
@@ -101,9 +113,9 @@ const fn row<I: InstructionSet>(element: ElementType) -> Row {
         E::U64 => integer_row::<I, Elements<u64, 8>, Elements<u64, 8>>(),
         E::I64 => integer_row::<I, Elements<i64, 8>, Elements<u64, 8>>(),
         E::Bool => boolean_row::<I, Elements<Bool, 64>>(),
-        E::F32 => float_row::<I, I::F32>(),
-        E::F16 => float_row::<I, I::F16>(),
-        E::Bf16 => float_row::<I, I::Bf16>(),
+        E::F32 => compressible_row::<I, I::F32, f32>(),
+        E::F16 => compressible_row::<I, I::F16, Minifloat<Half>>(),
+        E::Bf16 => compressible_row::<I, I::Bf16, Bf16>(),
         E::F64 => float_row::<I, Elements<f64, 8>>(),
         E::Complex64 => complex_row::<I, I::F32>(),
         E::Complex128 => complex_row::<I, Elements<f64, 8>>(),
@@ -119,6 +131,7 @@ const fn row<I: InstructionSet>(element: ElementType) -> Row {
 pub struct Kernels {
     pub name: &'static str,
     rows: [Row; ElementType::ALL.len()],
+    find_conversion: fn(Encoding, Encoding) -> Option<Conversion>,
 }
 
 impl Kernels {
@@ -129,7 +142,7 @@ impl Kernels {
             rows[index] = row::<I>(ElementType::ALL[index]);
             index += 1;
         }
-        Self { name: I::NAME, rows }
+        Self { name: I::NAME, rows, find_conversion: conversion::find::<I> }
     }
 
     /// Returns the tables that this CPU can run, fastest first.
@@ -150,6 +163,13 @@ impl Kernels {
     #[inline(always)]
     pub fn get(&self, element: ElementType, operator: Operator) -> Option<Kernel> {
         self.rows[element.index()][operator as usize]
+    }
+
+    /// Converts the values of `input` into `output`, which must have room for exactly as many.
+    pub fn convert(&self, from: Encoding, input: View, to: Encoding, output: ViewMut) {
+        let conversion = (self.find_conversion)(from, to).expect("a reduction's encodings convert into each other");
+        // SAFETY: only tables that this CPU can run are handed out.
+        unsafe { conversion(input, output) }
     }
 }
 
@@ -177,7 +197,7 @@ mod x86 {
             rows[elements[index].index()] = row::<Avx512>(elements[index]);
             index += 1;
         }
-        Kernels { name, rows }
+        Kernels { name, rows, ..AVX2 }
     }
 
     /// Returns the tables beyond the baseline that this CPU can run, fastest first.

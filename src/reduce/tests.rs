@@ -1,5 +1,6 @@
 //! Compares every kernel that this CPU can run with the oracle, and both with answers worked out by hand.
 
+use super::encoding::Encoding;
 use super::format::widen_scalar;
 use super::oracle;
 use super::reducer::Reducer;
@@ -61,7 +62,7 @@ fn assert_kernels_match(element: ElementType, operator: Operator, inputs: &[Vec<
 }
 
 fn assert_all_operators_match(element: ElementType, inputs: &[Vec<u8>]) {
-    for operator in Operator::ALL {
+    for operator in Operator::every() {
         if operator.applies_to(element) {
             assert_kernels_match(element, operator, inputs);
         }
@@ -91,7 +92,7 @@ fn random_elements(element: ElementType, count: usize, random: &mut u64) -> Vec<
 fn there_is_a_kernel_exactly_where_the_operator_has_a_meaning() {
     for kernels in Kernels::available() {
         for element in ElementType::ALL {
-            for operator in Operator::ALL {
+            for operator in Operator::every() {
                 let has_kernel = kernels.get(element, operator).is_some();
                 assert_eq!(has_kernel, operator.applies_to(element), "{element} {operator}");
             }
@@ -107,6 +108,83 @@ fn every_kernel_matches_the_oracle() {
             for count in [1, 7, 64, 333] {
                 let inputs: Vec<_> = (0..ranks).map(|_| random_elements(element, count, &mut random)).collect();
                 assert_all_operators_match(element, &inputs);
+            }
+        }
+    }
+}
+
+/// Blocks whose scale is 1, subnormal, 0 and near the largest f32, with values on and beside the ties, and a short last one.
+fn int8_edge_cases() -> Vec<f32> {
+    let mut values = Vec::new();
+    for unit in [1.0, 0.3, f32::from_bits(2), f32::from_bits(3), f32::MAX / 127.0] {
+        for first in (-127..127).step_by(10) {
+            values.extend([127.0 * unit, -0.0]);
+            for tie in (first..first + 10).map(|integer| (integer.min(126) as f32 + 0.5) * unit) {
+                values.extend([tie.next_down(), tie, tie.next_up()]);
+            }
+        }
+    }
+    for largest in [1, 63, 64, 190, 191] {
+        values.extend((0..32).map(|index| -f32::from_bits(largest * index / 31)));
+    }
+    for spoiler in [f32::NAN, f32::NEG_INFINITY] {
+        values.extend((0..32).map(|index| if index == 17 { spoiler } else { 1.0 }));
+    }
+    values.extend([3.0, -1.0, 0.01]);
+    values
+}
+
+fn f32_bytes(values: &[f32]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+}
+
+#[test]
+fn compressed_sums_give_the_answers_worked_out_by_hand() {
+    // The scale is 2 for the first rank and 1 for the second, and 2 again for the sum.
+    let inputs = [f32_bytes(&[254.0, 1.0, 3.0, -0.5, 5.0]), f32_bytes(&[0.0, 0.5, 1.5, -0.0, -127.0])];
+    let slices = [&inputs[0][..], &inputs[1][..]];
+    assert_eq!(oracle::reduce(F32, Int8Sum, &slices, &[]), f32_bytes(&[254.0, 0.0, 6.0, 0.0, -124.0]));
+    // A bf16 has eight significant bits.
+    let inputs = [f32_bytes(&[257.0, 259.0, -0.0]), f32_bytes(&[1.0, 3.0, -0.0])];
+    let slices = [&inputs[0][..], &inputs[1][..]];
+    assert_eq!(oracle::reduce(F32, Bf16Sum, &slices, &[]), f32_bytes(&[256.0, 264.0, -0.0]));
+}
+
+#[test]
+fn compressed_sums_of_ties_and_extreme_scales_match_the_oracle() {
+    let input = f32_bytes(&int8_edge_cases());
+    for ranks in 1..=3 {
+        for operator in Operator::COMPRESSED_SUMS {
+            assert_kernels_match(F32, operator, &vec![input.clone(); ranks]);
+        }
+    }
+}
+
+#[test]
+fn a_value_that_travels_compressed_is_rounded_as_the_kernels_round_it() {
+    let convert = |kernels: &Kernels, from, input: &[u8], to: Encoding, count| {
+        let mut output = vec![0; to.bytes(count)];
+        kernels.convert(from, View::of(input), to, ViewMut::of(&mut output));
+        output
+    };
+    let mut random = 3;
+    let mut cases = vec![(F32, f32_bytes(&int8_edge_cases()))];
+    for element in [F32, F16, Bf16] {
+        cases.extend([1, 31, 32, 33, 5000].map(|count| (element, random_elements(element, count, &mut random))));
+    }
+    for (element, input) in cases {
+        let count = input.len() / element.bytes();
+        for (operator, encoding) in [(Int8Sum, Encoding::Int8Blocks), (Bf16Sum, Encoding::Plain(Bf16))] {
+            if encoding == Encoding::Plain(element) {
+                continue;
+            }
+            let expected = oracle::reduce(element, operator, &[&input], &[]);
+            for kernels in Kernels::available() {
+                let sent = convert(kernels, Encoding::Plain(element), &input, encoding, count);
+                let sum = convert(kernels, encoding, &sent, Encoding::Plain(F32), count);
+                let result = convert(kernels, Encoding::Plain(F32), &sum, encoding, count);
+                let actual = convert(kernels, encoding, &result, Encoding::Plain(element), count);
+                assert!(actual == expected, "{} {element} {operator} of {count}", kernels.name);
             }
         }
     }

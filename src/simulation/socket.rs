@@ -1,9 +1,10 @@
 //! Takes the place of `sys::socket` in the library's unit tests. That module documents each item.
 
 pub use super::address::Address;
-use super::{View, ViewMut};
+use super::{PathStatistics, View, ViewMut};
 use crate::simulation::network::{SocketId, SocketState, listener_name};
 use crate::simulation::world::with_world;
+use crate::types::mix;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
@@ -66,8 +67,20 @@ impl Socket {
 
     pub fn keep_alive(&self) {}
 
-    pub fn grow_receive_buffer(&self, bytes: i32) {
+    pub fn grow_receive_buffer(&self, bytes: i32) -> usize {
         self.with_state(|socket| socket.window = bytes as usize);
+        bytes as usize
+    }
+
+    /// Each socket makes up figures of its own, so that the ranks have to agree on some. Half the links count as long.
+    pub fn path_statistics(&self) -> Option<PathStatistics> {
+        let noise = mix(0, self.id as u64) >> 32;
+        let round_trip_micros = if noise.is_multiple_of(2) { 20 } else { 200 };
+        self.with_state(|socket| socket.is_tcp()).then_some(PathStatistics {
+            shortest_round_trip: Duration::from_micros(round_trip_micros),
+            delivery_rate: 1 << (20 + noise % 13),
+            delivered_bytes: noise,
+        })
     }
 
     pub fn is_readable(&self) -> bool {

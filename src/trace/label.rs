@@ -57,7 +57,7 @@ impl Label {
         Some(Self {
             call: number("call")? as u64,
             side: Side::ALL.into_iter().find(|side| side.name() == side_name)?,
-            operator: Operator::ALL.into_iter().find(|operator| Some(operator.name()) == operator_name),
+            operator: Operator::every().find(|operator| Some(operator.name()) == operator_name),
             root: number("root"),
             peer: number("peer"),
             part: number("part"),

@@ -4,7 +4,7 @@ use super::byte_counts::ByteCounts;
 use super::exit_reason::ExitReason;
 use crate::error::{Error, Result};
 use crate::sys::socket::PollSet;
-use crate::sys::{View, ViewMut};
+use crate::sys::{PathStatistics, View, ViewMut};
 
 /// What a link carries. A pair of ranks has one link for each kind, so that a send which nobody has received yet never
 /// blocks a collective behind it.
@@ -30,12 +30,31 @@ pub enum PacketKind {
     Credit,
     /// A whole small message that was announced first, because its sender had run out of credit.
     DeferredEager,
+    /// Lets the peer send more packets of the next two kinds, and has no payload.
+    WindowCredit,
+    /// An eager message on a link with a long round trip.
+    WindowEager,
+    /// A piece of a large message that is not clear to send yet, on such a link.
+    EarlyData,
 }
 
 impl PacketKind {
     /// Every kind, at the index of its discriminant.
-    pub const ALL: [Self; 6] =
-        [Self::Eager, Self::RequestToSend, Self::ClearToSend, Self::Data, Self::Credit, Self::DeferredEager];
+    pub const ALL: [Self; 9] = [
+        Self::Eager,
+        Self::RequestToSend,
+        Self::ClearToSend,
+        Self::Data,
+        Self::Credit,
+        Self::DeferredEager,
+        Self::WindowCredit,
+        Self::WindowEager,
+        Self::EarlyData,
+    ];
+
+    pub fn has_payload(self) -> bool {
+        matches!(self, Self::Eager | Self::DeferredEager | Self::WindowEager | Self::Data | Self::EarlyData)
+    }
 }
 
 /// What a receiver learns about a packet before it supplies a buffer for the payload.
@@ -113,6 +132,16 @@ pub trait Link: Send {
     /// Adds the descriptors that become ready when a blocked send, or a wanted input, can go on. A shared-memory link
     /// adds none, because its peer rings the segment's doorbell.
     fn add_to_poll_set(&self, _: &mut PollSet, _wants_input: bool) {}
+
+    /// Returns what is known of the network path, if the link's data goes over TCP.
+    fn path_statistics(&self) -> Option<PathStatistics> {
+        None
+    }
+
+    /// Tries to make this end hold `bytes` that have arrived and are not read yet, and returns how many it will hold.
+    fn grow_receive_buffer(&self, _bytes: usize) -> usize {
+        0
+    }
 
     /// Gives up the packet that is being sent, so that nothing reads the caller's buffer after this returns.
     fn release_send_buffer(&mut self) {}

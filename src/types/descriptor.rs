@@ -110,7 +110,7 @@ impl Descriptor {
         let element = (packed >> ELEMENT_SHIFT) as u8;
         let operator = match (packed >> OPERATOR_SHIFT) as u8 {
             0 => None,
-            code => Operator::ALL.get(usize::from(code - 1)).copied(),
+            code => Operator::every().nth(usize::from(code - 1)),
         };
         Some(Self {
             kind: *CollectiveKind::ALL.get(usize::from(kind))?,

@@ -18,16 +18,40 @@ pub enum Operator {
     Average,
     /// A sum in which each rank's input is first multiplied by that rank's scalar.
     PreMulSum,
+    /// A compressed sum, for all-reduce of f32, f16 and bf16. Each input and the result are rounded to bf16.
+    Bf16Sum,
+    /// A compressed sum, for all-reduce of f32, f16 and bf16. Each input and the result are rounded to 8-bit integers,
+    /// with one scale for each block of 32 elements.
+    Int8Sum,
 }
 
 use Operator::*;
 
 impl Operator {
+    /// The operators that every reduction takes.
     pub const ALL: [Self; 9] = [Sum, Product, Min, Max, BitAnd, BitOr, BitXor, Average, PreMulSum];
+    /// The operators that only all-reduce takes. They give up precision to send fewer bytes between hosts.
+    pub const COMPRESSED_SUMS: [Self; 2] = [Bf16Sum, Int8Sum];
+    pub(crate) const COUNT: usize = Self::ALL.len() + Self::COMPRESSED_SUMS.len();
+
+    /// Lists [`Self::ALL`] and then [`Self::COMPRESSED_SUMS`], which is the order of their numbers.
+    pub fn every() -> impl Iterator<Item = Self> + Clone {
+        Self::ALL.into_iter().chain(Self::COMPRESSED_SUMS)
+    }
+
+    pub const fn is_compressed(self) -> bool {
+        matches!(self, Bf16Sum | Int8Sum)
+    }
+
+    /// Whether the result has the same bits in whatever order the inputs are combined.
+    pub(crate) const fn ignores_order(self, element: ElementType) -> bool {
+        element.is_integer() || matches!(element, ElementType::Bool) || matches!(self, Min | Max)
+    }
 
     /// Whether the operator has a meaning for the type.
     pub const fn applies_to(self, element: ElementType) -> bool {
         match element {
+            _ if self.is_compressed() => matches!(element, ElementType::F32 | ElementType::F16 | ElementType::Bf16),
             ElementType::F8E8M0Fnu | ElementType::F4E2M1FnX2 => false,
             ElementType::Complex64 | ElementType::Complex128 => matches!(self, Sum | Average),
             ElementType::Bool => !matches!(self, Average | PreMulSum),
@@ -47,6 +71,8 @@ impl Operator {
             BitXor => "bxor",
             Average => "avg",
             PreMulSum => "mulsum",
+            Bf16Sum => "bf16sum",
+            Int8Sum => "int8sum",
         }
     }
 }

@@ -72,6 +72,23 @@ fn operators_that_have_no_meaning_for_a_type() {
 }
 
 #[test]
+fn compressed_sums() {
+    without_effect(|comm, buffer| unsafe {
+        let mut op = 0;
+        refused(gxclRedOpCreateCompressedSum(null_mut(), 1, comm), "op");
+        for format in [0, 3, -1] {
+            refused(gxclRedOpCreateCompressedSum(&mut op, format, comm), "gxclCompression_t");
+        }
+        ok(gxclRedOpCreateCompressedSum(&mut op, 2, comm));
+        refused(gxclAllReduce(buffer, buffer, 1, U8, op, comm, NO_STREAM), "no meaning");
+        refused(gxclReduce(buffer, buffer, 1, F32, op, 0, comm, NO_STREAM), "only AllReduce");
+        refused(gxclReduceScatter(buffer, buffer, 1, F32, op, comm, NO_STREAM), "only AllReduce");
+        ok(gxclRedOpDestroy(op, comm));
+        refused(gxclAllReduce(buffer, buffer, 1, F32, op, comm, NO_STREAM), "destroyed");
+    });
+}
+
+#[test]
 fn created_operators() {
     without_effect(|comm, buffer| unsafe {
         let other_comm = Comm::all(1)[0].raw;

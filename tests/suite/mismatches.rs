@@ -178,3 +178,15 @@ fn variable_counts_must_agree_too() {
         fails(result, gxclInvalidUsage, &["AllGatherv", "rank 2"]);
     });
 }
+
+#[test]
+fn compressed_sums_of_different_formats() {
+    on_each_transport(|_| {
+        processes(2, |comm| {
+            let mut op = 0;
+            ok(unsafe { gxclRedOpCreateCompressedSum(&mut op, comm.rank as c_int + 1, comm.raw) });
+            let result = AllReduce { count: 64, datatype: F32, op }.make(comm, &mut [1.0; 64]);
+            fails(result, gxclInvalidUsage, &["bf16sum", "int8sum"]);
+        });
+    });
+}

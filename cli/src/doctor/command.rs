@@ -2,6 +2,7 @@
 
 use super::host::{self, Findings};
 use super::pair::{self, Measurement};
+use super::rank_order;
 use anyhow::Result;
 use gxcl::{Communicator, Operator, Route};
 use std::io::{Write, stdout};
@@ -36,9 +37,15 @@ fn report_on_job(findings: Findings) -> Result<()> {
 
     let mut facts = String::new();
     let mut advice = Vec::new();
-    if is_first_on_its_host(&comm) {
+    let first_local_rank = first_rank_on_host(&comm);
+    if first_local_rank == rank {
         facts = format!("== rank {rank}\n{}\n", findings.facts);
         advice = findings.advice;
+    }
+    let mut hosts = vec![0; comm.ranks()];
+    comm.all_gather(&[first_local_rank as u32], &mut hosts)?;
+    if rank == 0 {
+        advice.extend(rank_order::advice(&hosts));
     }
     let mut rows = String::new();
     for measurement in measure_higher_ranks(&comm)? {
@@ -52,8 +59,9 @@ fn report_on_job(findings: Findings) -> Result<()> {
     print_in_rank_order(&comm, "", &advice)
 }
 
-fn is_first_on_its_host(comm: &Communicator) -> bool {
-    (0..comm.rank()).all(|peer| comm.route_to(peer).is_ok_and(|route| route != Route::SharedMemory))
+fn first_rank_on_host(comm: &Communicator) -> usize {
+    let shares_memory = |&peer: &usize| comm.route_to(peer).is_ok_and(|route| route == Route::SharedMemory);
+    (0..comm.rank()).find(shares_memory).unwrap_or(comm.rank())
 }
 
 /// Measures all pairs, and returns those in which this rank is the lower one.

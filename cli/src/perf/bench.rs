@@ -151,6 +151,9 @@ fn count_wrong(case: &Case, inputs: &[Pattern], output: &[u8], rank: usize, root
     let block_bytes = case.block_bytes();
     // Where an input has a block for each rank, this rank gets its own.
     let offset_in_input = if case.blocks().send > 1 { rank * block_bytes } else { 0 };
+    if case.operator == Some(gxcl::Operator::Int8Sum) {
+        return Pattern::count_wrong_in_int8_sum(case.element, inputs, output);
+    }
     if let Some(operator) = case.operator {
         return Pattern::reduce(case.element, operator, inputs).count_wrong(output, offset_in_input);
     }

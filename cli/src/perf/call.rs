@@ -30,13 +30,24 @@ pub struct Call<'a> {
     previous_rank: c_int,
 }
 
+fn compression_of(operator: Operator) -> Option<gxclCompression_t> {
+    match operator {
+        Operator::Bf16Sum => Some(gxclCompression_t::gxclCompressionBf16),
+        Operator::Int8Sum => Some(gxclCompression_t::gxclCompressionInt8),
+        _ => None,
+    }
+}
+
 impl<'a> Call<'a> {
     /// The first element of `scalar` is the factor of a pre-multiplied sum.
     pub fn new(rank: &'a Rank, case: &Case, root: usize, scalar: &[u8]) -> Result<Self> {
         let datatype = case.element.c_value();
         let mut op = case.operator.and_then(Operator::c_value).unwrap_or_default();
-        let owns_op = case.operator == Some(Operator::PreMulSum);
-        if owns_op {
+        let owns_op = case.operator.is_some_and(|operator| operator.c_value().is_none());
+        if let Some(format) = case.operator.and_then(compression_of) {
+            // SAFETY: `op` is valid for the call.
+            check(unsafe { gxclRedOpCreateCompressedSum(&mut op, format as c_int, rank.comm) })?;
+        } else if owns_op {
             let scalar = scalar[..case.element.bytes()].as_ptr().cast_mut().cast();
             let residence = gxclScalarResidence_t::gxclScalarHostImmediate as c_int;
             // SAFETY: the scalar is one whole element, which the call only reads, and only before it returns.

@@ -38,7 +38,7 @@ pub struct Options {
     /// Element types, separated by commas, or `all`.
     #[arg(short = 'd', long, default_value = "float", value_parser = parse_element_types)]
     datatype: std::vec::Vec<ElementType>,
-    /// Operators, separated by commas, or `all`.
+    /// Operators, separated by commas, or `all`. That leaves out all_reduce's compressed sums, bf16sum and int8sum.
     #[arg(short = 'o', long, default_value = "sum", value_parser = parse_operators)]
     op: std::vec::Vec<Operator>,
     /// The root, for collectives that have one.
@@ -129,6 +129,9 @@ impl Options {
     /// Lists the variants. Pairs of type and operator that have no meaning are left out.
     pub fn variants(&self) -> Result<Vec<Variant>> {
         ensure!(!self.memory.contains(&Memory::Device), "for device memory, give --device cuda");
+        if let Some(compressed) = self.op.iter().find(|operator| operator.is_compressed()) {
+            ensure!(self.collective == Collective::AllReduce, "the operator {compressed} serves only all_reduce");
+        }
         let operators =
             if self.collective.reduces() { self.op.iter().copied().map(Some).collect() } else { vec![None] };
         let mut variants = Vec::new();
@@ -181,7 +184,11 @@ fn parse_element_types(text: &str) -> Result<Vec<ElementType>, String> {
 }
 
 fn parse_operators(text: &str) -> Result<Vec<Operator>, String> {
-    parse_list(text, &Operator::ALL, |operator| vec![operator.name().into(), format!("{operator:?}").to_lowercase()])
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(Operator::ALL.to_vec());
+    }
+    let operators: Vec<_> = Operator::every().collect();
+    parse_list(text, &operators, |operator| vec![operator.name().into(), format!("{operator:?}").to_lowercase()])
 }
 
 /// Reads `all`, or names separated by commas. `names_of` gives the names of a choice, the preferred one first.

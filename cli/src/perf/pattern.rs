@@ -3,10 +3,13 @@
 use gxcl::{ElementType, Operator, oracle};
 
 const PERIOD_ELEMENTS: usize = 251;
+/// The int8 sum rounds blocks of this many elements together.
+const INT8_BLOCK_ELEMENTS: usize = 32;
 
 /// An endless sequence of elements, held as one period.
 pub struct Pattern {
     period: Vec<u8>,
+    element_bytes: usize,
 }
 
 impl Pattern {
@@ -25,13 +28,31 @@ impl Pattern {
             let bits = oracle::nearest(element, between_minus_one_and_one * scale);
             period.extend_from_slice(&bits.to_le_bytes()[..part_bytes]);
         }
-        Self { period }
+        Self { period, element_bytes: element.bytes() }
     }
 
     /// Reduces the patterns of all ranks. The first element of each is also its factor in a pre-multiplied sum.
     pub fn reduce(element: ElementType, operator: Operator, inputs: &[Pattern]) -> Self {
         let periods: Vec<&[u8]> = inputs.iter().map(Self::period).collect();
-        Self { period: oracle::reduce(element, operator, &periods, &periods) }
+        Self { period: oracle::reduce(element, operator, &periods, &periods), element_bytes: element.bytes() }
+    }
+
+    /// Counts the elements of `output` that are not the int8 sum of the patterns. That sum repeats only when the blocks
+    /// and the period fall together again, and a short last block has a scale of its own.
+    pub fn count_wrong_in_int8_sum(element: ElementType, inputs: &[Pattern], output: &[u8]) -> u64 {
+        let long_period_bytes = INT8_BLOCK_ELEMENTS * PERIOD_ELEMENTS * element.bytes();
+        let (whole_periods, rest) = output.split_at(output.len() - output.len() % long_period_bytes);
+        let mut wrong = 0;
+        for part in [whole_periods, rest].into_iter().filter(|part| !part.is_empty()) {
+            let repeated = |input: &Pattern| {
+                let mut period = vec![0; part.len().min(long_period_bytes)];
+                input.fill(&mut period);
+                Self { period, ..*input }
+            };
+            let long_inputs: Vec<_> = inputs.iter().map(repeated).collect();
+            wrong += Self::reduce(element, Operator::Int8Sum, &long_inputs).count_wrong(part, 0);
+        }
+        wrong
     }
 
     pub fn period(&self) -> &[u8] {
@@ -46,7 +67,7 @@ impl Pattern {
 
     /// Counts the elements of `buffer` that differ from the pattern, taken from `offset` bytes in.
     pub fn count_wrong(&self, buffer: &[u8], offset: usize) -> u64 {
-        let element_bytes = self.period.len() / PERIOD_ELEMENTS;
+        let element_bytes = self.element_bytes;
         let mut expected = self.period.clone();
         expected.rotate_left(offset % self.period.len());
         let mut wrong = 0;

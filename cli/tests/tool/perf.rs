@@ -18,6 +18,15 @@ fn the_table_has_the_columns_of_nccl_tests() {
 }
 
 #[test]
+fn compressed_sums_are_checked_and_only_all_reduce_takes_them() {
+    let output = gxcl_line("perf -n 3 --iters 1 -w 1 -b 100 -e 2M -f 137 -d float,half -o int8sum,BF16Sum");
+    output.assert_success();
+    assert!(output.prints_all(&["int8sum", "bf16sum", "0 OK"]), "{output:?}");
+    let refused = gxcl_line("perf reduce -o int8sum");
+    assert!(refused.status != 0 && refused.stderr.contains("serves only all_reduce"), "{refused:?}");
+}
+
+#[test]
 fn every_collective_is_checked_under_a_launcher() {
     const OPTIONS: &str =
         "--json --iters 1 -w 1 -b 100 -e 2M -f 15000 -r 2 -d all -o sum,mulsum --memory malloc,host-alloc --rewrite";

@@ -7,11 +7,11 @@ use crate::backend::Collective;
 use crate::error::{Error, Result};
 use crate::health::{self, Fabric, WaitDescription};
 use crate::schedule::links::HopTimeout;
+use crate::service::Membership;
 use crate::sys::socket::PollSet;
 use crate::transport::shm::Awaited;
 use crate::transport::{Link, LinkStatus};
 use crate::types::Progress;
-use std::sync::Arc;
 
 /// Runs a rank's collectives, one at a time.
 #[expect(clippy::large_enum_variant, reason = "a box would be one more load in every small call")]
@@ -23,10 +23,11 @@ pub enum Collectives {
 }
 
 impl Collectives {
-    pub fn new(fabric: &Arc<Fabric>) -> Self {
+    pub fn new(membership: &Membership) -> Self {
+        let fabric = &membership.fabric;
         match fabric.network {
             None => Self::Shm(ShmEngine::new(fabric.segment.clone()), None),
-            Some(_) => Self::Links(Box::new(LinkEngine::new(fabric.clone()))),
+            Some(_) => Self::Links(Box::new(LinkEngine::new(fabric.clone(), membership.link_figures))),
         }
     }
 

@@ -30,7 +30,7 @@ fn packet_staging(staging: &mut Option<Box<dyn Staging>>) -> Option<&mut dyn Pac
 impl Engines {
     pub fn new(membership: Membership, staging: Option<Box<dyn Staging>>) -> Self {
         Self {
-            collectives: Collectives::new(&membership.fabric),
+            collectives: Collectives::new(&membership),
             p2p: PointToPoint::new(membership.fabric.clone()),
             staging,
             collective_progress_count: 0,

@@ -15,6 +15,7 @@ mod posted;
 mod protocol;
 mod receiver;
 mod sender;
+mod window;
 
 pub use context::PacketStaging;
 pub use engine::PointToPoint;

@@ -8,14 +8,17 @@ use crate::error::Result;
 use crate::sys::View;
 use crate::transport::{Envelope, Link, PacketKind};
 use std::collections::VecDeque;
+use std::ops::Range;
 
-/// One packet, or for `Data` all that is left of a message.
+/// One packet, or for `Data` and `EarlyData` a run of packets of one message.
 #[derive(Clone, Copy)]
 struct Outgoing {
     envelope: Envelope,
     /// The send whose payload it carries. That is complete when the last of it has left.
     send: Option<OperationId>,
-    bytes_sent: usize,
+    /// The part of the payload that has yet to leave.
+    start: usize,
+    end: usize,
 }
 
 pub struct Outbox {
@@ -56,16 +59,21 @@ impl Outbox {
 
     /// Adds a packet without a payload.
     pub fn push_control(&mut self, envelope: Envelope) {
-        self.small.push_back(Outgoing { envelope, send: None, bytes_sent: 0 });
+        self.small.push_back(Outgoing { envelope, send: None, start: 0, end: 0 });
         self.packets_queued += 1;
     }
 
     /// Adds the payload of a send. `envelope.bytes` is the length of all of it.
     pub fn push_payload(&mut self, envelope: Envelope, send: OperationId) {
+        self.push_part(envelope, send, 0..envelope.bytes);
+    }
+
+    /// Adds some whole packets of the payload of a send. The parts of one send must be added in order.
+    pub fn push_part(&mut self, envelope: Envelope, send: OperationId, part: Range<usize>) {
         let queue = if envelope.bytes > EAGER_LIMIT { &mut self.large } else { &mut self.small };
-        queue.push_back(Outgoing { envelope, send: Some(send), bytes_sent: 0 });
+        queue.push_back(Outgoing { envelope, send: Some(send), start: part.start, end: part.end });
         self.payloads += 1;
-        self.packets_queued += envelope.bytes.div_ceil(DATA_PACKET_BYTES).max(1) as u64;
+        self.packets_queued += part.len().div_ceil(DATA_PACKET_BYTES).max(1) as u64;
     }
 
     /// Sends as much as the link takes.
@@ -83,17 +91,19 @@ impl Outbox {
                 continue;
             };
             let queue = context.queue;
-            let rest = queue.send(send).buffer.view().clip(outgoing.bytes_sent, usize::MAX);
+            let rest = queue.send(send).buffer.view().clip(outgoing.start, outgoing.end - outgoing.start);
             if !send_first_packet(link, peer, outgoing.envelope, rest, context)? {
                 break;
             }
             self.current = None;
             if rest.len() <= DATA_PACKET_BYTES {
                 self.payloads -= 1;
-                context.finished.push(send);
+                if outgoing.end == outgoing.envelope.bytes {
+                    context.finished.push(send);
+                }
                 continue;
             }
-            let remainder = Outgoing { bytes_sent: outgoing.bytes_sent + DATA_PACKET_BYTES, ..outgoing };
+            let remainder = Outgoing { start: outgoing.start + DATA_PACKET_BYTES, ..outgoing };
             if context.staging.is_some() {
                 // Its next packets hold staging slots already, which a packet that overtook it might wait for.
                 self.current = Some(remainder);
@@ -108,7 +118,7 @@ impl Outbox {
 /// Returns whether the packet has left, or need not leave.
 fn send_control(link: &mut dyn Link, envelope: &Envelope) -> Result<bool> {
     // A peer that has gone needs no answer. A small message that it announced may have come all the same.
-    let is_answer = matches!(envelope.kind, PacketKind::Credit | PacketKind::ClearToSend);
+    let is_answer = matches!(envelope.kind, PacketKind::Credit | PacketKind::WindowCredit | PacketKind::ClearToSend);
     Ok(link.send(envelope, View::EMPTY)? || (is_answer && link.peer_error().is_some()))
 }
 

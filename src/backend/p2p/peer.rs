@@ -66,12 +66,19 @@ impl Peer {
                 break;
             }
             self.packets_read += 1;
+            if self.packets_read == 1 {
+                self.receiver.open_window(&*self.link, &mut self.outbox);
+            }
         }
         self.write(WithoutCredit::Announce, context)
     }
 
     fn write(&mut self, without_credit: WithoutCredit, context: &mut Context) -> Result<()> {
         self.sender.start_sends(context.queue, &mut self.outbox, without_credit);
+        // Staging loads the next packets of a message ahead, and they would hold its slots until the message is cleared.
+        if context.staging.is_none() {
+            self.sender.send_early_data(context.queue, &mut self.outbox);
+        }
         self.outbox.flush(&mut *self.link, self.rank, context)
     }
 
@@ -82,7 +89,7 @@ impl Peer {
             return receiver.continue_packet(&mut **link, outbox, context);
         }
         let Some(envelope) = link.peek_envelope()? else { return Ok(false) };
-        if matches!(envelope.kind, PacketKind::Eager | PacketKind::DeferredEager | PacketKind::Data) {
+        if envelope.kind.has_payload() {
             receiver.begin_packet(envelope, context)?;
             return receiver.continue_packet(&mut **link, outbox, context);
         }
@@ -95,6 +102,7 @@ impl Peer {
                 sender.on_clear_to_send(envelope.tag, context.queue, outbox);
             }
             PacketKind::Credit => sender.on_credit(envelope.bytes, context.queue, outbox),
+            PacketKind::WindowCredit => sender.on_window_credit(envelope.bytes),
             _ => return Err(violation(self.rank, envelope)),
         }
         Ok(true)

@@ -8,10 +8,13 @@
 //! | `Data` | that number | the next piece of a message that has been cleared |
 //! | `Credit` | 0 | returns the credit of eager messages that have been received |
 //! | `DeferredEager` | that number | the payload of a small announced message, once there is credit for it |
+//! | `WindowCredit` | 0 | grants or returns the credit of a long link, which `window.rs` describes |
+//! | `WindowEager` | the message's | the same as `Eager`, but paid for with that credit |
+//! | `EarlyData` | that number | the same as `Data`, but paid for with that credit, and sent before the message is cleared |
 //!
 //! So whatever is on a link can be taken off it into bounded memory, and no message blocks another behind it. A small
-//! message never waits for its receive for lack of credit alone. Once it has left as `DeferredEager`, the sender
-//! ignores a `ClearToSend` for it.
+//! message never waits for its receive for lack of credit alone. Once it has left as `DeferredEager`, or a large one as
+//! `EarlyData`, the sender ignores a `ClearToSend` for it.
 //!
 //! A send that is blocked by an earlier call of its group is announced at once, which keeps its place in the order of
 //! matching. Its payload follows when it is released. A blocked receive likewise matches at once, and clears its

@@ -4,6 +4,7 @@
 use super::context::Context;
 use super::outbox::Outbox;
 use super::protocol::{DATA_PACKET_BYTES, EAGER_LIMIT, credit_for, violation};
+use super::window::GrantedWindow;
 use crate::backend::keyed_queues::KeyedQueues;
 use crate::backend::queue::OperationId;
 use crate::backend::transfer::store_source;
@@ -24,12 +25,12 @@ struct Incoming {
 }
 
 enum Body {
-    /// The payload is still with the sender, who has announced it under this number.
-    Announced(u64),
+    /// The sender has announced the payload under this number, and may have sent its first packets early.
+    Announced { number: u64, early_packets: Vec<Vec<u8>> },
     /// The sender has been told to send the payload, which goes to this receive.
     Cleared { receive: OperationId, bytes_received: usize },
-    /// The payload is here.
-    Stored(Vec<u8>),
+    /// The payload is here. It came in a packet of this kind.
+    Stored(Vec<u8>, PacketKind),
 }
 
 /// Where the payload of the packet that is arriving goes.
@@ -53,6 +54,7 @@ pub struct Receiver {
     /// The packet that has partly arrived.
     arriving: Option<(Envelope, Destination)>,
     credit_owed: usize,
+    window: GrantedWindow,
     /// The latest receive that has matched, for messages about a stall.
     pub latest_match: Option<Message>,
 }
@@ -69,6 +71,7 @@ impl Receiver {
             cleared_count: 0,
             arriving: None,
             credit_owed: 0,
+            window: GrantedWindow::default(),
             latest_match: None,
         }
     }
@@ -91,7 +94,7 @@ impl Receiver {
         let snapshot = |announcement, awaits| TransferSnapshot { peer: self.peer, announcement, awaits };
         for (&receive, &message) in &self.blocked {
             let announcement = match self.messages[message].body {
-                Body::Announced(number) => Some(number),
+                Body::Announced { number, .. } => Some(number),
                 _ => None,
             };
             transfers.insert(receive, snapshot(announcement, TransferWait::ReceiveRelease));
@@ -122,12 +125,20 @@ impl Receiver {
         true
     }
 
-    /// Decides where the payload of an `Eager`, `DeferredEager` or `Data` packet goes.
+    /// Grants the peer a window, if the link is long enough to need one.
+    #[cold]
+    pub fn open_window(&mut self, link: &dyn Link, outbox: &mut Outbox) {
+        if let Some(bytes) = self.window.open(link) {
+            outbox.push_control(Envelope { kind: PacketKind::WindowCredit, tag: 0, bytes });
+        }
+    }
+
+    /// Decides where the payload of a packet goes.
     pub fn begin_packet(&mut self, envelope: Envelope, context: &mut Context) -> Result<()> {
         let destination = match envelope.kind {
-            PacketKind::Data => self.destination_of_data(envelope)?,
+            PacketKind::Data | PacketKind::EarlyData => self.destination_of_data(envelope, context)?,
             _ if envelope.bytes > EAGER_LIMIT => return Err(violation(self.peer, envelope)),
-            PacketKind::Eager => match context.posted.find(self.peer, envelope.tag) {
+            PacketKind::Eager | PacketKind::WindowEager => match context.posted.find(self.peer, envelope.tag) {
                 Some(found) if !context.queue.is_blocked(found.operation) => {
                     context.posted.remove(found);
                     self.check_match(found.operation, envelope.bytes, context)?;
@@ -141,12 +152,18 @@ impl Receiver {
         Ok(())
     }
 
-    fn destination_of_data(&self, envelope: Envelope) -> Result<Destination> {
-        match self.announced.get(&envelope.tag).map(|&message| &self.messages[message]) {
-            Some(&Incoming { bytes, body: Body::Cleared { receive, bytes_received } })
-                if envelope.bytes == DATA_PACKET_BYTES.min(bytes - bytes_received) =>
-            {
+    fn destination_of_data(&self, envelope: Envelope, context: &mut Context) -> Result<Destination> {
+        let Some(&message) = self.announced.get(&envelope.tag) else { return Err(violation(self.peer, envelope)) };
+        let Incoming { bytes, body } = &self.messages[message];
+        let fits_at = |offset: usize| offset <= *bytes && envelope.bytes == DATA_PACKET_BYTES.min(bytes - offset);
+        match *body {
+            Body::Cleared { receive, bytes_received } if fits_at(bytes_received) => {
                 Ok(Destination::Buffer { receive, offset: bytes_received })
+            }
+            Body::Announced { ref early_packets, .. }
+                if envelope.kind == PacketKind::EarlyData && fits_at(early_packets.len() * DATA_PACKET_BYTES) =>
+            {
+                heap_destination(envelope.bytes, context)
             }
             _ => Err(violation(self.peer, envelope)),
         }
@@ -168,13 +185,20 @@ impl Receiver {
             return Ok(false);
         }
         match (envelope.kind, destination) {
-            (PacketKind::Data, _) => self.on_data(envelope, context),
+            (PacketKind::EarlyData, Destination::Heap(packet)) => {
+                self.on_early_packet(envelope.tag, packet, outbox, context)
+            }
+            (PacketKind::Data | PacketKind::EarlyData, _) => {
+                self.refund(envelope.kind, envelope.bytes, outbox);
+                self.count_data(envelope.tag, envelope.bytes, context);
+            }
             (_, Destination::Buffer { receive, .. }) => {
-                self.refund(envelope.bytes, outbox);
+                self.refund(envelope.kind, envelope.bytes, outbox);
                 self.finish(receive, context);
             }
-            (PacketKind::Eager, Destination::Heap(payload)) => {
-                let message = self.messages.insert(Incoming { bytes: envelope.bytes, body: Body::Stored(payload) });
+            (PacketKind::Eager | PacketKind::WindowEager, Destination::Heap(payload)) => {
+                let body = Body::Stored(payload, envelope.kind);
+                let message = self.messages.insert(Incoming { bytes: envelope.bytes, body });
                 self.match_or_keep(message, envelope.tag, outbox, context)?;
             }
             (_, Destination::Heap(payload)) => self.on_deferred_eager(envelope, payload, outbox, context)?,
@@ -199,21 +223,37 @@ impl Receiver {
     pub fn on_request_to_send(&mut self, envelope: Envelope, outbox: &mut Outbox, context: &mut Context) -> Result<()> {
         let number = self.announcements_seen;
         self.announcements_seen += 1;
-        let message = self.messages.insert(Incoming { bytes: envelope.bytes, body: Body::Announced(number) });
+        let body = Body::Announced { number, early_packets: Vec::new() };
+        let message = self.messages.insert(Incoming { bytes: envelope.bytes, body });
         self.announced.insert(number, message);
         self.match_or_keep(message, envelope.tag, outbox, context)
     }
 
-    fn on_data(&mut self, envelope: Envelope, context: &mut Context) {
-        let message = self.announced[&envelope.tag];
+    /// Keeps an early packet that has gone to the heap, or delivers it if its message has been cleared in the meantime.
+    fn on_early_packet(&mut self, number: u64, packet: Vec<u8>, outbox: &mut Outbox, context: &mut Context) {
+        match &mut self.messages[self.announced[&number]].body {
+            Body::Announced { early_packets, .. } => early_packets.push(packet),
+            &mut Body::Cleared { receive, bytes_received } => {
+                let bytes = packet.len();
+                deliver(packet, receive, bytes_received, context);
+                self.refund(PacketKind::EarlyData, bytes, outbox);
+                self.count_data(number, bytes, context);
+            }
+            Body::Stored(..) => unreachable!("a stored message is no longer announced"),
+        }
+    }
+
+    /// Notes that the next packet of a cleared message is in its receive's buffer.
+    fn count_data(&mut self, number: u64, packet_bytes: usize, context: &mut Context) {
+        let message = self.announced[&number];
         let Incoming { bytes, body: Body::Cleared { receive, bytes_received } } = &mut self.messages[message] else {
             unreachable!("the packet was checked when it began");
         };
-        *bytes_received += envelope.bytes;
+        *bytes_received += packet_bytes;
         if bytes_received == bytes {
             let receive = *receive;
             self.messages.remove(message);
-            self.announced.remove(&envelope.tag);
+            self.announced.remove(&number);
             self.cleared_count -= 1;
             self.finish(receive, context);
         }
@@ -229,7 +269,7 @@ impl Receiver {
     ) -> Result<()> {
         let message = self.announced.remove(&envelope.tag).filter(|&it| self.messages[it].bytes == payload.len());
         let message = message.ok_or_else(|| violation(self.peer, envelope))?;
-        let body_before = std::mem::replace(&mut self.messages[message].body, Body::Stored(payload));
+        let body_before = std::mem::replace(&mut self.messages[message].body, Body::Stored(payload, envelope.kind));
         if let Body::Cleared { receive, .. } = body_before {
             self.cleared_count -= 1;
             self.fetch_payload(message, receive, outbox, context);
@@ -276,25 +316,22 @@ impl Receiver {
 
     /// Copies a matched message to its receive, or asks the sender for it.
     fn fetch_payload(&mut self, message: MessageId, receive: OperationId, outbox: &mut Outbox, context: &mut Context) {
-        if let Body::Announced(number) = self.messages[message].body {
-            self.messages[message].body = Body::Cleared { receive, bytes_received: 0 };
-            self.cleared_count += 1;
-            return outbox.push_control(Envelope { kind: PacketKind::ClearToSend, tag: number, bytes: 0 });
-        }
-        let Body::Stored(payload) = self.messages.remove(message).body else {
-            unreachable!("a message is fetched once");
-        };
-        self.refund(payload.len(), outbox);
-        let buffer = context.queue.receive(receive).buffer.view_mut();
-        match &mut context.staging {
-            // SAFETY: a launch keeps its buffers until the copies that it has started are done.
-            Some(staging) => unsafe { staging.deliver(buffer, payload) },
-            None => {
-                buffer.copy_from(View::of(&payload));
-                context.spare_payloads.push(payload);
+        match std::mem::replace(&mut self.messages[message].body, Body::Cleared { receive, bytes_received: 0 }) {
+            Body::Announced { number, early_packets } => {
+                self.cleared_count += 1;
+                outbox.push_control(Envelope { kind: PacketKind::ClearToSend, tag: number, bytes: 0 });
+                for packet in early_packets {
+                    self.on_early_packet(number, packet, outbox, context);
+                }
             }
+            Body::Stored(payload, kind) => {
+                self.messages.remove(message);
+                self.refund(kind, payload.len(), outbox);
+                deliver(payload, receive, 0, context);
+                self.finish(receive, context);
+            }
+            Body::Cleared { .. } => unreachable!("a message is fetched once"),
         }
-        self.finish(receive, context);
     }
 
     fn finish(&self, receive: OperationId, context: &mut Context) {
@@ -302,12 +339,35 @@ impl Receiver {
         context.finished.push(receive);
     }
 
-    /// Returns the credit of an eager message that has reached its receive.
-    fn refund(&mut self, bytes: usize, outbox: &mut Outbox) {
-        self.credit_owed += credit_for(bytes);
-        if self.credit_owed >= EAGER_LIMIT {
-            outbox.push_control(Envelope { kind: PacketKind::Credit, tag: 0, bytes: self.credit_owed });
-            self.credit_owed = 0;
+    /// Returns the credit that a packet of this kind has taken, once it has reached its receive.
+    fn refund(&mut self, kind: PacketKind, bytes: usize, outbox: &mut Outbox) {
+        match kind {
+            PacketKind::Eager | PacketKind::DeferredEager => {
+                self.credit_owed += credit_for(bytes);
+                if self.credit_owed >= EAGER_LIMIT {
+                    outbox.push_control(Envelope { kind: PacketKind::Credit, tag: 0, bytes: self.credit_owed });
+                    self.credit_owed = 0;
+                }
+            }
+            PacketKind::WindowEager | PacketKind::EarlyData => {
+                if let Some(credit) = self.window.refund(bytes) {
+                    outbox.push_control(Envelope { kind: PacketKind::WindowCredit, tag: 0, bytes: credit });
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Copies a payload that has waited on the heap to `offset` in the buffer of a receive.
+fn deliver(payload: Vec<u8>, receive: OperationId, offset: usize, context: &mut Context) {
+    let target = context.queue.receive(receive).buffer.view_mut().slice(offset, payload.len());
+    match &mut context.staging {
+        // SAFETY: a launch keeps its buffers until the copies that it has started are done.
+        Some(staging) => unsafe { staging.deliver(target, payload) },
+        None => {
+            target.copy_from(View::of(&payload));
+            context.spare_payloads.push(payload);
         }
     }
 }

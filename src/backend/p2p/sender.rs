@@ -1,7 +1,8 @@
 //! The sends to one peer: which go eagerly, and which wait for their receives.
 
 use super::outbox::Outbox;
-use super::protocol::{EAGER_LIMIT, INITIAL_CREDIT, credit_for};
+use super::protocol::{DATA_PACKET_BYTES, EAGER_LIMIT, INITIAL_CREDIT, credit_for};
+use super::window::window_credit_for;
 use crate::backend::queue::{OperationId, Queue};
 use crate::health::deadlock::{TransferSnapshot, TransferWait};
 use crate::transport::{Envelope, PacketKind};
@@ -26,6 +27,12 @@ pub struct Sender {
     /// How many of those are among the uncleared ones.
     blocked_and_uncleared: usize,
     credit: usize,
+    /// What is left of the window. It is `None` unless the receiver has granted one.
+    window_credit: Option<usize>,
+    /// The large announced sends, whose packets leave early as far as the window allows. Some may have been cleared since.
+    awaiting_window: VecDeque<Announcement>,
+    /// How much of the first of those has left early.
+    early_bytes: usize,
 }
 
 /// What to do with a small send for which there is no credit.
@@ -47,6 +54,9 @@ impl Sender {
             blocked: FastMap::default(),
             blocked_and_uncleared: 0,
             credit: INITIAL_CREDIT,
+            window_credit: None,
+            awaiting_window: VecDeque::new(),
+            early_bytes: 0,
         }
     }
 
@@ -95,7 +105,9 @@ impl Sender {
             let bytes = call.buffer.len();
             let is_blocked = queue.is_blocked(send);
             let may_be_eager = bytes <= EAGER_LIMIT && !is_blocked;
-            if may_be_eager && credit_for(bytes) <= self.credit {
+            if may_be_eager && self.try_spend_window(bytes) {
+                outbox.push_payload(Envelope { kind: PacketKind::WindowEager, tag: call.tag, bytes }, send);
+            } else if may_be_eager && credit_for(bytes) <= self.credit {
                 self.credit -= credit_for(bytes);
                 outbox.push_payload(Envelope { kind: PacketKind::Eager, tag: call.tag, bytes }, send);
             } else if may_be_eager && without_credit == WithoutCredit::Wait {
@@ -109,11 +121,47 @@ impl Sender {
                     self.blocked_and_uncleared += 1;
                 } else if may_be_eager {
                     self.awaiting_credit.push_back(announcement);
+                } else if self.window_credit.is_some() {
+                    self.awaiting_window.push_back(announcement);
                 }
                 outbox.push_control(Envelope { kind: PacketKind::RequestToSend, tag: call.tag, bytes });
             }
             self.unsent.pop_front();
         }
+    }
+
+    /// Sends the packets of large announced messages that the window covers.
+    pub fn send_early_data(&mut self, queue: &Queue, outbox: &mut Outbox) {
+        while let Some(&announcement) = self.awaiting_window.front() {
+            if let Some(&send) = self.uncleared.get(&announcement) {
+                let bytes = queue.send(send).buffer.len();
+                while self.early_bytes < bytes {
+                    let packet = self.early_bytes..bytes.min(self.early_bytes + DATA_PACKET_BYTES);
+                    if !self.try_spend_window(packet.len()) {
+                        return;
+                    }
+                    self.early_bytes = packet.end;
+                    outbox.push_part(Envelope { kind: PacketKind::EarlyData, tag: announcement, bytes }, send, packet);
+                }
+                self.take_uncleared(announcement);
+            }
+            self.awaiting_window.pop_front();
+            self.early_bytes = 0;
+        }
+    }
+
+    /// Pays for a packet with the window's credit, and returns whether there was enough.
+    fn try_spend_window(&mut self, packet_bytes: usize) -> bool {
+        let Some(rest) = self.window_credit.and_then(|credit| credit.checked_sub(window_credit_for(packet_bytes)))
+        else {
+            return false;
+        };
+        self.window_credit = Some(rest);
+        true
+    }
+
+    pub fn on_window_credit(&mut self, bytes: usize) {
+        self.window_credit = Some(self.window_credit.unwrap_or(0).saturating_add(bytes));
     }
 
     /// Lets a blocked send read its buffer.
@@ -140,11 +188,15 @@ impl Sender {
             self.blocked_and_uncleared -= 1;
         } else {
             let bytes = queue.send(send).buffer.len();
-            outbox.push_payload(Envelope { kind: PacketKind::Data, tag: announcement, bytes }, send);
+            let has_begun_early = self.awaiting_window.front() == Some(&announcement);
+            let start = if has_begun_early { std::mem::take(&mut self.early_bytes) } else { 0 };
+            outbox.push_part(Envelope { kind: PacketKind::Data, tag: announcement, bytes }, send, start..bytes);
         }
-        // Without this the list would grow for as long as no credit comes.
-        if self.awaiting_credit.len() > 2 * self.uncleared.len() {
-            self.awaiting_credit.retain(|announcement| self.uncleared.contains_key(announcement));
+        // Without this the lists would grow for as long as no credit comes.
+        for list in [&mut self.awaiting_credit, &mut self.awaiting_window] {
+            if list.len() > 2 * self.uncleared.len() {
+                list.retain(|announcement| self.uncleared.contains_key(announcement));
+            }
         }
     }
 

@@ -5,6 +5,7 @@ use crate::config::Transports;
 use crate::error::{Result, error};
 use crate::health::{Fabric, Network};
 use crate::log;
+use crate::schedule::cost_model::{LinkFigures, Measurement};
 use crate::service::{Reach, Service};
 use crate::sys::interfaces::interfaces;
 use crate::transport::connection::addresses::{Endpoint, HostRelation, in_dialing_order};
@@ -17,20 +18,27 @@ use std::sync::Arc;
 #[derive(Default)]
 struct NetworkInfo {
     has_rdma: bool,
+    /// The latency of the rank's connection to the root, if that is on another host.
+    measurement: Measurement,
     endpoints: Vec<Endpoint>,
 }
 
 impl NetworkInfo {
     fn encode(&self) -> Vec<u8> {
         let mut bytes = vec![self.has_rdma.into()];
+        bytes.extend(self.measurement.to_bits().to_le_bytes());
         bytes.extend(Endpoint::encode_all(&self.endpoints));
         bytes
     }
 
     fn decode(bytes: &[u8]) -> Self {
         match bytes {
-            [has_rdma, endpoints @ ..] => Self { has_rdma: *has_rdma == 1, endpoints: Endpoint::decode_all(endpoints) },
-            [] => Self::default(),
+            [has_rdma, low, high, endpoints @ ..] => Self {
+                has_rdma: *has_rdma == 1,
+                measurement: Measurement::from_bits(u16::from_le_bytes([*low, *high])),
+                endpoints: Endpoint::decode_all(endpoints),
+            },
+            _ => Self::default(),
         }
     }
 }
@@ -51,7 +59,9 @@ impl Join {
         let reach = if needs_other_hosts { Reach::OtherHosts } else { Reach::Loopback };
         let endpoints = Service::get()?.listen_on_tcp(&self.settings, reach)?;
         let rdma_offer = self.offer_rdma(segment_owners)?;
-        let contribution = NetworkInfo { has_rdma: rdma_offer.is_some(), endpoints }.encode();
+        let path_to_root = self.root_connection.as_ref().and_then(|connection| connection.socket.path_statistics());
+        let measurement = Measurement::new(path_to_root.map(|path| path.shortest_round_trip / 2), None);
+        let contribution = NetworkInfo { has_rdma: rdma_offer.is_some(), measurement, endpoints }.encode();
         let id = self.communicator_id();
         let network = self.registration().open_network(id, self.rank, self.ranks, segment.clone(), rdma_offer)?;
         Ok((Some(network), contribution))
@@ -94,12 +104,25 @@ impl Join {
         Ok(None)
     }
 
+    /// Works out what to assume of the links, from the table of the third round. All ranks get the same figures.
+    pub(super) fn first_link_figures(&self, table: &Table) -> LinkFigures {
+        let infos = || table.iter().map(|contribution| NetworkInfo::decode(contribution));
+        if infos().all(|info| info.has_rdma) {
+            return LinkFigures::RDMA;
+        }
+        if !self.spans_hosts {
+            return LinkFigures::LOOPBACK;
+        }
+        let worst = infos().map(|info| info.measurement).fold(Measurement::default(), Measurement::merged_with);
+        LinkFigures::ETHERNET.updated_by(worst)
+    }
+
     /// Works out how to reach each rank, from the table of the third round.
     pub(super) fn contacts(&self, fabric: &Fabric, table: &Table) -> Result<Vec<Contact>> {
         let own_interfaces = if fabric.network.is_some() { interfaces()? } else { Vec::new() };
         let mut contacts = Vec::with_capacity(self.ranks);
         for (peer, contribution) in self.peer_infos.iter().zip(table) {
-            let NetworkInfo { has_rdma, endpoints } = NetworkInfo::decode(contribution);
+            let NetworkInfo { has_rdma, endpoints, .. } = NetworkInfo::decode(contribution);
             let is_local = peer.is_local_to(&self.peer_infos[self.rank]);
             let location = if is_local { HostRelation::SameHost } else { HostRelation::OtherHost };
             contacts.push(Contact {

@@ -1,59 +1,141 @@
 //! Chooses how a collective runs over links, and which queued calls are fused.
 
-use crate::schedule::links::{LinkAlgorithm, LinkSchedule, RankCall};
-use crate::types::{CollectiveKind, Descriptor, Operator};
+use super::link_costs::Workload;
+use super::link_figures::LinkFigures;
+use crate::reduce::{COMPRESSION_BLOCK_ELEMENTS, Encoding, Encodings};
+use crate::schedule::links::{Grouping, LinkAlgorithm, LinkSchedule, RankCall, Rounds};
+use crate::types::CollectiveKind;
+use std::time::Duration;
 
 /// At most this many queued calls share their system calls and round trips.
 pub const MAX_FUSED_CALLS: usize = 64;
 /// For a call with a larger buffer, the bytes cost more than the round trip that fusing would save.
 const MAX_FUSED_BUFFER_BYTES: usize = 16 << 10;
-/// An all-gather uses dissemination while its whole result is at most this many times `small_bytes`.
-const DISSEMINATION_FACTOR: usize = 4;
+/// From this size on, a reduction takes the algorithm that moves the fewest bytes, even if a very long latency would make
+/// another faster. The network may have other users.
+const FEWEST_BYTES_FROM: usize = 1 << 20;
 
-/// The sizes that decide a [`LinkSchedule`]. Tests shrink them, to reach every algorithm with few elements.
+/// A packet takes about this long on the link. The next round cannot start before a whole packet has arrived.
+const PACKET_TIME: Duration = Duration::from_micros(250);
+/// With smaller packets the system calls would cost too much.
+const MIN_PACKET_BYTES: usize = 64 << 10;
+/// A larger packet would leave the cache before it is checksummed, copied or reduced.
+const MAX_PACKET_BYTES: usize = 512 << 10;
+/// The window lets a link of up to this bandwidth stay full. The measured bandwidth cannot serve: it is never more than
+/// the window has allowed.
+const WINDOW_BYTES_PER_NANO: u64 = 32;
+const MIN_WINDOW_BYTES: u64 = 1 << 20;
+const MAX_WINDOW_BYTES: u64 = 16 << 20;
+/// Each stripe in flight has its own list of ops.
+const MAX_WINDOW_STRIPES: usize = 128;
+
+/// The sizes that a call is cut to. Tests shrink them, to reach many stripes with few elements.
 #[derive(Clone, Copy)]
-pub struct LinkThresholds {
-    /// Up to this size, latency matters more than the number of bytes moved.
-    pub small_bytes: usize,
-    /// The most that one packet holds, so that it is still in cache when it is checksummed, copied or reduced.
+pub struct LinkSizes {
+    /// The most that one packet between hosts holds.
     pub packet_bytes: usize,
-    /// The most that a rank sends in one round.
-    pub round_bytes: usize,
+    /// The most that one rank collects for one stripe, from all its peers together.
+    pub stripe_bytes: usize,
+    /// How much one round may have in flight. It bounds the memory of a call.
+    pub window_bytes: usize,
     /// Buffers are cut only at multiples of this many elements.
     pub alignment_elements: usize,
 }
 
-impl LinkThresholds {
-    pub const DEFAULT: Self =
-        Self { small_bytes: 32 << 10, packet_bytes: 512 << 10, round_bytes: 1 << 20, alignment_elements: 16 };
+impl LinkSizes {
+    pub fn for_links(figures: LinkFigures) -> Self {
+        Self {
+            packet_bytes: figures.bytes_in(PACKET_TIME).clamp(MIN_PACKET_BYTES, MAX_PACKET_BYTES),
+            stripe_bytes: 2 * MAX_PACKET_BYTES,
+            window_bytes: (figures.latency_nanos * WINDOW_BYTES_PER_NANO).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)
+                as usize,
+            alignment_elements: COMPRESSION_BLOCK_ELEMENTS,
+        }
+    }
 }
 
-/// Chooses the algorithm of a call, and cuts the call into stripes.
-pub fn choose_link_schedule(call: &RankCall, thresholds: &LinkThresholds) -> LinkSchedule {
-    let descriptor = call.descriptor;
-    let algorithm = choose_algorithm(descriptor, call.topology.ranks(), thresholds);
-    let widens_inputs = must_widen_inputs(call, algorithm);
+/// Chooses the algorithm of a call that is expected to finish first, and cuts the call into stripes.
+pub fn choose_link_schedule(call: &RankCall, figures: LinkFigures) -> LinkSchedule {
+    let sizes = LinkSizes::for_links(figures);
+    let schedules = link_algorithms_for(call, &sizes).map(|algorithm| link_schedule(call, algorithm, &sizes));
+    let nanos = |schedule: &LinkSchedule| {
+        workload_of(call, schedule.algorithm).nanos(schedule.algorithm, schedule.stripes, figures)
+    };
+    schedules.min_by_key(nanos).expect("every collective has an algorithm")
+}
 
-    // A call that only moves data is cut as if its elements were bytes.
-    let block_elements = match descriptor.operator {
-        Some(_) => descriptor.count,
-        // An AlltoAllv has at least one stripe, in which the ranks compare their counts.
-        None if descriptor.kind == CollectiveKind::AlltoAllv => {
-            call.layout.map_or(0, |layout| layout.largest_block_bytes()).max(1)
+/// Lists the algorithms that may run a call.
+pub fn link_algorithms_for(call: &RankCall, sizes: &LinkSizes) -> impl Iterator<Item = LinkAlgorithm> + use<> {
+    use LinkAlgorithm::*;
+    type Kind = CollectiveKind;
+
+    let bytes = call.descriptor.bytes();
+    let has_two_hosts = call.topology.hosts().groups() == 2;
+    let is_large = bytes >= FEWEST_BYTES_FROM;
+    let algorithms: &[LinkAlgorithm] = match call.descriptor.kind {
+        Kind::AllReduce if has_two_hosts && sends_no_more_than_result(call) => &[OneShotAllReduce],
+        Kind::AllReduce if is_large => &[TwoShotAllReduce],
+        Kind::AllReduce => &[OneShotAllReduce, TwoShotAllReduce, RecursiveDoubling],
+        Kind::Reduce if has_two_hosts => &[DirectReduce],
+        Kind::Reduce if is_large => &[TwoShotReduce],
+        Kind::Reduce => &[DirectReduce, TwoShotReduce],
+        Kind::ReduceScatter | Kind::ReduceScatterv => &[DirectReduceScatter],
+        Kind::Broadcast if has_two_hosts => &[DirectBroadcast],
+        Kind::Broadcast => &[DirectBroadcast, BinomialTree, ScatterAllGather],
+        Kind::AllGather | Kind::Split | Kind::Barrier
+            if !has_two_hosts && bytes * call.topology.ranks() <= sizes.packet_bytes =>
+        {
+            &[DirectAllGather, Dissemination]
         }
-        None => descriptor.bytes(),
+        Kind::AllGather | Kind::Split | Kind::Barrier | Kind::AllGatherv => &[DirectAllGather],
+        Kind::Gather | Kind::GatherParts | Kind::Scatter | Kind::AlltoAll | Kind::AlltoAllv | Kind::Exchange => {
+            &[Pairwise]
+        }
     };
-    let sent_element_bytes = match descriptor.operator {
-        Some(_) if widens_inputs => descriptor.element.widened().bytes(),
-        Some(_) => descriptor.element.bytes(),
-        None => 1,
+    algorithms.iter().copied()
+}
+
+/// Whether each host contributes one partial result that is no larger than the final one. Between two hosts, one shot
+/// then moves no more bytes than two.
+fn sends_no_more_than_result(call: &RankCall) -> bool {
+    let workload = workload_of(call, LinkAlgorithm::OneShotAllReduce);
+    let result_bytes = workload.encodings.result.bytes(workload.elements) as u64;
+    call.topology.most_groups_on_one_host(workload.grouping) == 1 && workload.contribution_bytes() <= result_bytes
+}
+
+/// Cuts a call into stripes for one of the algorithms of [`link_algorithms_for`].
+pub fn link_schedule(call: &RankCall, algorithm: LinkAlgorithm, sizes: &LinkSizes) -> LinkSchedule {
+    use LinkAlgorithm::*;
+    let workload = workload_of(call, algorithm);
+    let Workload { topology, grouping, encodings, elements } = workload;
+    let largest_group = topology.partition(grouping).largest_group();
+    let largest_host = topology.hosts().largest_group();
+    let rounds = Rounds {
+        starts_within_hosts: largest_group > 1,
+        between_hosts: workload.traffic(algorithm).rounds,
+        ends_within_hosts: match algorithm {
+            DirectReduce | TwoShotReduce | DirectReduceScatter | Dissemination | Pairwise => false,
+            RecursiveDoubling => largest_group > 1,
+            _ => largest_host > 1,
+        },
     };
 
-    let alignment_elements = thresholds.alignment_elements;
-    let max_stripe_elements = max_stripe_bytes(call, algorithm, thresholds) / sent_element_bytes;
-    let stripe_elements = (max_stripe_elements / alignment_elements).max(1) * alignment_elements;
-    let stripes = if descriptor.kind == CollectiveKind::Barrier { 1 } else { block_elements.div_ceil(stripe_elements) };
-    LinkSchedule { algorithm, stripes, stripe_elements, alignment_elements, widens_inputs }
+    let stripe = size_stripe(&workload, algorithm, sizes);
+    // A barrier has no elements, and still needs its packets.
+    let stripes = if call.descriptor.kind == CollectiveKind::Barrier { 1 } else { elements.div_ceil(stripe.elements) };
+    let network_window = (sizes.window_bytes / stripe.bytes_in_flight).clamp(2, MAX_WINDOW_STRIPES);
+    LinkSchedule {
+        algorithm,
+        grouping,
+        encodings,
+        rounds,
+        stripes,
+        stripe_elements: stripe.elements,
+        alignment_elements: sizes.alignment_elements,
+        network_window,
+        // With a stripe for each rank of a host, all of them can be leaders at once.
+        local_window: largest_host.clamp(2, network_window),
+    }
 }
 
 /// Whether a call is small enough, and uses each link only once, to be fused with its neighbours in the queue.
@@ -63,48 +145,67 @@ pub fn is_worth_fusing(schedule: &LinkSchedule, buffer_bytes: usize) -> bool {
     schedule.uses_each_link_once() && buffer_bytes <= MAX_FUSED_BUFFER_BYTES
 }
 
-fn choose_algorithm(call: &Descriptor, ranks: usize, thresholds: &LinkThresholds) -> LinkAlgorithm {
-    use LinkAlgorithm::*;
-    type Kind = CollectiveKind;
-
-    let bytes = call.bytes();
-    let small_bytes = thresholds.small_bytes;
-    // Between two ranks, the algorithms for small calls move no more bytes than those for large ones.
-    let prefers_few_rounds = bytes <= small_bytes || ranks == 2;
-    match call.kind {
-        Kind::AllReduce if prefers_few_rounds => RecursiveDoubling,
-        Kind::Reduce if prefers_few_rounds => DirectReduce,
-        Kind::AllReduce | Kind::Reduce => TwoPhase,
-        Kind::ReduceScatter | Kind::ReduceScatterv => DirectReduceScatter,
-        Kind::Broadcast if bytes <= ranks * small_bytes => BinomialTree,
-        Kind::Broadcast => Chain,
-        Kind::AllGather | Kind::Split | Kind::Barrier if bytes * ranks <= DISSEMINATION_FACTOR * small_bytes => {
-            Dissemination
-        }
-        Kind::AllGather | Kind::Split | Kind::Barrier | Kind::AllGatherv => Ring,
-        Kind::Gather | Kind::GatherParts | Kind::Scatter | Kind::AlltoAll | Kind::AlltoAllv | Kind::Exchange => Direct,
-    }
-}
-
-/// Inputs are widened and scaled before they are sent if ranks will reduce each other's partial results, which must
-/// not be rounded, or if ranks lack each other's scalars.
-fn must_widen_inputs(call: &RankCall, algorithm: LinkAlgorithm) -> bool {
-    let sends_partial_results = match algorithm {
-        LinkAlgorithm::RecursiveDoubling => call.topology.ranks() > 2,
-        LinkAlgorithm::TwoPhase => call.topology.subtree_ranks() > 1,
-        _ => false,
+fn workload_of<'a>(call: &RankCall<'a>, algorithm: LinkAlgorithm) -> Workload<'a> {
+    let descriptor = call.descriptor;
+    let topology = call.topology;
+    let Some(operator) = descriptor.operator else {
+        let elements = match descriptor.kind {
+            // An AlltoAllv has at least one stripe, in which the ranks compare their counts.
+            CollectiveKind::AlltoAllv => call.layout.map_or(0, |layout| layout.largest_block_bytes()).max(1),
+            _ => descriptor.bytes(),
+        };
+        return Workload { topology, grouping: Grouping::Singles, encodings: Encodings::BYTES, elements };
     };
-    let element = call.descriptor.element;
-    call.descriptor.operator == Some(Operator::PreMulSum) || (sends_partial_results && element.widened() != element)
+    let encodings = Encodings::of(descriptor.element, operator);
+    let mut grouping = if operator.ignores_order(descriptor.element) {
+        Grouping::Hosts
+    } else if 2 * block_bytes(encodings.input) >= block_bytes(encodings.partial) {
+        Grouping::Subtrees
+    } else {
+        Grouping::LargeSubtrees
+    };
+    if algorithm == LinkAlgorithm::RecursiveDoubling && !topology.is_balanced(grouping) {
+        grouping = Grouping::Singles;
+    }
+    Workload { topology, grouping, encodings, elements: descriptor.count }
 }
 
-/// The most that a stripe may hold of one block, so that neither a packet nor a round is over its limit.
-fn max_stripe_bytes(call: &RankCall, algorithm: LinkAlgorithm, thresholds: &LinkThresholds) -> usize {
+/// The size of the fewest elements that every encoding can hold without padding.
+fn block_bytes(encoding: Encoding) -> usize {
+    encoding.bytes(COMPRESSION_BLOCK_ELEMENTS)
+}
+
+struct StripeSize {
+    /// How many elements of each block the stripe holds.
+    elements: usize,
+    /// About how much a rank holds of the stripe while that is in flight.
+    bytes_in_flight: usize,
+}
+
+/// Makes a stripe as large as the limits on a packet, and on what one rank collects, allow.
+fn size_stripe(workload: &Workload, algorithm: LinkAlgorithm, sizes: &LinkSizes) -> StripeSize {
     use LinkAlgorithm::*;
-    let LinkThresholds { packet_bytes, round_bytes, .. } = *thresholds;
-    match algorithm {
-        RecursiveDoubling | BinomialTree | Chain | Ring | Dissemination => packet_bytes,
-        TwoPhase => round_bytes.min(packet_bytes * call.topology.first_stage_ranks()),
-        DirectReduce | DirectReduceScatter | Direct => packet_bytes.min(round_bytes / call.topology.ranks()),
-    }
+    let topology = workload.topology;
+    let hosts = topology.hosts().groups();
+    let groups = topology.partition(workload.grouping);
+    // The first number says into how many packets a block's part of the stripe is divided. The second says how many
+    // such parts a rank collects between hosts.
+    let (packets, parts) = match algorithm {
+        OneShotAllReduce | DirectReduce => (1, groups.groups()),
+        TwoShotAllReduce | TwoShotReduce => (hosts, groups.groups().div_ceil(hosts)),
+        RecursiveDoubling => (1, 2),
+        DirectBroadcast | BinomialTree | Dissemination => (1, 1),
+        ScatterAllGather => (hosts - 1, 1),
+        DirectReduceScatter | DirectAllGather | Pairwise => (1, topology.ranks()),
+    };
+    let one_block = Workload { elements: COMPRESSION_BLOCK_ELEMENTS, ..*workload };
+    let sent_bytes = one_block.contribution_bytes() as usize;
+    let held_bytes = block_bytes(workload.encodings.partial);
+    let fit_in_packets = packets * sizes.packet_bytes * COMPRESSION_BLOCK_ELEMENTS / sent_bytes;
+    let fit_in_memory =
+        sizes.stripe_bytes * COMPRESSION_BLOCK_ELEMENTS / (held_bytes * parts.max(groups.largest_group()));
+
+    let alignment = sizes.alignment_elements;
+    let elements = (fit_in_packets.min(fit_in_memory) / alignment).max(1) * alignment;
+    StripeSize { elements, bytes_in_flight: parts * workload.encodings.partial.bytes(elements) }
 }

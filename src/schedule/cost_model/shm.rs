@@ -4,9 +4,9 @@
 //! that kind.
 
 use crate::schedule::shm::{
-    DATA_BUFFER_BYTES, Geometry, INLINE_BYTES, MAX_PIECE_BYTES, RankSet, ShmAlgorithm, ShmSchedule, two_shot_share,
+    DATA_BUFFER_BYTES, Geometry, INLINE_BYTES, MAX_PIECE_BYTES, PIECE_ALIGNMENT, RankSet, ShmAlgorithm, ShmSchedule,
+    two_shot_share,
 };
-use crate::sys::cache::LINE_BYTES;
 use crate::types::{CollectiveKind, Descriptor};
 
 /// Zero-copy leaves a buffer's lines in the peers' caches, so its owner's next write must invalidate them. Below this
@@ -105,19 +105,19 @@ struct Pieces {
 #[inline(always)]
 fn cut_two_shot_share(share_bytes: usize, max_piece_bytes: usize) -> Pieces {
     let pieces = 2 * share_bytes.div_ceil(2 * max_piece_bytes);
-    Pieces { steps: 2 * pieces as u64, piece_bytes: share_bytes.div_ceil(pieces).next_multiple_of(LINE_BYTES) }
+    Pieces { steps: 2 * pieces as u64, piece_bytes: share_bytes.div_ceil(pieces).next_multiple_of(PIECE_ALIGNMENT) }
 }
 
 /// Cuts a block into equal pieces, which take one step each.
 #[inline(always)]
 fn cut_block(bytes: usize, mut max_piece_bytes: usize, writers: RankSet) -> Pieces {
     if writers != RankSet::All {
-        let finer = (bytes / ONE_WAY_MIN_PIECES).max(ONE_WAY_MIN_PIECE_BYTES).next_multiple_of(LINE_BYTES);
+        let finer = (bytes / ONE_WAY_MIN_PIECES).max(ONE_WAY_MIN_PIECE_BYTES).next_multiple_of(PIECE_ALIGNMENT);
         max_piece_bytes = max_piece_bytes.min(finer);
     }
     if bytes <= max_piece_bytes {
         return Pieces { steps: 1, piece_bytes: bytes };
     }
     let steps = bytes.div_ceil(max_piece_bytes);
-    Pieces { steps: steps as u64, piece_bytes: bytes.div_ceil(steps).next_multiple_of(LINE_BYTES) }
+    Pieces { steps: steps as u64, piece_bytes: bytes.div_ceil(steps).next_multiple_of(PIECE_ALIGNMENT) }
 }

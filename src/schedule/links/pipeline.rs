@@ -1,86 +1,145 @@
-//! Overlaps the rounds of a call's stripes.
+//! Decides when each round of each stripe of a call starts.
+//!
+//! All ranks start the rounds in one order: round r of stripe s has the place s + lag(r), and of two rounds with one place
+//! the older stripe's comes first. A round queues its packets when it starts, so both ends of a link list their packets
+//! alike. A round does not wait for earlier ones to finish, except for the previous round of its own stripe. So the lag
+//! between two rounds is how many stripes can be on their way.
+//!
+//! This cannot deadlock, even on links that buffer nothing. Take the earliest round that some rank has not finished. Every
+//! rank has finished all rounds before it, so every rank has started it, and its packets are first on their links.
 
-use super::hop_deadline::HopTimeout;
-use super::ops::Op;
+use super::algorithms;
+use super::builder::StripeBuilder;
+use super::ops::{Op, OpList};
 use super::schedule::{LinkSchedule, RankCall};
-use super::stripe::Stripe;
-use std::ops::Range;
 
-/// Runs the stripes of a call in pipeline steps.
-///
-/// A step is the first round of one more stripe together with the next round of each older one, so the links stay busy
-/// with one stripe while another is reduced. Both ends of a link list the packets of a step in the same order: those of
-/// the oldest stripe first.
+/// Tracks one call on one rank. The caller carries out the ops, and reports each packet and each finished round.
 #[derive(Default)]
 pub struct Pipeline {
-    /// Stripe number s uses slot s mod [`Self::SLOTS`].
-    slots: [Slot; Self::SLOTS],
-    /// The numbers of the stripes that have started and not finished.
-    active: Range<usize>,
+    /// Stripe number s uses slot s mod `slots_in_use`. Further slots are kept for their memory.
+    slots: Vec<Slot>,
+    slots_in_use: usize,
+    /// For each round, the next stripe that is to start it.
+    next_stripes: Vec<usize>,
+    started_rounds: usize,
+    unfinished_stripes: usize,
+    /// Counts the started rounds that still have packets to send.
+    rounds_with_sends: usize,
 }
 
 #[derive(Default)]
 struct Slot {
-    stripe: Stripe,
-    /// The round that the stripe is in.
+    ops: OpList,
+    /// The round that the stripe is in, or is to start next. A free slot is at round 0, and is not in a round.
     round: usize,
+    is_in_round: bool,
+    unsent_packets: usize,
+    unreceived_packets: usize,
 }
 
 impl Pipeline {
-    /// No algorithm that overlaps its stripes has more rounds than this, so no more stripes are ever active.
-    pub const SLOTS: usize = 4;
-
-    /// Gets ready for another call.
-    pub fn reset(&mut self) {
-        self.active = 0..0;
+    /// Gets ready for another call. The call before must have finished.
+    pub fn reset(&mut self, schedule: &LinkSchedule) {
+        let rounds = schedule.rounds.total();
+        self.slots_in_use = schedule.stripes.min(schedule.lag(rounds - 1) + schedule.network_window);
+        if self.slots.len() < self.slots_in_use {
+            self.slots.resize_with(self.slots_in_use, Slot::default);
+        }
+        self.next_stripes.clear();
+        self.next_stripes.resize(rounds, 0);
+        self.started_rounds = 0;
+        self.unfinished_stripes = schedule.stripes;
     }
 
-    /// Moves to the next step. Returns false if the call has no more.
-    pub fn advance(&mut self, call: &RankCall, schedule: &LinkSchedule) -> bool {
-        for number in self.active.clone() {
-            let slot = &mut self.slots[number % Self::SLOTS];
-            slot.round += 1;
-            if slot.round == slot.stripe.ops.rounds() {
-                self.active.start += 1;
+    /// The number of stripes that can be in flight at once.
+    pub fn slots(&self) -> usize {
+        self.slots_in_use
+    }
+
+    /// Counts the rounds that have started, of all stripes.
+    pub fn started_rounds(&self) -> usize {
+        self.started_rounds
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.unfinished_stripes == 0
+    }
+
+    /// Starts the next round if it is ready, and returns the slot of its stripe.
+    pub fn start_round(&mut self, call: &RankCall, schedule: &LinkSchedule) -> Option<usize> {
+        // While the links are full, more rounds would only touch data that has left the cache by the time it is sent.
+        if self.rounds_with_sends >= schedule.local_window * self.next_stripes.len() {
+            return None;
+        }
+        let round = self.next_round(schedule)?;
+        let stripe = self.next_stripes[round];
+        let index = stripe % self.slots_in_use;
+        let slot = &mut self.slots[index];
+        if slot.is_in_round || slot.round != round {
+            return None;
+        }
+        if round == 0 {
+            algorithms::build(&mut StripeBuilder::new(&mut slot.ops, call, schedule, stripe));
+            debug_assert_eq!(slot.ops.rounds(), self.next_stripes.len());
+        }
+        for op in slot.ops.round(round) {
+            match op {
+                Op::Send { .. } => slot.unsent_packets += 1,
+                Op::Recv { .. } => slot.unreceived_packets += 1,
+                Op::Before(_) | Op::After(_) => {}
             }
         }
-        let next = self.active.end;
-        if next < schedule.stripes && (self.active.is_empty() || schedule.overlaps_stripes()) {
-            let slot = &mut self.slots[next % Self::SLOTS];
-            slot.stripe.build(call, schedule, next);
+        slot.is_in_round = true;
+        self.rounds_with_sends += usize::from(slot.unsent_packets > 0);
+        self.next_stripes[round] += 1;
+        self.started_rounds += 1;
+        Some(index)
+    }
+
+    /// The round that is next in the order of all ranks, unless all have started.
+    fn next_round(&self, schedule: &LinkSchedule) -> Option<usize> {
+        let latest_first = (0..self.next_stripes.len()).rev();
+        let unstarted = latest_first.filter(|&round| self.next_stripes[round] < schedule.stripes);
+        unstarted.min_by_key(|&round| self.next_stripes[round] + schedule.lag(round))
+    }
+
+    /// All ops of the stripe in a slot.
+    pub fn ops(&self, slot: usize) -> &OpList {
+        &self.slots[slot].ops
+    }
+
+    /// The round that the stripe in a slot is in.
+    pub fn round(&self, slot: usize) -> usize {
+        self.slots[slot].round
+    }
+
+    pub fn ops_of_round(&self, slot: usize) -> &[Op] {
+        self.ops(slot).round(self.round(slot))
+    }
+
+    pub fn note_sent(&mut self, slot: usize) {
+        let unsent_packets = &mut self.slots[slot].unsent_packets;
+        *unsent_packets -= 1;
+        self.rounds_with_sends -= usize::from(*unsent_packets == 0);
+    }
+
+    pub fn note_received(&mut self, slot: usize) {
+        self.slots[slot].unreceived_packets -= 1;
+    }
+
+    /// Whether a slot's round has packets that have yet to leave or arrive.
+    pub fn awaits_packets(&self, slot: usize) -> bool {
+        self.slots[slot].unsent_packets + self.slots[slot].unreceived_packets > 0
+    }
+
+    /// Ends a slot's round, once all its ops have run.
+    pub fn finish_round(&mut self, slot: usize) {
+        let slot = &mut self.slots[slot];
+        slot.is_in_round = false;
+        slot.round += 1;
+        if slot.round == self.next_stripes.len() {
             slot.round = 0;
-            self.active.end += 1;
+            self.unfinished_stripes -= 1;
         }
-        !self.active.is_empty()
-    }
-
-    /// The ops of the current step. Each comes with the index of its slot, which says whose scratch memory it uses.
-    pub fn ops(&self) -> impl Iterator<Item = (usize, &Op)> {
-        self.active.clone().flat_map(|number| {
-            let index = number % Self::SLOTS;
-            let slot = &self.slots[index];
-            slot.stripe.ops.round(slot.round).iter().map(move |op| (index, op))
-        })
-    }
-
-    /// Replaces the contents of `deadlines` with the deadline of each op of [`Self::ops`], under the given budget.
-    pub fn collect_deadlines(
-        &mut self,
-        call: &RankCall,
-        schedule: &LinkSchedule,
-        budget_nanos: u64,
-        deadlines: &mut Vec<Option<HopTimeout>>,
-    ) {
-        deadlines.clear();
-        for number in self.active.clone() {
-            let slot = &mut self.slots[number % Self::SLOTS];
-            slot.stripe.assign_deadlines(call, schedule, budget_nanos);
-            deadlines.extend_from_slice(slot.stripe.deadlines(slot.round));
-        }
-    }
-
-    /// How much scratch memory the stripe in a slot needs.
-    pub fn scratch_bytes(&self, slot: usize) -> usize {
-        self.slots[slot].stripe.ops.scratch_bytes()
     }
 }

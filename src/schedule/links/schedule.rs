@@ -1,30 +1,44 @@
 //! A call as one rank sees it, and the schedule that is chosen for it.
 
-use super::topology::Topology;
+use super::topology::{Grouping, Topology};
+use crate::reduce::Encodings;
 use crate::schedule::layout::Layout;
 use crate::types::Descriptor;
+use std::fmt;
 
-/// Each algorithm is a function of its name in `reductions.rs` or `data_movement.rs`, which says what it costs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Each algorithm is a function of its name in the folder `algorithms`, which says how it works and what it costs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LinkAlgorithm {
-    /// Small all-reduce.
+    OneShotAllReduce,
+    TwoShotAllReduce,
     RecursiveDoubling,
-    /// Large all-reduce and reduce.
-    TwoPhase,
-    /// Small reduce.
     DirectReduce,
-    /// Reduce-scatter of any size.
+    TwoShotReduce,
     DirectReduceScatter,
-    /// Small broadcast.
+    DirectBroadcast,
     BinomialTree,
-    /// Large broadcast.
-    Chain,
-    /// Small all-gather, and barrier.
+    ScatterAllGather,
+    /// It also runs a barrier.
+    DirectAllGather,
+    /// It runs an all-gather or a barrier.
     Dissemination,
-    /// Large all-gather.
-    Ring,
-    /// Gather, scatter and all-to-all.
-    Direct,
+    /// It runs a gather, a scatter or an all-to-all.
+    Pairwise,
+}
+
+impl fmt::Display for LinkAlgorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OneShotAllReduce => "one-shot",
+            Self::TwoShotAllReduce | Self::TwoShotReduce => "two-shot",
+            Self::RecursiveDoubling => "recursive doubling",
+            Self::DirectReduce | Self::DirectReduceScatter | Self::DirectBroadcast | Self::DirectAllGather => "direct",
+            Self::BinomialTree => "binomial tree",
+            Self::ScatterAllGather => "scatter and all-gather",
+            Self::Dissemination => "dissemination",
+            Self::Pairwise => "pairwise",
+        })
+    }
 }
 
 /// Everything about a call that one rank's ops depend on. It holds no buffers.
@@ -39,27 +53,50 @@ pub struct RankCall<'a> {
     pub is_in_place: bool,
 }
 
+/// The rounds of each stripe. They are the same on every rank, though a rank may have nothing to do in some.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rounds {
+    /// True if the ranks of each group first reduce among themselves.
+    pub starts_within_hosts: bool,
+    pub between_hosts: usize,
+    /// True if leaders pass what they have got to their hosts in a last round.
+    pub ends_within_hosts: bool,
+}
+
+impl Rounds {
+    pub fn total(self) -> usize {
+        usize::from(self.starts_within_hosts) + self.between_hosts + usize::from(self.ends_within_hosts)
+    }
+}
+
 /// How one call runs over links.
 #[derive(Clone, Copy, Debug)]
 pub struct LinkSchedule {
     pub algorithm: LinkAlgorithm,
+    pub grouping: Grouping,
+    pub encodings: Encodings,
+    pub rounds: Rounds,
     pub stripes: usize,
     /// How many elements of each block one stripe holds. In a call that only moves data, an element is a byte.
     pub stripe_elements: usize,
-    /// A stripe is divided among ranks only at multiples of this many elements.
+    /// A stripe is divided among hosts only at multiples of this many elements.
     pub alignment_elements: usize,
-    /// True if inputs are widened, and multiplied by their scalar, before they are sent.
-    pub widens_inputs: bool,
+    /// How many stripes a round between hosts may have in flight.
+    pub network_window: usize,
+    /// How many stripes a round within hosts may have in flight.
+    pub local_window: usize,
 }
 
 impl LinkSchedule {
-    /// Whether all of the call's packets from one rank to another belong to one pipeline step.
+    /// Whether all of the call's packets from one rank to another belong to one round of one stripe.
     pub fn uses_each_link_once(&self) -> bool {
-        self.stripes == 1 && !matches!(self.algorithm, LinkAlgorithm::TwoPhase | LinkAlgorithm::Ring)
+        use LinkAlgorithm::*;
+        self.stripes == 1 && !matches!(self.algorithm, TwoShotAllReduce | TwoShotReduce)
     }
 
-    /// Whether a stripe starts while those before it are still in their later rounds.
-    pub(super) fn overlaps_stripes(&self) -> bool {
-        matches!(self.algorithm, LinkAlgorithm::TwoPhase | LinkAlgorithm::Chain | LinkAlgorithm::BinomialTree)
+    /// By how many stripes a round runs behind the first round. That is the sum of the windows of the rounds before it.
+    pub(super) fn lag(&self, round: usize) -> usize {
+        let local_rounds = usize::from(self.rounds.starts_within_hosts).min(round);
+        local_rounds * self.local_window + (round - local_rounds) * self.network_window
     }
 }

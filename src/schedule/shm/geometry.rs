@@ -1,5 +1,6 @@
 //! The number, sizes and offsets of the data buffers in a shared segment.
 
+use crate::reduce::COMPRESSION_BLOCK_BYTES;
 use crate::schedule::layout::peer_index;
 use crate::sys::cache::LINE_BYTES;
 
@@ -17,6 +18,8 @@ pub const INLINE_BYTES: usize = 104;
 pub const DATA_BUFFER_BYTES: usize = 256 << 10;
 /// No piece that goes through a data buffer is longer.
 pub const MAX_PIECE_BYTES: usize = 64 << 10;
+/// Buffers are cut at multiples of this, which keeps cache lines and the blocks of a compressed sum whole.
+pub const PIECE_ALIGNMENT: usize = COMPRESSION_BLOCK_BYTES;
 /// Shorter sections lie side by side, without padding.
 const MIN_PADDED_SECTION_BYTES: usize = 4096;
 const PADDING_LINES: usize = 4;
@@ -35,7 +38,8 @@ impl Geometry {
     #[inline(always)]
     pub fn new(ranks: usize) -> Self {
         let peers = ranks.max(2) - 1;
-        let section_bytes = (DATA_BUFFER_BYTES / peers / LINE_BYTES * LINE_BYTES).clamp(LINE_BYTES, MAX_PIECE_BYTES);
+        let equal_part = DATA_BUFFER_BYTES / peers / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
+        let section_bytes = equal_part.clamp(PIECE_ALIGNMENT, MAX_PIECE_BYTES);
         // The stride is an odd number of lines, so that the inputs of one reduction fall into different cache sets.
         let is_padded = section_bytes >= MIN_PADDED_SECTION_BYTES;
         let padded_lines = (section_bytes / LINE_BYTES + PADDING_LINES) | 1;

@@ -1,7 +1,6 @@
 //! The schedule of one call in shared memory: who writes, who reads, and in how many steps.
 
-use super::geometry::{BUFFERS_PER_RANK, HEADERS_PER_RANK, WINDOW};
-use crate::sys::cache::LINE_BYTES;
+use super::geometry::{BUFFERS_PER_RANK, HEADERS_PER_RANK, PIECE_ALIGNMENT, WINDOW};
 
 /// Each algorithm has a file of its name in `backend/collectives/shm`, which says how it works and what it costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +65,7 @@ impl ShmSchedule {
 /// How many bytes of a two-shot reduction each rank reduces. The last ranks get what is left, which may be nothing.
 #[inline(always)]
 pub fn two_shot_share(bytes: usize, ranks: usize) -> usize {
-    bytes.div_ceil(ranks).next_multiple_of(LINE_BYTES)
+    bytes.div_ceil(ranks).next_multiple_of(PIECE_ALIGNMENT)
 }
 
 /// Whether step `index` of a two-shot call carries results. A window of steps with inputs alternates with a window of

@@ -1,78 +1,45 @@
 //! Checks the depths that hop deadlines are computed from against the ops themselves.
 
-use crate::schedule::cost_model::{LinkThresholds, choose_link_schedule};
-use crate::schedule::links::{HopTimeout, Op, RankCall, Stripe, Topology};
+use super::rounds::for_each_round;
+use crate::schedule::cost_model::{LinkFigures, LinkSizes, link_algorithms_for, link_schedule};
+use crate::schedule::links::{HopTimeout, Op, RankCall, Topology, hop_depth};
 use crate::types::{CollectiveKind, Descriptor, ElementType, Operator};
-use std::collections::BTreeMap;
 
-/// An op that uses a link.
-struct Hop {
-    round: usize,
-    is_send: bool,
-    peer: usize,
-    deadline: HopTimeout,
-}
-
-/// One rank's hops in the first stripe of a call, after deadlines have been assigned with each budget in turn.
-fn hops(kind: CollectiveKind, count: usize, rank: usize, ranks: usize, budgets: &[u64]) -> Vec<Hop> {
-    let operator = (kind == CollectiveKind::AllReduce).then_some(Operator::Sum);
-    let descriptor = Descriptor { kind, element: ElementType::U8, operator, root: 1, count, layout_hash: 0 };
-    let topology = Topology::new(&Vec::from_iter(0..ranks));
-    let call = RankCall { descriptor: &descriptor, layout: None, topology: &topology, rank, is_in_place: false };
-    let schedule = choose_link_schedule(&call, &LinkThresholds::DEFAULT);
-    let mut stripe = Stripe::default();
-    stripe.build(&call, &schedule, 0);
-    let mut sends = 0;
-    for &budget in budgets {
-        sends = stripe.assign_deadlines(&call, &schedule, budget);
-    }
-
-    let mut hops = Vec::new();
-    for round in 0..stripe.ops.rounds() {
-        for (op, deadline) in stripe.ops.round(round).iter().zip(stripe.deadlines(round)) {
-            if let Op::Send { peer, .. } | Op::Recv { peer, .. } = *op {
-                hops.push(Hop { round, is_send: matches!(op, Op::Send { .. }), peer, deadline: deadline.unwrap() });
-            }
-        }
-    }
-    assert_eq!(sends, hops.iter().filter(|hop| hop.is_send).count());
-    hops
-}
-
+/// Checks that each send is one deeper than what its rank has received before. In a tree it may be deeper still, since its
+/// sender serves its children one after the other.
 fn check_depths(kind: CollectiveKind, count: usize, ranks: usize) {
-    // Both maps are keyed by the sender and the receiver.
-    let mut sent = BTreeMap::<_, Vec<HopTimeout>>::new();
-    let mut received = BTreeMap::<_, Vec<HopTimeout>>::new();
+    let operator = (kind == CollectiveKind::AllReduce).then_some(Operator::Sum);
+    let descriptor = Descriptor { kind, element: ElementType::F32, operator, root: 1, count, layout_hash: 0 };
+    let topology = Topology::new(&Vec::from_iter(0..ranks));
+    let sizes = LinkSizes::for_links(LinkFigures::RDMA);
     for rank in 0..ranks {
-        let hops = hops(kind, count, rank, ranks, &[7, 1000]);
-        for hop in &hops {
-            assert_eq!(hop.deadline.nanos, 1000 * u64::from(hop.deadline.depth));
-            if hop.is_send {
-                let earlier_receives = hops.iter().filter(|other| !other.is_send && other.round < hop.round);
-                let deepest = earlier_receives.map(|other| other.deadline.depth).max().unwrap_or(0);
-                assert_eq!(hop.deadline.depth, deepest + 1, "{kind:?}, rank {rank} of {ranks}");
-                sent.entry((rank, hop.peer)).or_default().push(hop.deadline);
-            } else {
-                received.entry((hop.peer, rank)).or_default().push(hop.deadline);
-            }
+        let call = RankCall { descriptor: &descriptor, layout: None, topology: &topology, rank, is_in_place: false };
+        for algorithm in link_algorithms_for(&call, &sizes) {
+            let schedule = link_schedule(&call, algorithm, &sizes);
+            assert_eq!(schedule.stripes, 1);
+            let mut deepest_received = 0;
+            for_each_round(&call, &schedule, |round, ops| {
+                if ops.iter().any(|op| matches!(op, Op::Send { .. })) {
+                    let depth = hop_depth(&call, &schedule, round, rank);
+                    let is_right = depth == deepest_received + 1 || (kind.has_root() && depth > deepest_received);
+                    assert!(is_right, "{algorithm:?}, rank {rank} of {ranks}: {depth} after {deepest_received}");
+                }
+                for op in ops {
+                    if let Op::Recv { peer, .. } = *op {
+                        deepest_received = deepest_received.max(hop_depth(&call, &schedule, round, peer));
+                    }
+                }
+            });
         }
     }
-    assert!(sent == received, "{kind:?} among {ranks}");
 }
 
 #[test]
-fn a_send_is_one_deeper_than_what_its_rank_received_before_and_its_receive_agrees() {
+fn a_send_is_one_deeper_than_what_its_rank_has_received_before() {
     use CollectiveKind::*;
-    for (kind, count) in [
-        (AllReduce, 1),
-        (AllReduce, 1 << 20),
-        (Broadcast, 1),
-        (Broadcast, 1 << 24),
-        (AllGather, 1 << 20),
-        (Barrier, 0),
-        (AlltoAll, 1),
-        (Gather, 1),
-    ] {
+    for (kind, count) in
+        [(AllReduce, 2048), (Broadcast, 2048), (AllGather, 1), (Barrier, 0), (AlltoAll, 1), (Gather, 1)]
+    {
         for ranks in 2..=40 {
             check_depths(kind, count, ranks);
         }
@@ -81,7 +48,6 @@ fn a_send_is_one_deeper_than_what_its_rank_received_before_and_its_receive_agree
 
 #[test]
 fn a_deadline_saturates() {
-    let hops = hops(CollectiveKind::Barrier, 0, 0, 8, &[u64::MAX / 2]);
-    let send_nanos = hops.iter().filter(|hop| hop.is_send).map(|hop| hop.deadline.nanos);
-    assert!(send_nanos.eq([u64::MAX / 2, u64::MAX - 1, u64::MAX]));
+    let nanos = [1, 2, 3].map(|depth| HopTimeout::new(depth, u64::MAX / 2).nanos);
+    assert_eq!(nanos, [u64::MAX / 2, u64::MAX - 1, u64::MAX]);
 }

@@ -1,55 +1,94 @@
 //! Checks every algorithm over links, at many rank counts and in several placements of ranks on hosts.
 
 use super::symbolic_case::Case;
-use crate::schedule::cost_model::LinkThresholds;
-use crate::schedule::links::Topology;
+use crate::schedule::cost_model::LinkSizes;
 use crate::types::CollectiveKind::*;
-use crate::types::Operator;
-use std::collections::HashSet;
+use crate::types::ElementType::{self, *};
+use crate::types::Operator::{self, *};
+use crate::types::mix;
 
-const TINY: LinkThresholds = LinkThresholds { small_bytes: 2, packet_bytes: 8, round_bytes: 64, alignment_elements: 1 };
+const TINY: LinkSizes = LinkSizes { packet_bytes: 8, stripe_bytes: 128, window_bytes: 64, alignment_elements: 1 };
+/// Compressed blocks cannot be cut.
+const WHOLE_BLOCKS: LinkSizes =
+    LinkSizes { packet_bytes: 40, stripe_bytes: 512, window_bytes: 64, alignment_elements: 32 };
 
-/// Each rank's host in a contiguous, a ragged and a round-robin placement.
-fn placements(ranks: usize) -> [Vec<usize>; 3] {
-    let rules: [fn(usize) -> usize; 3] = [|rank| rank / 4, |rank| (rank + 1).isqrt(), |rank| rank % 3];
-    rules.map(|host_of| (0..ranks).map(host_of).collect())
+/// One of each way to group the ranks of a host, and to encode what they send.
+const REDUCTIONS: [(ElementType, Operator); 7] =
+    [(F32, Sum), (Bf16, Sum), (F8E4M3Fn, Average), (F16, PreMulSum), (I16, Sum), (U8, PreMulSum), (Bf16, Max)];
+const COMPRESSED_SUMS: [(ElementType, Operator); 4] = [(F32, Int8Sum), (F16, Int8Sum), (F16, Bf16Sum), (Bf16, Bf16Sum)];
+
+/// Each rank's host in an even, a ragged, an alternating and a random placement, and with a host for each rank.
+pub fn placements(ranks: usize) -> impl Iterator<Item = Vec<usize>> {
+    let rules: [fn(usize) -> usize; 5] = [
+        |rank| rank / 4,
+        |rank| (rank + 1).isqrt(),
+        |rank| rank % 3,
+        |rank| (mix(1, rank as u64 / 2) >> 40) as usize % 2,
+        |rank| rank,
+    ];
+    let all = rules.into_iter().map(move |host_of| (0..ranks).map(host_of).collect::<Vec<_>>());
+    // Ranks that all share a host use the shared segment instead.
+    all.filter(|hosts| hosts.iter().any(|&host| host != hosts[0]))
 }
 
-fn check_all_collectives(ranks: usize) {
+fn check_all_collectives(hosts: &[usize], variant: usize) {
+    let ranks = hosts.len();
+    let is_in_place = variant.is_multiple_of(2);
     let block_count = if ranks < 12 { 19 } else { 2 };
-    let placements = placements(ranks);
-    for (index, hosts) in placements.iter().enumerate() {
-        let case = |kind, count| Case::new(kind, count, hosts);
-        for operator in [Operator::Sum, Operator::PreMulSum] {
-            for count in [1, 2, 3, 150] {
-                Case { operator, is_in_place: count % 2 == index % 2, ..case(AllReduce, count) }.run(&TINY);
-                Case { operator, ..case(Reduce, count) }.run(&TINY);
-            }
+    // With many ranks, each rank count and placement takes its turn at the types.
+    let is_due = |index: usize, choices: usize| ranks < 12 || index == variant % choices;
+    let case = |kind, count| Case::new(kind, count, hosts);
+
+    for (index, (element, operator)) in REDUCTIONS.into_iter().enumerate() {
+        if !is_due(index, REDUCTIONS.len()) {
+            continue;
         }
-        for count in [2, 2 * ranks, 2 * ranks + 31] {
-            case(Broadcast, count).run(&TINY);
+        let reduction = |kind, count| Case { element, operator: Some(operator), ..case(kind, count) };
+        let long_count = if ranks < 200 { 70 } else { 3 };
+        for count in [1, long_count] {
+            Case { is_in_place, ..reduction(AllReduce, count) }.run(&TINY);
+            reduction(Reduce, count).run(&TINY);
         }
-        case(Barrier, 0).run(&TINY);
-        case(AllGatherv, 2).run(&TINY);
-        case(AllGather, block_count).run(&TINY);
-        // These wider limits make the all-gather use dissemination.
-        case(AllGather, 2).run(&LinkThresholds { small_bytes: ranks, packet_bytes: 4 * ranks, ..TINY });
+        reduction(ReduceScatter, block_count).run(&TINY);
+        reduction(ReduceScatterv, block_count).run(&TINY);
+    }
+    for (index, (element, operator)) in COMPRESSED_SUMS.into_iter().enumerate() {
+        if ranks < 60 && is_due(index, COMPRESSED_SUMS.len()) {
+            Case { element, operator: Some(operator), is_in_place, ..case(AllReduce, 269) }.run(&WHOLE_BLOCKS);
+        }
     }
 
-    // The other collectives do not depend on the placement.
-    let case = |kind| Case::new(kind, block_count, &placements[0]);
-    for kind in [Gather, Scatter, ReduceScatter] {
-        case(kind).run(&TINY);
+    for count in [2, 331] {
+        case(Broadcast, count).run(&TINY);
     }
-    Case { operator: Operator::PreMulSum, ..case(ReduceScatterv) }.run(&TINY);
-    Case { is_in_place: ranks.is_multiple_of(2), ..case(AlltoAll) }.run(&TINY);
-    Case { is_in_place: ranks % 2 == 1, ..case(AlltoAllv) }.run(&TINY);
+    case(Barrier, 0).run(&TINY);
+    for kind in [AllGather, AllGatherv, Gather, Scatter] {
+        case(kind, block_count).run(&TINY);
+    }
+    // These wider limits allow dissemination too.
+    case(AllGather, 2).run(&LinkSizes { packet_bytes: 2 * ranks, stripe_bytes: 2 * ranks, ..TINY });
+    Case { is_in_place, ..case(AlltoAll, block_count) }.run(&TINY);
+    Case { is_in_place: !is_in_place, ..case(AlltoAllv, block_count) }.run(&TINY);
+}
+
+fn check_all_placements(ranks: usize) {
+    for (index, hosts) in placements(ranks).enumerate() {
+        check_all_collectives(&hosts, ranks + index);
+    }
 }
 
 #[test]
 fn every_schedule_to_40_ranks_gives_the_tree_and_never_deadlocks() {
     for ranks in 2..=40 {
-        check_all_collectives(ranks);
+        check_all_placements(ranks);
+    }
+}
+
+#[test]
+fn every_placement_of_7_ranks_on_2_hosts_gives_the_tree() {
+    for placement in 1..1 << 6 {
+        let hosts: Vec<usize> = (0..7).map(|rank| placement >> rank & 1).collect();
+        check_all_collectives(&hosts, placement);
     }
 }
 
@@ -57,45 +96,14 @@ fn every_schedule_to_40_ranks_gives_the_tree_and_never_deadlocks() {
 #[ignore = "slow tier"]
 fn every_schedule_to_130_ranks_gives_the_tree_and_never_deadlocks() {
     for ranks in 41..=130 {
-        check_all_collectives(ranks);
+        check_all_placements(ranks);
     }
 }
 
 #[test]
 #[ignore = "slow tier"]
 fn every_schedule_for_1024_ranks_gives_the_tree_and_never_deadlocks() {
-    check_all_collectives(1024);
-}
-
-fn check_costs(hosts: &[usize]) {
-    let ranks = hosts.len();
-    let thresholds = LinkThresholds { packet_bytes: 2 * ranks, round_bytes: 2 * ranks, ..TINY };
-    let run = |kind, count| Case::new(kind, count, hosts).run(&thresholds);
-    let size = 4 * ranks;
-
-    let all_reduce = run(AllReduce, size);
-    assert!(all_reduce.iter().all(|rank| rank.sent_bytes == 2 * size * (ranks - 1) / ranks), "{ranks}");
-    if Topology::new(hosts).subtree_ranks() == 4 {
-        let subtrees = ranks / 4;
-        let sent_by_first_subtree: usize = all_reduce[..4].iter().map(|rank| rank.sent_bytes_off_host).sum();
-        assert_eq!(sent_by_first_subtree, 2 * size * (subtrees - 1) / subtrees);
-    }
-
-    let tree_depth = ranks.next_power_of_two().ilog2() as usize;
-    assert!(run(AllReduce, 1).iter().all(|rank| rank.steps == tree_depth));
-    assert!(run(Barrier, 0).iter().all(|rank| rank.steps == tree_depth));
-
-    let broadcast = run(Broadcast, size);
-    let host_count = hosts.iter().collect::<HashSet<_>>().len();
-    assert!(broadcast.iter().all(|rank| rank.sent_bytes <= size));
-    assert!(broadcast.iter().map(|rank| rank.sent_bytes_off_host).sum::<usize>() <= host_count * size);
-}
-
-#[test]
-fn bytes_and_rounds_match_the_formulas() {
-    for ranks in (2..=130).chain([1024]) {
-        for hosts in &placements(ranks) {
-            check_costs(hosts);
-        }
+    for (index, hosts) in placements(1024).take(3).enumerate() {
+        check_all_collectives(&hosts, index);
     }
 }

@@ -1,32 +1,33 @@
 //! Runs one call on all ranks, over links that buffer nothing, and checks what the ranks end up with.
 
-use super::symbolic_rank::{Symbol, SymbolicRank, input_symbol, rounded, tree, widened};
-use crate::schedule::cost_model::{LinkThresholds, choose_link_schedule};
+use super::symbolic_rank::{Symbol, SymbolicRank, divided, input_symbol, scaled, stored, tree};
+use crate::reduce::Encoding;
+use crate::schedule::cost_model::{LinkSizes, link_algorithms_for, link_schedule};
 use crate::schedule::links::{RankCall, Topology};
 use crate::schedule::{Layout, Span};
 use crate::types::CollectiveKind::{self, *};
 use crate::types::{Descriptor, ElementType, Operator};
 
-/// A call whose elements are single bytes, so that each byte is one symbol.
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
     pub kind: CollectiveKind,
     pub count: usize,
-    /// Calls that only move data ignore the operator.
-    pub operator: Operator,
+    pub element: ElementType,
+    /// Calls that only move data have none.
+    pub operator: Option<Operator>,
     pub hosts: &'a [usize],
     pub is_in_place: bool,
 }
 
 impl<'a> Case<'a> {
-    /// A call that is not in place, and that sums if it reduces.
+    /// A call that moves bytes, and is not in place.
     pub fn new(kind: CollectiveKind, count: usize, hosts: &'a [usize]) -> Self {
-        Self { kind, count, operator: Operator::Sum, hosts, is_in_place: false }
+        Self { kind, count, element: ElementType::U8, operator: None, hosts, is_in_place: false }
     }
 
-    /// Checks the outputs, that sends match receives, and that nothing deadlocks. Returns the ranks, for their
-    /// counters.
-    pub fn run(&self, thresholds: &LinkThresholds) -> Vec<SymbolicRank> {
+    /// Runs each algorithm that the cost model could choose. Checks the outputs, that sends match receives, and that
+    /// nothing deadlocks.
+    pub fn run(&self, sizes: &LinkSizes) {
         let descriptor = self.descriptor();
         let topology = Topology::new(self.hosts);
         let layouts: Vec<_> = (0..self.ranks()).map(|rank| self.layout(rank)).collect();
@@ -38,62 +39,28 @@ impl<'a> Case<'a> {
             rank,
             is_in_place: self.is_in_place,
         };
-        let calls: Vec<_> = (0..self.ranks()).map(call_of).collect();
-        let schedules: Vec<_> = calls.iter().map(|call| choose_link_schedule(call, thresholds)).collect();
         let expected = self.expected_outputs(&layouts);
+        let width = self.element.bytes();
 
-        let mut ranks = Vec::new();
-        // These are the pairs of ranks between which a send may have met its receive.
-        let mut pairs_to_try = Vec::new();
-        for (index, call) in calls.iter().enumerate() {
-            let mut rank = SymbolicRank::new(call, self.input_len(index, &layouts[index]), expected[index].len());
-            let peers = rank.run_until_transfers(call, &schedules[index]);
-            pairs_to_try.extend(peers.into_iter().map(|peer| (index, peer)));
-            ranks.push(rank);
-        }
-        while let Some((one, other)) = pairs_to_try.pop() {
-            for (sender, receiver) in [(one, other), (other, one)] {
-                while self.try_transfer(&mut ranks, sender, receiver, thresholds) {
-                    for index in [sender, receiver] {
-                        ranks[index].pending_transfers -= 1;
-                        if ranks[index].pending_transfers == 0 {
-                            let peers = ranks[index].run_until_transfers(&calls[index], &schedules[index]);
-                            pairs_to_try.extend(peers.into_iter().map(|peer| (index, peer)));
-                        }
-                    }
-                }
+        for algorithm in link_algorithms_for(&call_of(0), sizes) {
+            let mut ranks = Vec::new();
+            for (rank, layout) in layouts.iter().enumerate() {
+                let schedule = link_schedule(&call_of(rank), algorithm, sizes);
+                let output_len = expected[rank].len() * width;
+                ranks.push(SymbolicRank::new(call_of(rank), schedule, self.input_len(rank, layout), output_len));
+            }
+            run_to_standstill(&mut ranks);
+            for (index, rank) in ranks.iter().enumerate() {
+                let context = || format!("rank {index} on {:?} in {descriptor} by {:?}", self.hosts, rank.schedule);
+                assert!(rank.pipeline.is_finished(), "{} is stuck", context());
+                let has_output = !expected[index].is_empty();
+                assert!(
+                    !has_output || rank.recv_buffer.iter().step_by(width).eq(&expected[index]),
+                    "{} is wrong",
+                    context()
+                );
             }
         }
-
-        for (index, rank) in ranks.iter().enumerate() {
-            let context = format!("rank {index} of {} in {descriptor} by {:?}", ranks.len(), schedules[index]);
-            assert_eq!(rank.pending_transfers, 0, "{context} is stuck");
-            assert!(rank.recv_buffer == expected[index], "{context} is wrong");
-        }
-        ranks
-    }
-
-    /// Moves one packet if `sender` has a send pending and `receiver` a receive, and returns whether it did.
-    fn try_transfer(
-        &self,
-        ranks: &mut [SymbolicRank],
-        sender: usize,
-        receiver: usize,
-        thresholds: &LinkThresholds,
-    ) -> bool {
-        if ranks[sender].sends[receiver].is_empty() || ranks[receiver].recvs[sender].is_empty() {
-            return false;
-        }
-        let send = ranks[sender].sends[receiver].pop_front().unwrap();
-        let packet = ranks[sender].memory_of(send).to_vec();
-        assert!(packet.len() <= thresholds.packet_bytes.max(4 * thresholds.small_bytes));
-        ranks[sender].sent_bytes += packet.len();
-        if self.hosts[sender] != self.hosts[receiver] {
-            ranks[sender].sent_bytes_off_host += packet.len();
-        }
-        let recv = ranks[receiver].recvs[sender].pop_front().unwrap();
-        ranks[receiver].memory_of(recv).copy_from_slice(&packet);
-        true
     }
 
     fn ranks(&self) -> usize {
@@ -105,12 +72,11 @@ impl<'a> Case<'a> {
     }
 
     fn descriptor(&self) -> Descriptor {
-        let reduces = matches!(self.kind, Reduce | AllReduce | ReduceScatter | ReduceScatterv);
         Descriptor {
             kind: self.kind,
-            element: ElementType::U8,
-            operator: reduces.then_some(self.operator),
-            root: self.root() as u32,
+            element: self.element,
+            operator: self.operator,
+            root: if self.kind.has_root() { self.root() as u32 } else { 0 },
             count: self.count,
             layout_hash: 0,
         }
@@ -119,12 +85,13 @@ impl<'a> Case<'a> {
     /// The length of the block that goes from one rank to another. Variable counts are full, empty or half.
     fn block_len(&self, sender: usize, receiver: usize) -> usize {
         let varied = |seed: usize| [self.count, 0, self.count / 2][seed % 3];
-        match self.kind {
+        let count = match self.kind {
             AlltoAllv => varied(sender + receiver),
             AllGatherv => varied(sender),
             ReduceScatterv => varied(receiver),
             _ => self.count,
-        }
+        };
+        count * self.element.bytes()
     }
 
     fn layout(&self, rank: usize) -> Layout {
@@ -147,7 +114,8 @@ impl<'a> Case<'a> {
     fn expected_outputs(&self, layouts: &[Layout]) -> Vec<Vec<Symbol>> {
         let root = self.root();
         let first = |len| Span { offset: 0, len };
-        let whole_reduction = self.reduced(first(self.count));
+        let whole_reduction =
+            if self.operator.is_some() { self.reduced(first(self.block_len(0, 0))) } else { Vec::new() };
         let output_of = |rank: usize| match self.kind {
             Reduce | Gather if rank != root => Vec::new(),
             AllReduce | Reduce => whole_reduction.clone(),
@@ -164,13 +132,59 @@ impl<'a> Case<'a> {
 
     /// A span of all ranks' send buffers, reduced by the tree.
     fn reduced(&self, span: Span) -> Vec<Symbol> {
-        let input = |rank, index| match self.operator {
-            Operator::PreMulSum => widened(input_symbol(rank, index)),
-            _ => input_symbol(rank, index),
+        let call = self.descriptor();
+        let plain = Encoding::Plain(self.element);
+        let compression = match self.operator {
+            Some(Operator::Int8Sum) => Some(Encoding::Int8Blocks),
+            Some(Operator::Bf16Sum) if self.element != ElementType::Bf16 => Some(Encoding::Plain(ElementType::Bf16)),
+            _ => None,
         };
-        let result_at = |index| rounded(tree(0, self.ranks(), &|rank| input(rank, index)));
-        (span.offset..span.offset + span.len).map(result_at).collect()
+        let compressed = |symbol| compression.map_or(symbol, |encoding| stored(&call, encoding, symbol));
+        let input = |rank, offset| match self.operator {
+            Some(Operator::PreMulSum) => scaled(input_symbol(rank, offset)),
+            _ => compressed(input_symbol(rank, offset)),
+        };
+        let result_at = |offset| {
+            let sum = tree(&call, 0, self.ranks(), &|rank| input(rank, offset));
+            stored(&call, plain, compressed(divided(sum)))
+        };
+        (span.offset..span.offset + span.len).step_by(self.element.bytes()).map(result_at).collect()
     }
+}
+
+/// Moves a packet whenever a send meets its receive, until none does.
+fn run_to_standstill(ranks: &mut [SymbolicRank]) {
+    // These are the pairs of ranks between which a send may have met its receive.
+    let mut pairs_to_try = Vec::new();
+    for (index, rank) in ranks.iter_mut().enumerate() {
+        pairs_to_try.extend(rank.start_rounds().into_iter().map(|peer| (index, peer)));
+    }
+    while let Some((one, other)) = pairs_to_try.pop() {
+        for (sender, receiver) in [(one, other), (other, one)] {
+            while try_transfer(ranks, sender, receiver) {
+                for index in [sender, receiver] {
+                    pairs_to_try.extend(ranks[index].start_rounds().into_iter().map(|peer| (index, peer)));
+                }
+            }
+        }
+    }
+}
+
+/// Moves one packet if `sender` has a send pending and `receiver` a receive, and returns whether it did.
+fn try_transfer(ranks: &mut [SymbolicRank], sender: usize, receiver: usize) -> bool {
+    if ranks[sender].sends[receiver].is_empty() || ranks[receiver].recvs[sender].is_empty() {
+        return false;
+    }
+    let send = ranks[sender].sends[receiver].pop_front().unwrap();
+    let packet = ranks[sender].memory(send.slot, send.range).to_vec();
+    ranks[sender].pipeline.note_sent(send.slot);
+    ranks[sender].try_finish_round(send.slot);
+
+    let recv = ranks[receiver].recvs[sender].pop_front().unwrap();
+    ranks[receiver].memory(recv.slot, recv.range).copy_from_slice(&packet);
+    ranks[receiver].pipeline.note_received(recv.slot);
+    ranks[receiver].try_finish_round(recv.slot);
+    true
 }
 
 /// A span of one rank's send buffer.

@@ -1,137 +1,145 @@
 //! One rank that runs its ops on symbols. A symbol is a hash of the expression that produced it, so two symbols are
-//! equal only if the same inputs were combined in the same order.
+//! equal only if the same inputs were combined in the same order, and rounded in the same way.
+//!
+//! Memory has room for a symbol in each byte. A value is kept in its first byte.
 
-use crate::schedule::links::{BufferKind, BufferRange, LinkSchedule, Op, Pipeline, RankCall, Reduction};
-use crate::types::mix;
+use crate::reduce::Encoding;
+use crate::schedule::links::{BufferKind, BufferRange, LinkSchedule, Op, Operand, Pipeline, RankCall, Work};
+use crate::types::{Descriptor, ElementType, Operator, mix};
 use std::collections::VecDeque;
 
 pub type Symbol = u64;
 
 const UNSET: Symbol = 0;
 
-/// Element `index` of the send buffer of `rank`.
-pub fn input_symbol(rank: usize, index: usize) -> Symbol {
-    mix(mix(1, rank as u64), index as u64)
+/// The byte at `offset` in the send buffer of `rank`.
+pub fn input_symbol(rank: usize, offset: usize) -> Symbol {
+    mix(mix(1, rank as u64), offset as u64)
 }
 
-/// The reduction tree over the inputs `first..end`. Its operator is neither commutative nor associative, so only the
-/// right tree gives the right symbol.
-pub fn tree(first: usize, end: usize, input: &impl Fn(usize) -> Symbol) -> Symbol {
+/// Whether any order gives the same result. The rule is stated here again, so that the test does not share a mistake.
+fn is_exact(call: &Descriptor) -> bool {
+    call.element.is_integer() || call.operator == Some(Operator::Max)
+}
+
+/// The reduction tree over the inputs `first..end`. Unless the operator is exact, it is neither commutative nor
+/// associative here, so only the right tree gives the right symbol.
+pub fn tree(call: &Descriptor, first: usize, end: usize, input: &impl Fn(usize) -> Symbol) -> Symbol {
     if end - first == 1 {
         return input(first);
     }
     let split = first + (1 << (end - first - 1).ilog2());
-    mix(mix(2, tree(first, split, input)), tree(split, end, input))
+    let left = tree(call, first, split, input);
+    let right = tree(call, split, end, input);
+    if is_exact(call) { left.wrapping_add(right) } else { mix(mix(2, left), right) }
 }
 
-pub fn widened(symbol: Symbol) -> Symbol {
+pub fn scaled(symbol: Symbol) -> Symbol {
     mix(3, symbol)
 }
 
-pub fn rounded(symbol: Symbol) -> Symbol {
+pub fn divided(symbol: Symbol) -> Symbol {
     mix(4, symbol)
 }
 
-/// A send or a receive of the current pipeline step.
-#[derive(Clone, Copy)]
-pub struct Transfer {
-    slot: usize,
-    range: BufferRange,
+/// What becomes of a value when it is stored in an encoding.
+pub fn stored(call: &Descriptor, encoding: Encoding, symbol: Symbol) -> Symbol {
+    match encoding {
+        Encoding::Plain(element) if element == ElementType::F32 || is_exact(call) => symbol,
+        Encoding::Plain(element) => mix(mix(5, element as u64), symbol),
+        Encoding::Int8Blocks => mix(6, symbol),
+    }
 }
 
-pub struct SymbolicRank {
-    pipeline: Pipeline,
+/// Where each value of an operand is kept. A compressed block has room for more values than its source may have.
+fn value_offsets(operand: Operand) -> Vec<usize> {
+    let offsets = 0..operand.range.len;
+    match operand.encoding {
+        Encoding::Plain(element) => offsets.step_by(element.bytes()).collect(),
+        Encoding::Int8Blocks => offsets.filter(|offset| offset % 36 >= 4).collect(),
+    }
+}
+
+/// A send or a receive of a round that has started.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub slot: usize,
+    pub range: BufferRange,
+}
+
+pub struct SymbolicRank<'a> {
+    call: RankCall<'a>,
+    pub schedule: LinkSchedule,
+    pub pipeline: Pipeline,
     /// A call in place has no send buffer of its own, and reads the receive buffer.
     send_buffer: Option<Vec<Symbol>>,
     pub recv_buffer: Vec<Symbol>,
-    scratch: [Vec<Symbol>; Pipeline::SLOTS],
-    /// The sends of the current step that have yet to happen, by peer.
+    scratch: Vec<Vec<Symbol>>,
+    /// The sends that have yet to happen, by peer.
     pub sends: Vec<VecDeque<Transfer>>,
-    /// The receives of the current step that have yet to happen, by peer.
+    /// The receives that have yet to happen, by peer.
     pub recvs: Vec<VecDeque<Transfer>>,
-    pub pending_transfers: usize,
-    pub steps: usize,
-    pub sent_bytes: usize,
-    pub sent_bytes_off_host: usize,
 }
 
-impl SymbolicRank {
-    pub fn new(call: &RankCall, input_len: usize, output_len: usize) -> Self {
-        let input = (0..input_len).map(|index| input_symbol(call.rank, index)).collect();
+impl<'a> SymbolicRank<'a> {
+    pub fn new(call: RankCall<'a>, schedule: LinkSchedule, input_len: usize, output_len: usize) -> Self {
+        let input = (0..input_len).map(|offset| input_symbol(call.rank, offset)).collect();
         let (send_buffer, recv_buffer) =
             if call.is_in_place { (None, input) } else { (Some(input), vec![UNSET; output_len]) };
+        let mut pipeline = Pipeline::default();
+        pipeline.reset(&schedule);
         Self {
-            pipeline: Pipeline::default(),
+            call,
+            schedule,
+            scratch: vec![Vec::new(); pipeline.slots()],
+            pipeline,
             send_buffer,
             recv_buffer,
-            scratch: Default::default(),
             sends: vec![VecDeque::new(); call.topology.ranks()],
             recvs: vec![VecDeque::new(); call.topology.ranks()],
-            pending_transfers: 0,
-            steps: 0,
-            sent_bytes: 0,
-            sent_bytes_off_host: 0,
         }
     }
 
-    /// The symbols that a transfer reads or writes.
-    pub fn memory_of(&mut self, transfer: Transfer) -> &mut [Symbol] {
-        self.memory(transfer.slot, transfer.range)
-    }
-
-    /// Runs pipeline steps until one has transfers or the call is over. Returns the peer of each transfer.
-    pub fn run_until_transfers(&mut self, call: &RankCall, schedule: &LinkSchedule) -> Vec<usize> {
+    /// Starts every round that is ready. Returns the peer of each new transfer.
+    pub fn start_rounds(&mut self) -> Vec<usize> {
         let mut peers = Vec::new();
-        while peers.is_empty() {
-            self.finish_step();
-            if !self.pipeline.advance(call, schedule) {
-                break;
-            }
-            peers = self.start_step();
-        }
-        self.pending_transfers = peers.len();
-        peers
-    }
-
-    fn start_step(&mut self) -> Vec<usize> {
-        self.steps += 1;
-        for (slot, scratch) in self.scratch.iter_mut().enumerate() {
-            scratch.resize(self.pipeline.scratch_bytes(slot), UNSET);
-        }
-        let mut peers = Vec::new();
-        for (slot, op) in self.current_ops() {
-            match op {
-                Op::Copy { from, to } => self.convert(slot, from, to, |symbol| symbol),
-                Op::Widen { from, to } => self.convert(slot, from, to, widened),
-                Op::Send { peer, from } => {
-                    self.sends[peer].push_back(Transfer { slot, range: from });
-                    peers.push(peer);
+        while let Some(slot) = self.pipeline.start_round(&self.call, &self.schedule) {
+            self.scratch[slot].resize(self.pipeline.ops(slot).scratch_bytes(), UNSET);
+            for op in self.pipeline.ops_of_round(slot).to_vec() {
+                match op {
+                    Op::Before(work) => self.carry_out(slot, work),
+                    Op::Send { peer, from } => {
+                        self.sends[peer].push_back(Transfer { slot, range: from });
+                        peers.push(peer);
+                    }
+                    Op::Recv { peer, to } => {
+                        self.recvs[peer].push_back(Transfer { slot, range: to });
+                        peers.push(peer);
+                    }
+                    Op::After(_) => {}
                 }
-                Op::Recv { peer, to } => {
-                    self.recvs[peer].push_back(Transfer { slot, range: to });
-                    peers.push(peer);
-                }
-                Op::Reduce(_) | Op::CopyReceived { .. } => {}
             }
+            self.try_finish_round(slot);
         }
         peers
     }
 
-    fn finish_step(&mut self) {
-        for (slot, op) in self.current_ops() {
-            match op {
-                Op::CopyReceived { from, to } => self.convert(slot, from, to, |symbol| symbol),
-                Op::Reduce(reduction) => self.reduce(slot, reduction),
-                _ => {}
+    pub fn try_finish_round(&mut self, slot: usize) {
+        if self.pipeline.awaits_packets(slot) {
+            return;
+        }
+        for op in self.pipeline.ops_of_round(slot).to_vec() {
+            if let Op::After(work) = op {
+                self.carry_out(slot, work);
             }
         }
+        if !self.pipeline.ops(slot).needs_scratch_after(self.pipeline.round(slot)) {
+            self.scratch[slot].clear();
+        }
+        self.pipeline.finish_round(slot);
     }
 
-    fn current_ops(&self) -> Vec<(usize, Op)> {
-        self.pipeline.ops().map(|(slot, op)| (slot, *op)).collect()
-    }
-
-    fn memory(&mut self, slot: usize, range: BufferRange) -> &mut [Symbol] {
+    pub fn memory(&mut self, slot: usize, range: BufferRange) -> &mut [Symbol] {
         let buffer = match range.buffer {
             BufferKind::Send => self.send_buffer.as_mut().unwrap_or(&mut self.recv_buffer),
             BufferKind::Recv => &mut self.recv_buffer,
@@ -140,17 +148,43 @@ impl SymbolicRank {
         if range.len == 0 { &mut [] } else { &mut buffer[range.offset..][..range.len] }
     }
 
-    fn convert(&mut self, slot: usize, from: BufferRange, to: BufferRange, conversion: fn(Symbol) -> Symbol) {
-        let symbols: Vec<_> = self.memory(slot, from).iter().map(|&symbol| conversion(symbol)).collect();
-        self.memory(slot, to).copy_from_slice(&symbols);
+    fn read(&mut self, slot: usize, operand: Operand) -> Vec<Symbol> {
+        let memory = self.memory(slot, operand.range);
+        value_offsets(operand).into_iter().map(|offset| memory[offset]).collect()
     }
 
-    fn reduce(&mut self, slot: usize, reduction: Reduction) {
-        let inputs: Vec<_> =
-            (0..reduction.inputs).map(|input| self.memory(slot, reduction.input(input)).to_vec()).collect();
-        for (index, output) in self.memory(slot, reduction.output).iter_mut().enumerate() {
-            let result = tree(0, reduction.inputs, &|input| inputs[input][index]);
-            *output = if reduction.is_final { rounded(result) } else { result };
+    fn write(&mut self, slot: usize, operand: Operand, values: impl Iterator<Item = Symbol>) {
+        let call = self.call.descriptor;
+        let memory = self.memory(slot, operand.range);
+        memory.fill(UNSET);
+        for (offset, value) in value_offsets(operand).into_iter().zip(values) {
+            memory[offset] = stored(call, operand.encoding, value);
+        }
+    }
+
+    fn carry_out(&mut self, slot: usize, work: Work) {
+        let call = self.call.descriptor;
+        match work {
+            Work::Copy { from, to } => {
+                let bytes = self.memory(slot, from).to_vec();
+                self.memory(slot, to).copy_from_slice(&bytes);
+            }
+            Work::Convert { from, to } => {
+                let values = self.read(slot, from);
+                self.write(slot, to, values.into_iter());
+            }
+            Work::Scale { from, to } => {
+                let values = self.read(slot, Operand { range: from, encoding: Encoding::Plain(call.element) });
+                let to = Operand { range: to, encoding: Encoding::Plain(call.element.widened()) };
+                self.write(slot, to, values.into_iter().map(scaled));
+            }
+            Work::Reduce { first_input, inputs, output, is_final } => {
+                let operands = self.pipeline.ops(slot).operands[first_input..][..inputs].to_vec();
+                assert!(operands.iter().all(|input| input.encoding == output.encoding));
+                let values: Vec<_> = operands.into_iter().map(|input| self.read(slot, input)).collect();
+                let results = (0..values[0].len()).map(|index| tree(call, 0, inputs, &|input| values[input][index]));
+                self.write(slot, output, results.map(|result| if is_final { divided(result) } else { result }));
+            }
         }
     }
 }

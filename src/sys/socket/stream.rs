@@ -3,6 +3,7 @@
 use super::creation::{FLAGS, system_address};
 use crate::sys::address::Address;
 use crate::sys::identity::peer_credentials;
+use crate::sys::path_statistics::PathStatistics;
 use crate::sys::process::PrivateFd;
 use crate::sys::view::{View, ViewMut};
 use rustix::io::{Errno, retry_on_intr};
@@ -103,16 +104,35 @@ impl Socket {
             .is_some_and(|peer| peer.uid == 0 || peer.uid == rustix::process::geteuid().as_raw())
     }
 
-    /// Lets the kernel buffer `bytes` of input that this process has not read yet.
+    /// Returns `None` for a Unix socket, and until a round trip has been timed.
+    pub fn path_statistics(&self) -> Option<PathStatistics> {
+        let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
+        let mut len = size_of_val(&info) as libc::socklen_t;
+        let fd = self.as_fd().as_raw_fd();
+        // SAFETY: the call stores at most `len` bytes in `info`, whose fields are all integers. A failure leaves them 0.
+        let info = unsafe {
+            libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut len);
+            info.assume_init()
+        };
+        (1..u32::MAX).contains(&info.tcpi_min_rtt).then(|| PathStatistics {
+            shortest_round_trip: Duration::from_micros(info.tcpi_min_rtt.into()),
+            delivery_rate: info.tcpi_delivery_rate,
+            delivered_bytes: info.tcpi_bytes_acked,
+        })
+    }
+
+    /// Lets the kernel buffer `bytes` of input that this process has not read yet, and returns how many it really will.
     ///
     /// It raises the low-water mark for a moment. That grows the buffer and, unlike `SO_RCVBUF`, leaves autotuning on.
-    pub fn grow_receive_buffer(&self, bytes: libc::c_int) {
+    pub fn grow_receive_buffer(&self, bytes: libc::c_int) -> usize {
         let fd = self.as_fd().as_raw_fd();
         for mark in [bytes, 1] {
             let value = (&raw const mark).cast();
             // SAFETY: the option's value is one int, and `mark` outlives the call.
             unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size_of_val(&mark) as _) };
         }
+        // The kernel counts its own bookkeeping against the buffer, and socket(7) sets half aside for that.
+        sockopt::socket_recv_buffer_size(self).unwrap_or(0) / 2
     }
 
     /// Has the kernel probe an idle connection every 10 s, and end it after three probes without an answer.

@@ -9,8 +9,17 @@ use std::fmt::Display;
 
 /// The opcode of each kind of packet, in the order of [`PacketKind::ALL`]. The wire format has no opcodes for packets, so
 /// links borrow these numbers, and their names mean nothing here.
-const OPCODES: [Opcode; 6] =
-    [Opcode::Send, Opcode::Ready, Opcode::Receive, Opcode::AllToAll, Opcode::Heartbeat, Opcode::Scatter];
+const OPCODES: [Opcode; PacketKind::ALL.len()] = [
+    Opcode::Send,
+    Opcode::Ready,
+    Opcode::Receive,
+    Opcode::AllToAll,
+    Opcode::Heartbeat,
+    Opcode::Scatter,
+    Opcode::Barrier,
+    Opcode::Broadcast,
+    Opcode::Gather,
+];
 
 /// Returns a header's sequence field. The checksum does not cover the header, so the upper half of this field is a hash
 /// of the envelope. The lower half is the frame's number on its link.

@@ -5,7 +5,7 @@ use super::link_stream::LinkStream;
 use super::peer_watch::RemotePeerWatch;
 use crate::error::{Error, Result};
 use crate::sys::socket::PollSet;
-use crate::sys::{Scratch, View, ViewMut, heap};
+use crate::sys::{PathStatistics, Scratch, View, ViewMut, heap};
 use crate::transport::connection::ConnectionManager;
 use crate::transport::exit_reason::ExitReason;
 use crate::transport::link::{Envelope, Link, LinkStatus, Traffic};
@@ -270,6 +270,14 @@ impl Link for NetworkLink {
 
     fn add_to_poll_set(&self, set: &mut PollSet, wants_input: bool) {
         self.stream.add_to_poll_set(set, wants_input, self.outgoing.is_some());
+    }
+
+    fn path_statistics(&self) -> Option<PathStatistics> {
+        self.stream.tcp_socket()?.path_statistics()
+    }
+
+    fn grow_receive_buffer(&self, bytes: usize) -> usize {
+        self.stream.tcp_socket().map_or(0, |socket| socket.grow_receive_buffer(bytes.try_into().unwrap_or(i32::MAX)))
     }
 
     fn release_send_buffer(&mut self) {

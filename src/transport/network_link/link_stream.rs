@@ -3,7 +3,7 @@
 
 use super::peer_watch::{BreakCause, RemotePeerWatch};
 use crate::error::{Error, error};
-use crate::sys::socket::PollSet;
+use crate::sys::socket::{PollSet, Socket};
 use crate::sys::{View, ViewMut};
 use crate::transport::byte_counts::{ByteCounters, ByteCounts};
 use crate::transport::byte_stream::ByteStream;
@@ -84,6 +84,11 @@ impl LinkStream {
     #[inline]
     pub fn is_connected(&self) -> bool {
         self.byte_stream.is_some()
+    }
+
+    /// The socket that carries the data, unless RDMA does or there is no connection yet.
+    pub fn tcp_socket(&self) -> Option<&Socket> {
+        self.byte_stream.as_ref().filter(|byte_stream| !byte_stream.is_rdma()).map(ByteStream::socket)
     }
 
     /// As [`Self::try_connect`], but also false after a fault.

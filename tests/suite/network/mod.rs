@@ -7,4 +7,5 @@ mod addresses;
 mod environment;
 mod helpers;
 mod layouts;
+mod long_links;
 mod outages;

@@ -280,6 +280,9 @@ impl Call {
     fn write_expected_output(&self, output: &mut [u8], blocks: &Blocks, rank: usize, inputs: &[Vec<u8>]) {
         let ranks = inputs.len();
         let width = self.element.bytes();
+        if self.operator == Some(Operator::Int8Sum) {
+            return self.write_int8_sum(&mut output[..self.count * width], inputs);
+        }
         let slices: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
         let reduced = self.operator.map(|operator| oracle::reduce(self.element, operator, &slices, &slices));
         for (index, (start, count)) in blocks.starts.iter().zip(&blocks.counts).enumerate() {
@@ -291,15 +294,31 @@ impl Call {
         }
     }
 
+    /// An int8 sum repeats only when its blocks and the period fall together, and a short last block has its own scale.
+    fn write_int8_sum(&self, output: &mut [u8], inputs: &[Vec<u8>]) {
+        let long_period = 32 * inputs[0].len();
+        let (whole_periods, rest) = output.split_at_mut(output.len() - output.len() % long_period);
+        for part in [whole_periods, rest].into_iter().filter(|part| !part.is_empty()) {
+            let repeated: Vec<_> = inputs.iter().map(|input| input.repeat(32)).collect();
+            let slices: Vec<&[u8]> = repeated.iter().map(|input| &input[..part.len().min(long_period)]).collect();
+            fill(part, &oracle::reduce(self.element, Operator::Int8Sum, &slices, &[]), 0);
+        }
+    }
+
     fn make(&self, comm: Comm, base: *mut u8, layout: &Layout, scalar: *const u8, stream: Stream) -> gxclResult_t {
-        if self.operator != Some(Operator::PreMulSum) {
-            let op = self.operator.and_then(Operator::c_value).unwrap_or(-1);
+        if let Some(op) = self.operator.map_or(Some(-1), Operator::c_value) {
             return self.make_with_operator(comm, base, layout, op, stream);
         }
         let mut op = -1;
         let scalar = scalar.cast_mut().cast();
         let residence = c_int::from(self.has_immediate_scalar());
-        ok(unsafe { gxclRedOpCreatePreMulSum(&mut op, scalar, self.element.c_value(), residence, comm.raw) });
+        ok(unsafe {
+            match self.operator {
+                Some(Operator::Bf16Sum) => gxclRedOpCreateCompressedSum(&mut op, 1, comm.raw),
+                Some(Operator::Int8Sum) => gxclRedOpCreateCompressedSum(&mut op, 2, comm.raw),
+                _ => gxclRedOpCreatePreMulSum(&mut op, scalar, self.element.c_value(), residence, comm.raw),
+            }
+        });
         let result = self.make_with_operator(comm, base, layout, op, stream);
         ok(gxclRedOpDestroy(op, comm.raw));
         result

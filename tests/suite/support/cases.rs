@@ -8,7 +8,8 @@ fn operators(kind: Kind, element: ElementType) -> Vec<Option<Operator>> {
     if !kind.reduces() {
         return vec![None];
     }
-    Operator::ALL.into_iter().filter(|operator| operator.applies_to(element)).map(Some).collect()
+    let is_allowed = |operator: &Operator| kind == Kind::AllReduce || !operator.is_compressed();
+    Operator::every().filter(is_allowed).filter(|operator| operator.applies_to(element)).map(Some).collect()
 }
 
 /// Lists every collective with every type and operator, at three counts each.
@@ -25,6 +26,10 @@ pub fn of_every_type_and_operator() -> impl Iterator<Item = Call> {
                 }
             }
         }
+    }
+    // Every path cuts a call of this size into pieces, and must leave the blocks of an int8 sum whole.
+    for (seed, element) in [ElementType::F32, ElementType::Bf16].into_iter().enumerate() {
+        calls.push(Call { operator: Some(Operator::Int8Sum), ..Call::new(Kind::AllReduce, element, 555_555, seed) });
     }
     calls.into_iter()
 }

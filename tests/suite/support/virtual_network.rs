@@ -5,12 +5,14 @@ use super::counter::Counter;
 use super::jobs::{set_launcher_env, unique_name};
 use super::process::{Child, isolated, join_all, set_env, spawn_each};
 use super::time::sleep_until_killed;
+use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
+use std::process::{Command, Stdio};
 
 /// Runs a shell script, and asserts that every command in it succeeds.
 pub fn sh(script: &str) {
     let with_path = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
-    let status = std::process::Command::new("sh").args(["-ec", &with_path]).status().unwrap();
+    let status = Command::new("sh").args(["-ec", &with_path]).status().unwrap();
     assert!(status.success(), "{script}");
 }
 
@@ -91,6 +93,27 @@ impl VirtualNetwork {
             self.sh(host, &format!("ip link set {name} up"));
             self.assign_address(host, name, &format!("{prefix}{}/{prefix_length}", host + 1));
         }
+    }
+
+    /// Connects every host to a switch that delays each frame, through `eth0` with the address `10.0.0.<host + 1>`. The
+    /// switch runs until the result is dropped, which closes its input.
+    pub fn add_delay_line(&self, delay_micros: u32) -> std::process::Child {
+        let program = std::env::temp_dir().join(format!("gxcl-delay-line-{}", unique_name()));
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/delay-line.c");
+        assert!(Command::new("cc").args(["-O2", source, "-o"]).arg(&program).status().unwrap().success());
+        let taps = (0..self.hosts.len()).map(|host| format!("tap{host}"));
+        let mut switch =
+            Command::new(&program).args(taps).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        std::fs::remove_file(program).unwrap();
+
+        writeln!(switch.stdin.as_mut().unwrap(), "delay {delay_micros}").unwrap();
+        let answers = BufReader::new(switch.stdout.as_mut().unwrap()).lines().take(2).map(Result::unwrap);
+        assert_eq!(answers.collect::<Vec<_>>(), ["ready", "ok"]);
+        for (host, process) in self.hosts.iter().enumerate() {
+            sh(&format!("ip link set tap{host} netns {} name eth0", process.pid()));
+            self.sh(host, &format!("ip addr add 10.0.0.{}/24 dev eth0; ip link set eth0 up", host + 1));
+        }
+        switch
     }
 
     /// Connects two hosts directly. Host `a` gets the address `10.<a>.<b>.1`, and host `b` gets `10.<a>.<b>.2`.

@@ -1,31 +1,23 @@
-//! How far one call over links has come, and the work that it does on this rank: copying, widening and reducing.
+//! How far one call over links has come, and the work that it does on this rank: copying, converting and reducing.
 
+use super::scratch_pool::ScratchPool;
 use crate::backend::Collective;
 use crate::error::Result;
-use crate::reduce::{DefaultFloatMode, Kernels, Reducer, StagedReduction, widen_scalar};
-use crate::schedule::links::{BufferKind, BufferRange, LinkSchedule, Op, Pipeline, RankCall, Reduction};
+use crate::reduce::{DefaultFloatMode, StagedReducer, operator_of_stage};
+use crate::schedule::cost_model::Measurement;
+use crate::schedule::links::{BufferKind, BufferRange, LinkSchedule, Op, Pipeline, Work};
 use crate::sys::cache::CopyMethod;
 use crate::sys::{Scratch, View, ViewMut};
 
-/// The kernels and the working memory that the reductions of all calls share.
-pub(super) struct ReduceScratch {
-    kernels: &'static Kernels,
-    reducer: Reducer,
+/// What the local work of all calls shares.
+pub(super) struct Workspace {
+    reducer: StagedReducer,
+    scratch_pool: ScratchPool,
 }
 
-impl ReduceScratch {
+impl Workspace {
     pub fn new(ranks: usize) -> Self {
-        Self { kernels: Kernels::best(), reducer: Reducer::new(ranks) }
-    }
-
-    fn arithmetic_of(&self, call: &Collective, schedule: &LinkSchedule) -> StagedReduction {
-        let operator = call.descriptor.operator.expect("only reductions widen and reduce");
-        StagedReduction {
-            kernels: self.kernels,
-            element: call.descriptor.element,
-            operator,
-            is_widened: schedule.widens_inputs,
-        }
+        Self { reducer: StagedReducer::new(ranks), scratch_pool: ScratchPool::default() }
     }
 }
 
@@ -33,36 +25,25 @@ pub(super) struct LinkCallState {
     pub schedule: LinkSchedule,
     /// The hash of this rank's calls, up to and including this one.
     pub history_hash: u64,
+    /// In a call that also spreads the links' figures, the worst of those that this rank has heard so far.
+    pub measurement: Option<Measurement>,
     pub pipeline: Pipeline,
-    /// Counts the pipeline steps that have started. Finishing the call counts as one more.
-    pub started_steps: usize,
-    /// Counts the packets of the current step that have yet to leave or arrive.
-    pub pending_packets: usize,
-    pub is_finished: bool,
-    /// Each slot of the pipeline has scratch memory of its own.
-    scratch: [Scratch; Pipeline::SLOTS],
+    /// The scratch memory of each slot of the pipeline, for as long as its stripe needs it.
+    scratch: Vec<Option<Scratch>>,
 }
 
 impl LinkCallState {
-    pub fn new(schedule: LinkSchedule, history_hash: u64) -> Self {
-        Self {
-            schedule,
-            history_hash,
-            pipeline: Pipeline::default(),
-            started_steps: 0,
-            pending_packets: 0,
-            is_finished: false,
-            scratch: Default::default(),
-        }
+    pub fn new(schedule: LinkSchedule) -> Self {
+        Self { schedule, history_hash: 0, measurement: None, pipeline: Pipeline::default(), scratch: Vec::new() }
     }
 
-    /// Turns the state of a finished call into the initial state of another, and keeps its memory.
-    pub fn reuse_for(&mut self, schedule: LinkSchedule, history_hash: u64) {
+    /// Makes this the initial state of a call. Any call that it has served must have finished, and its memory is kept.
+    pub fn begin(&mut self, schedule: LinkSchedule, history_hash: u64, measurement: Option<Measurement>) {
         self.schedule = schedule;
         self.history_hash = history_hash;
-        self.pipeline.reset();
-        self.started_steps = 0;
-        self.is_finished = false;
+        self.measurement = measurement;
+        self.pipeline.reset(&schedule);
+        self.scratch.resize_with(self.pipeline.slots(), || None);
     }
 
     /// The memory that a range names in an op of pipeline slot `slot`.
@@ -78,56 +59,91 @@ impl LinkCallState {
         let buffer = match range.buffer {
             BufferKind::Send => unreachable!("no op writes the send buffer"),
             BufferKind::Recv => call.recv,
-            BufferKind::Scratch => self.scratch[slot].view(),
+            BufferKind::Scratch => self.scratch[slot].as_ref().map_or(ViewMut::EMPTY, Scratch::view),
         };
         buffer.clip(range.offset, range.len)
     }
 
-    /// Moves to the next pipeline step, if there is one, and does the work that comes before its packets.
-    pub fn start_step(&mut self, call: &Collective, rank_call: &RankCall, shared: &mut ReduceScratch) -> Result<()> {
-        self.started_steps += 1;
-        self.is_finished = !self.pipeline.advance(rank_call, &self.schedule);
-        for (slot, scratch) in self.scratch.iter_mut().enumerate() {
-            scratch.reserve(self.pipeline.scratch_bytes(slot))?;
-        }
-        let _float_mode = DefaultFloatMode::enter_if(self.schedule.widens_inputs);
-        let may_stream = false;
-        let copy_method = CopyMethod::for_buffer(call.recv.len(), may_stream);
-        for (slot, op) in self.pipeline.ops() {
-            match *op {
-                Op::Copy { from, to } => {
-                    self.view_mut(call, slot, to).copy_with_method(copy_method, self.view(call, slot, from));
-                }
-                Op::Widen { from, to } => {
-                    let scalar = call.scalar.map_or(0, |scalar| widen_scalar(call.descriptor.element, scalar.bits()));
-                    let input = self.view(call, slot, from);
-                    let output = self.view_mut(call, slot, to);
-                    shared.arithmetic_of(call, &self.schedule).widen(&mut shared.reducer, scalar, input, output);
-                }
-                _ => {}
-            }
+    /// Gives a slot its scratch memory, unless it has that already or needs none.
+    pub fn take_scratch(&mut self, slot: usize, workspace: &mut Workspace) -> Result<()> {
+        let bytes = self.pipeline.ops(slot).scratch_bytes();
+        if bytes > 0 && self.scratch[slot].is_none() {
+            self.scratch[slot] = Some(workspace.scratch_pool.take(bytes)?);
         }
         Ok(())
     }
 
-    /// Does the work that comes after all packets of the current step have left and arrived.
-    pub fn finish_step(&self, call: &Collective, shared: &mut ReduceScratch) {
-        let _float_mode = DefaultFloatMode::enter_if(call.kernel.is_some());
-        for (slot, op) in self.pipeline.ops() {
-            match op {
-                Op::CopyReceived { from, to } => self.view_mut(call, slot, *to).copy_from(self.view(call, slot, *from)),
-                Op::Reduce(reduction) => self.reduce(call, slot, reduction, shared),
-                _ => {}
-            }
-        }
+    /// Does the work that comes before the packets of the round that a slot has just started.
+    pub fn begin_round(&mut self, call: &Collective, slot: usize, workspace: &mut Workspace) -> Result<()> {
+        let work_of = |op: &Op| if let Op::Before(work) = op { Some(*work) } else { None };
+        self.do_work(call, slot, workspace, work_of)
     }
 
-    fn reduce(&self, call: &Collective, slot: usize, reduction: &Reduction, shared: &mut ReduceScratch) {
-        let input_of = |index| self.view(call, slot, reduction.input(index));
-        // The first peer's input is not needed afterwards, so it can hold the result until that is rounded.
-        let spare = self.view_mut(call, slot, reduction.others).clip(0, reduction.own.len);
-        let output = self.view_mut(call, slot, reduction.output);
-        let arithmetic = shared.arithmetic_of(call, &self.schedule);
-        arithmetic.reduce(&mut shared.reducer, reduction.inputs, input_of, spare, output, reduction.is_final);
+    /// Ends a slot's round, unless packets of it have yet to leave or arrive.
+    pub fn try_finish_round(&mut self, call: &Collective, slot: usize, workspace: &mut Workspace) -> Result<()> {
+        if self.pipeline.awaits_packets(slot) {
+            return Ok(());
+        }
+        let work_of = |op: &Op| if let Op::After(work) = op { Some(*work) } else { None };
+        self.do_work(call, slot, workspace, work_of)?;
+        if !self.pipeline.ops(slot).needs_scratch_after(self.pipeline.round(slot))
+            && let Some(scratch) = self.scratch[slot].take()
+        {
+            workspace.scratch_pool.give_back(scratch);
+        }
+        self.pipeline.finish_round(slot);
+        Ok(())
+    }
+
+    /// Does the work that `work_of` picks from the ops of a slot's round.
+    fn do_work(
+        &mut self,
+        call: &Collective,
+        slot: usize,
+        workspace: &mut Workspace,
+        work_of: impl Fn(&Op) -> Option<Work>,
+    ) -> Result<()> {
+        let Some(first) = self.pipeline.ops_of_round(slot).iter().position(|op| work_of(op).is_some()) else {
+            return Ok(());
+        };
+        let reduces = call.descriptor.operator.is_some();
+        if reduces {
+            self.take_scratch(slot, workspace)?;
+        }
+        let _float_mode = DefaultFloatMode::enter_if(reduces);
+        for work in self.pipeline.ops_of_round(slot)[first..].iter().filter_map(work_of) {
+            self.carry_out(work, call, slot, &mut workspace.reducer);
+        }
+        Ok(())
+    }
+
+    fn carry_out(&self, work: Work, call: &Collective, slot: usize, reducer: &mut StagedReducer) {
+        let read = |range| self.view(call, slot, range);
+        let write = |range| self.view_mut(call, slot, range);
+        match work {
+            Work::Copy { from, to } => {
+                let may_stream = false;
+                write(to).copy_with_method(CopyMethod::for_buffer(call.recv.len(), may_stream), read(from));
+            }
+            Work::Convert { from, to } => {
+                reducer.convert(from.encoding, read(from.range), to.encoding, write(to.range))
+            }
+            Work::Scale { from, to } => {
+                let scalar = call.scalar.expect("a pre-multiplied sum has a scalar").bits();
+                reducer.scale(call.descriptor.element, scalar, read(from), write(to));
+            }
+            Work::Reduce { first_input, inputs, output, is_final } => {
+                let operator = call.descriptor.operator.expect("only reductions reduce");
+                let operands = &self.pipeline.ops(slot).operands[first_input..];
+                let input_of = |index: usize| read(operands[index].range);
+                reducer.reduce(
+                    output.encoding,
+                    operator_of_stage(operator, is_final),
+                    inputs,
+                    input_of,
+                    write(output.range),
+                );
+            }
+        }
     }
 }

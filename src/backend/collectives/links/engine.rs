@@ -1,17 +1,22 @@
-//! Moves the current collective, and the calls that are fused with it, through their pipeline steps.
+//! Moves the current collective, and the calls that are fused with it, through their rounds.
 
-use super::call_state::ReduceScratch;
+use super::call_state::Workspace;
 use super::fused_calls::{CallQueue, FusedCalls};
+use super::link_meter::LinkMeter;
 use super::packets::Packets;
+use super::scheduler::Scheduler;
 use crate::backend::Collective;
 use crate::backend::collectives::peer_links::PeerLinks;
 use crate::error::Result;
 use crate::health::Fabric;
-use crate::schedule::cost_model::{LinkThresholds, MAX_FUSED_CALLS, choose_link_schedule};
-use crate::schedule::links::{HopTimeout, RankCall, Topology};
+use crate::schedule::cost_model::{LinkFigures, MAX_FUSED_CALLS};
+use crate::schedule::links::{RankCall, Topology};
 use crate::types::Progress;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
+
+/// One poll starts at most this many rounds of a call, so that rounds without packets cannot keep it from returning.
+const ROUNDS_PER_POLL: usize = 16;
 
 /// What one rank keeps from call to call.
 pub struct LinkEngine {
@@ -23,9 +28,9 @@ pub struct LinkEngine {
     pub(super) is_in_call: bool,
     pub(super) calls: FusedCalls,
     pub(super) packets: Packets,
-    reduce_scratch: ReduceScratch,
-    /// Holds the deadlines of the current step's ops while a stall is described. It is kept for its memory.
-    pub(super) deadlines: Vec<Option<HopTimeout>>,
+    workspace: Workspace,
+    meter: LinkMeter,
+    scheduler: Scheduler,
 }
 
 /// Describes a call without its buffers, for `crate::schedule`.
@@ -35,15 +40,17 @@ pub(super) fn rank_call<'a>(call: &'a Collective, topology: &'a Topology, rank: 
 }
 
 impl LinkEngine {
-    pub fn new(fabric: Arc<Fabric>) -> Self {
+    /// All ranks must pass the same figures.
+    pub fn new(fabric: Arc<Fabric>, figures: LinkFigures) -> Self {
         Self {
             topology: Topology::new(&fabric.segment_owners),
             history_hash: 0,
             is_in_call: false,
             calls: FusedCalls::default(),
             packets: Packets::new(fabric.ranks()),
-            reduce_scratch: ReduceScratch::new(fabric.ranks()),
-            deadlines: Vec::new(),
+            workspace: Workspace::new(fabric.ranks()),
+            meter: LinkMeter::new(figures, fabric.ranks()),
+            scheduler: Scheduler::default(),
             fabric,
         }
     }
@@ -67,16 +74,18 @@ impl LinkEngine {
     /// Advances the first call of the queue, and begins it if none is under way.
     pub fn advance(&mut self, queue: CallQueue) -> Result<Progress> {
         if !self.is_in_call {
-            self.begin(queue)?;
+            self.begin(queue);
         }
         let front = self.calls.front();
-        if !self.calls.states[front].is_finished {
-            let mut has_moved = self.packets.send_all(&mut self.calls, queue)?;
-            has_moved |= self.packets.receive_all(&self.fabric, &mut self.calls, queue)?;
-            has_moved |= self.advance_steps(queue)?;
-            if !self.calls.states[front].is_finished {
+        if !self.calls.states[front].pipeline.is_finished() {
+            let mut has_moved = self.start_rounds(queue)?;
+            has_moved |= self.packets.advance(&self.fabric, &mut self.calls, queue, &mut self.workspace)?;
+            if !self.calls.states[front].pipeline.is_finished() {
                 return Ok(Progress::moved_if(has_moved));
             }
+        }
+        if let Some(measurement) = self.calls.states[front].measurement {
+            self.meter.figures = self.meter.figures.updated_by(measurement);
         }
         // Over links the segment carries no steps, so its counter shows `health` the completed calls instead.
         let completed_calls = self.fabric.own_status().flight_recorder.collectives_begun();
@@ -86,63 +95,64 @@ impl LinkEngine {
         Ok(Progress::Done)
     }
 
-    /// Records the first call of the queue, and starts it unless it is in flight already, fused with an earlier one.
-    fn begin(&mut self, queue: CallQueue) -> Result<()> {
+    /// Records the first call of the queue, and admits it unless it is in flight already, fused with an earlier one.
+    fn begin(&mut self, queue: CallQueue) {
         self.is_in_call = true;
         let descriptor = queue(0).expect("the queue has a current collective").recorded();
         self.history_hash = descriptor.extend_history_hash(self.history_hash);
         self.fabric.own_status().flight_recorder.record(descriptor, self.history_hash);
         if self.calls.in_flight.is_empty() {
-            self.start_fused_calls(queue)?;
+            self.admit_calls(queue);
         }
-        Ok(())
     }
 
-    /// Starts the current collective, and as many of the calls behind it as can be fused with it.
-    fn start_fused_calls(&mut self, queue: CallQueue) -> Result<()> {
+    /// Puts the current collective in flight, and as many of the calls behind it as can be fused with it.
+    fn admit_calls(&mut self, queue: CallQueue) {
         self.calls.in_flight = 0..0;
         let mut history_hash = self.history_hash;
         for index in 0..MAX_FUSED_CALLS {
             let Some(call) = queue(index) else { break };
-            let rank_call = rank_call(call, &self.topology, self.fabric.rank);
-            let schedule = choose_link_schedule(&rank_call, &LinkThresholds::DEFAULT);
+            let schedule =
+                self.scheduler.choose(&rank_call(call, &self.topology, self.fabric.rank), self.meter.figures);
             if index > 0 {
                 if !self.calls.can_fuse(queue, call, &schedule) {
                     break;
                 }
                 history_hash = call.recorded().extend_history_hash(history_hash);
             }
-            self.calls.push(schedule, history_hash);
-            self.start_step(index, call)?;
+            let measurement = self.meter.begin_call(&call.descriptor, &self.packets.links);
+            self.calls.push(schedule, history_hash, measurement);
+            // The next call's schedule depends on the figures that this one brings.
+            if measurement.is_some() {
+                break;
+            }
         }
         // Peers may get packets of calls that are not in the flight recorder yet, so they are told how far those go.
         let status = self.fabric.own_status();
         let earlier_calls = status.flight_recorder.collectives_begun() - 1;
         status.activity.collectives_sent.store(earlier_calls + self.calls.in_flight.len() as u64, Release);
-        Ok(())
     }
 
-    /// Moves each call whose packets have all left and arrived to its next step. Returns whether any call moved.
-    fn advance_steps(&mut self, queue: CallQueue) -> Result<bool> {
-        let mut has_moved = false;
+    /// Starts the rounds that are ready, in every call in flight. Returns whether it has started any.
+    fn start_rounds(&mut self, queue: CallQueue) -> Result<bool> {
+        let mut has_started = false;
         // No call may overtake the one before it, or their packets would reach a link in the wrong order.
-        let mut steps_of_previous_call = usize::MAX;
+        let mut rounds_of_previous_call = usize::MAX;
         for index in self.calls.in_flight.clone() {
             let Some(call) = queue(index - self.calls.front()) else { break };
-            let state = &self.calls.states[index];
-            if !state.is_finished && state.pending_packets == 0 && state.started_steps < steps_of_previous_call {
-                state.finish_step(call, &mut self.reduce_scratch);
-                self.start_step(index, call)?;
-                has_moved = true;
+            let rank_call = rank_call(call, &self.topology, self.fabric.rank);
+            let state = &mut self.calls.states[index];
+            let limit = rounds_of_previous_call.min(state.pipeline.started_rounds() + ROUNDS_PER_POLL);
+            while state.pipeline.started_rounds() < limit
+                && let Some(slot) = state.pipeline.start_round(&rank_call, &state.schedule)
+            {
+                state.begin_round(call, slot, &mut self.workspace)?;
+                self.packets.queue_round(&self.fabric, call, state, index, slot)?;
+                state.try_finish_round(call, slot, &mut self.workspace)?;
+                has_started = true;
             }
-            steps_of_previous_call = self.calls.states[index].started_steps;
+            rounds_of_previous_call = state.pipeline.started_rounds();
         }
-        Ok(has_moved)
-    }
-
-    fn start_step(&mut self, index: usize, call: &Collective) -> Result<()> {
-        let state = &mut self.calls.states[index];
-        state.start_step(call, &rank_call(call, &self.topology, self.fabric.rank), &mut self.reduce_scratch)?;
-        self.packets.queue_step(&self.fabric, index, state)
+        Ok(has_started)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::call_state::LinkCallState;
 use crate::backend::Collective;
-use crate::schedule::cost_model;
+use crate::schedule::cost_model::{self, Measurement};
 use crate::schedule::links::LinkSchedule;
 use std::ops::Range;
 
@@ -35,11 +35,11 @@ impl FusedCalls {
     }
 
     /// Adds a call behind those in flight.
-    pub fn push(&mut self, schedule: LinkSchedule, history_hash: u64) {
-        match self.states.get_mut(self.in_flight.end) {
-            Some(state) => state.reuse_for(schedule, history_hash),
-            None => self.states.push(LinkCallState::new(schedule, history_hash)),
+    pub fn push(&mut self, schedule: LinkSchedule, history_hash: u64, measurement: Option<Measurement>) {
+        if self.states.len() == self.in_flight.end {
+            self.states.push(LinkCallState::new(schedule));
         }
+        self.states[self.in_flight.end].begin(schedule, history_hash, measurement);
         self.in_flight.end += 1;
     }
 
@@ -47,10 +47,11 @@ impl FusedCalls {
     pub fn can_fuse(&self, queue: CallQueue, call: &Collective, schedule: &LinkSchedule) -> bool {
         let last_call = self.call(queue, self.in_flight.end - 1);
         let last_schedule = &self.states[self.in_flight.end - 1].schedule;
-        // Calls with the same algorithm and root use each link in the same round, which keeps their packets in order.
+        // Calls with the same algorithm, groups and root use each link in the same round, so their packets keep order.
         is_fusable(last_call, last_schedule)
             && is_fusable(call, schedule)
             && schedule.algorithm == last_schedule.algorithm
+            && schedule.grouping == last_schedule.grouping
             && call.descriptor.root == last_call.descriptor.root
             && self.in_flight.clone().all(|earlier| are_independent(self.call(queue, earlier), call))
     }

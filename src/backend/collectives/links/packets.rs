@@ -1,26 +1,31 @@
 //! Moves the packets of the calls in flight as far as the links allow, and keeps their order on each link.
 
-use super::call_state::LinkCallState;
+use super::call_state::{LinkCallState, Workspace};
 use super::fused_calls::{CallQueue, FusedCalls};
 use crate::backend::Collective;
 use crate::backend::collectives::alltoallv_counts;
 use crate::backend::collectives::peer_links::PeerLinks;
 use crate::error::Result;
 use crate::health::{Fabric, QueryId};
+use crate::schedule::cost_model::Measurement;
 use crate::schedule::links::{BufferRange, Op};
 use crate::transport::{Envelope, PacketKind};
 use crate::types::CollectiveKind;
+use std::collections::VecDeque;
+
+/// One poll goes on to the next peer after this many bytes, so that a fast peer cannot keep it from sending.
+const RECEIVED_BYTES_PER_POLL: usize = 64 << 10;
 
 /// A packet that has yet to leave or arrive.
 #[derive(Clone, Copy)]
 pub(super) struct PendingPacket {
-    pub peer: usize,
     /// The index of the packet's call in [`FusedCalls`].
     pub call_index: usize,
-    /// The position of the packet's op among those of its pipeline step.
-    pub op_index: usize,
-    pipeline_slot: usize,
+    /// The slot of the packet's stripe in that call's pipeline.
+    pub slot: usize,
     range: BufferRange,
+    /// The tag of a send. That of a receive leaves out the sender's measurement.
+    tag: u64,
 }
 
 /// A packet has arrived that is not the one that the current collective expects. It stays unread while its sender is
@@ -35,44 +40,21 @@ pub(super) struct UnexpectedPacket {
     pub expected_block_bytes: Option<usize>,
 }
 
-/// A set of ranks that can be emptied in constant time.
-pub(super) struct PeerSet {
-    /// A rank is in the set if its entry equals `generation`.
-    inserted_in: Vec<u64>,
-    generation: u64,
-}
-
-impl PeerSet {
-    fn new(ranks: usize) -> Self {
-        Self { inserted_in: vec![0; ranks], generation: 1 }
-    }
-
-    pub fn clear(&mut self) {
-        self.generation += 1;
-    }
-
-    pub fn insert(&mut self, peer: usize) {
-        self.inserted_in[peer] = self.generation;
-    }
-
-    pub fn contains(&self, peer: usize) -> bool {
-        self.inserted_in[peer] == self.generation
-    }
+/// The packets for one link, in the order in which they cross it.
+#[derive(Default)]
+pub(super) struct PeerPackets {
+    pub sends: VecDeque<PendingPacket>,
+    pub recvs: VecDeque<PendingPacket>,
+    is_active: bool,
 }
 
 /// The links of a rank, and the packets that wait for them.
 pub(super) struct Packets {
     pub links: PeerLinks,
-    pub sends: Vec<PendingPacket>,
-    pub recvs: Vec<PendingPacket>,
-    /// During one pass over the packets, the peers for which a packet has to wait. Their later packets must wait too.
-    pub blocked_peers: PeerSet,
+    by_peer: Vec<PeerPackets>,
+    /// The peers that have packets.
+    active_peers: Vec<usize>,
     pub unexpected: Option<UnexpectedPacket>,
-}
-
-/// The size of the whole block that an AlltoAllv sends to `peer`. Other calls give `None`.
-fn sent_block_bytes(call: &Collective, peer: usize) -> Option<usize> {
-    (call.descriptor.kind == CollectiveKind::AlltoAllv).then(|| call.send_block(peer).len())
 }
 
 /// The size of the whole block that an AlltoAllv expects from `peer`. Other calls give `None`.
@@ -80,131 +62,178 @@ fn expected_block_bytes(call: &Collective, peer: usize) -> Option<usize> {
     (call.descriptor.kind == CollectiveKind::AlltoAllv).then(|| call.recv_block(peer).len())
 }
 
-/// The envelope of a packet, which its sender and its receiver both compute.
-fn envelope(state: &LinkCallState, alltoallv_block_bytes: Option<usize>, range: BufferRange) -> Envelope {
-    let tag = match alltoallv_block_bytes {
+/// The tag of the packets for `peer`. A measurement is mixed into its low bits, which leaves 48 to compare.
+fn tag_of_send(call: &Collective, state: &LinkCallState, peer: usize) -> u64 {
+    if call.descriptor.kind == CollectiveKind::AlltoAllv {
+        return alltoallv_counts::packet_tag(state.history_hash, call.send_block(peer).len());
+    }
+    state.history_hash ^ u64::from(state.measurement.map_or(0, Measurement::to_bits))
+}
+
+fn tag_of_receive(call: &Collective, state: &LinkCallState, peer: usize) -> u64 {
+    match expected_block_bytes(call, peer) {
         Some(block_bytes) => alltoallv_counts::packet_tag(state.history_hash, block_bytes),
         None => state.history_hash,
-    };
-    Envelope { kind: PacketKind::Data, tag, bytes: range.len }
+    }
+}
+
+/// Returns whether `arrived` is the envelope of `expected`. If so, it takes in any measurement that the tag carries.
+fn accept(arrived: Envelope, expected: PendingPacket, state: &mut LinkCallState) -> bool {
+    if arrived.kind != PacketKind::Data || arrived.bytes != expected.range.len {
+        return false;
+    }
+    let Some(known) = state.measurement else { return arrived.tag == expected.tag };
+    let Ok(bits) = u16::try_from(arrived.tag ^ expected.tag) else { return false };
+    state.measurement = Some(known.merged_with(Measurement::from_bits(bits)));
+    true
 }
 
 impl Packets {
     pub fn new(ranks: usize) -> Self {
         Self {
             links: PeerLinks::new(ranks),
-            sends: Vec::new(),
-            recvs: Vec::new(),
-            blocked_peers: PeerSet::new(ranks),
+            by_peer: (0..ranks).map(|_| PeerPackets::default()).collect(),
+            active_peers: Vec::new(),
             unexpected: None,
         }
     }
 
-    /// Queues the packets of the pipeline step that a call has just started, and opens the links that they need.
-    pub fn queue_step(&mut self, fabric: &Fabric, call_index: usize, state: &mut LinkCallState) -> Result<()> {
-        for (op_index, (pipeline_slot, op)) in state.pipeline.ops().enumerate() {
-            let (list, peer, range) = match *op {
-                Op::Send { peer, from } => (&mut self.sends, peer, from),
-                Op::Recv { peer, to } => (&mut self.recvs, peer, to),
-                _ => continue,
-            };
-            list.push(PendingPacket { peer, call_index, op_index, pipeline_slot, range });
-            state.pending_packets += 1;
-            self.links.get_or_open(fabric, peer)?;
+    /// Lists the peers that may have packets, with those packets.
+    pub fn pending(&self) -> impl Iterator<Item = (usize, &PeerPackets)> {
+        self.active_peers.iter().map(|&peer| (peer, &self.by_peer[peer]))
+    }
+
+    /// Queues the packets of the round that a slot has just started, and opens the links that they need.
+    pub fn queue_round(
+        &mut self,
+        fabric: &Fabric,
+        call: &Collective,
+        state: &LinkCallState,
+        call_index: usize,
+        slot: usize,
+    ) -> Result<()> {
+        for op in state.pipeline.ops_of_round(slot) {
+            match *op {
+                Op::Send { peer, from: range } => {
+                    let tag = tag_of_send(call, state, peer);
+                    self.activate(fabric, peer)?.sends.push_back(PendingPacket { call_index, slot, range, tag });
+                }
+                Op::Recv { peer, to: range } => {
+                    let tag = tag_of_receive(call, state, peer);
+                    self.activate(fabric, peer)?.recvs.push_back(PendingPacket { call_index, slot, range, tag });
+                }
+                Op::Before(_) | Op::After(_) => {}
+            }
         }
         Ok(())
     }
 
-    /// Sends what the links take. Returns whether any bytes moved.
-    pub fn send_all(&mut self, calls: &mut FusedCalls, queue: CallQueue) -> Result<bool> {
-        if calls.in_flight.len() > 1 {
-            // With the packets for each peer side by side, its link can send them in one system call.
-            self.sends.sort_unstable_by_key(|packet| (packet.peer, packet.call_index, packet.op_index));
+    fn activate(&mut self, fabric: &Fabric, peer: usize) -> Result<&mut PeerPackets> {
+        let packets = &mut self.by_peer[peer];
+        if !packets.is_active {
+            self.links.get_or_open(fabric, peer)?;
+            packets.is_active = true;
+            self.active_peers.push(peer);
         }
-        self.blocked_peers.clear();
-        let mut has_moved = false;
-        // The packets that must wait are moved to the front of the list, of which they fill this much.
-        let mut kept = 0;
-        let mut batch_start = 0;
-        while batch_start < self.sends.len() {
-            let peer = self.sends[batch_start].peer;
-            let batch_len = self.sends[batch_start..].iter().take_while(|packet| packet.peer == peer).count();
-            let batch_end = batch_start + batch_len;
-            let batch = &self.sends[batch_start..batch_end];
-
-            let mut sent = 0;
-            if !self.blocked_peers.contains(peer) {
-                let link = self.links.opened(peer);
-                let activity_before = link.progress_count();
-                sent = link.send_many(batch_len, &|position| {
-                    let PendingPacket { call_index, pipeline_slot, range, .. } = batch[position];
-                    let call = calls.call(queue, call_index);
-                    let state = &calls.states[call_index];
-                    (envelope(state, sent_block_bytes(call, peer), range), state.view(call, pipeline_slot, range))
-                })?;
-                has_moved |= link.progress_count() != activity_before;
-            }
-            for packet in &batch[..sent] {
-                calls.states[packet.call_index].pending_packets -= 1;
-            }
-            if sent < batch_len {
-                self.blocked_peers.insert(peer);
-                self.sends.copy_within(batch_start + sent..batch_end, kept);
-                kept += batch_len - sent;
-            }
-            batch_start = batch_end;
-        }
-        self.sends.truncate(kept);
-        Ok(has_moved)
+        Ok(packets)
     }
 
-    /// Receives what has arrived. Returns whether any bytes moved.
-    pub fn receive_all(&mut self, fabric: &Fabric, calls: &mut FusedCalls, queue: CallQueue) -> Result<bool> {
-        self.blocked_peers.clear();
-        let mut has_moved = false;
-        // The packets that must wait are moved to the front of the list, of which they fill this much.
-        let mut kept = 0;
-        for position in 0..self.recvs.len() {
-            let packet = self.recvs[position];
-            if !self.blocked_peers.contains(packet.peer) {
-                let activity_before = self.links.opened(packet.peer).progress_count();
-                let is_complete = self.receive(fabric, packet, calls, queue)?;
-                has_moved |= self.links.opened(packet.peer).progress_count() != activity_before;
-                if is_complete {
-                    calls.states[packet.call_index].pending_packets -= 1;
-                    continue;
-                }
-                self.blocked_peers.insert(packet.peer);
-            }
-            self.recvs[kept] = packet;
-            kept += 1;
-        }
-        self.recvs.truncate(kept);
-        Ok(has_moved)
-    }
-
-    /// Receives what has arrived of one packet, and returns whether that is all of it.
-    fn receive(
+    /// Sends what the links take, receives what has arrived, and finishes each round whose packets are through. Returns
+    /// whether any bytes moved.
+    pub fn advance(
         &mut self,
         fabric: &Fabric,
-        packet: PendingPacket,
-        calls: &FusedCalls,
+        calls: &mut FusedCalls,
         queue: CallQueue,
+        workspace: &mut Workspace,
     ) -> Result<bool> {
-        let PendingPacket { peer, call_index, pipeline_slot, range, .. } = packet;
+        let mut has_moved = false;
+        for index in 0..self.active_peers.len() {
+            has_moved |= self.send_to(self.active_peers[index], calls, queue, workspace)?;
+        }
+        for index in 0..self.active_peers.len() {
+            has_moved |= self.receive_from(self.active_peers[index], fabric, calls, queue, workspace)?;
+        }
+        if has_moved {
+            self.active_peers.retain(|&peer| {
+                let packets = &mut self.by_peer[peer];
+                packets.is_active = !packets.sends.is_empty() || !packets.recvs.is_empty();
+                packets.is_active
+            });
+        }
+        Ok(has_moved)
+    }
+
+    fn send_to(
+        &mut self,
+        peer: usize,
+        calls: &mut FusedCalls,
+        queue: CallQueue,
+        workspace: &mut Workspace,
+    ) -> Result<bool> {
+        let sends = &mut self.by_peer[peer].sends;
+        if sends.is_empty() {
+            return Ok(false);
+        }
         let link = self.links.opened(peer);
-        let Some(arrived) = link.peek_envelope()? else { return Ok(false) };
-        let call = calls.call(queue, call_index);
-        let state = &calls.states[call_index];
-        let expected_block_bytes = expected_block_bytes(call, peer);
-        if arrived == envelope(state, expected_block_bytes, range) {
-            return link.receive(state.view_mut(call, pipeline_slot, range));
+        let progress_before = link.progress_count();
+        let sent = link.send_many(sends.len(), &|position| {
+            let PendingPacket { call_index, slot, range, tag } = sends[position];
+            let payload = calls.states[call_index].view(calls.call(queue, call_index), slot, range);
+            (Envelope { kind: PacketKind::Data, tag, bytes: range.len }, payload)
+        })?;
+        for PendingPacket { call_index, slot, .. } in sends.drain(..sent) {
+            let call = calls.call(queue, call_index);
+            let state = &mut calls.states[call_index];
+            state.pipeline.note_sent(slot);
+            state.try_finish_round(call, slot, workspace)?;
         }
-        // A later call that is fused with the current one reports its mismatch when it comes to the front.
-        if call_index == calls.front() && self.unexpected.is_none() {
-            let query = fabric.ask_without_ping(peer);
-            self.unexpected = Some(UnexpectedPacket { sender: peer, tag: arrived.tag, query, expected_block_bytes });
+        Ok(link.progress_count() != progress_before)
+    }
+
+    fn receive_from(
+        &mut self,
+        peer: usize,
+        fabric: &Fabric,
+        calls: &mut FusedCalls,
+        queue: CallQueue,
+        workspace: &mut Workspace,
+    ) -> Result<bool> {
+        let recvs = &mut self.by_peer[peer].recvs;
+        let link = self.links.opened(peer);
+        let progress_before = link.progress_count();
+        let mut received_bytes = 0;
+        while let Some(&packet) = recvs.front()
+            && received_bytes < RECEIVED_BYTES_PER_POLL
+            && let Some(arrived) = link.peek_envelope()?
+        {
+            let PendingPacket { call_index, slot, range, .. } = packet;
+            let is_current_call = call_index == calls.front();
+            let call = calls.call(queue, call_index);
+            let state = &mut calls.states[call_index];
+            if !accept(arrived, packet, state) {
+                // A later call that is fused with the current one reports its mismatch when it comes to the front.
+                if is_current_call && self.unexpected.is_none() {
+                    self.unexpected = Some(UnexpectedPacket {
+                        sender: peer,
+                        tag: arrived.tag,
+                        query: fabric.ask_without_ping(peer),
+                        expected_block_bytes: expected_block_bytes(call, peer),
+                    });
+                }
+                break;
+            }
+            if range.is_scratch() {
+                state.take_scratch(slot, workspace)?;
+            }
+            if !link.receive(state.view_mut(call, slot, range))? {
+                break;
+            }
+            recvs.pop_front();
+            received_bytes += range.len;
+            state.pipeline.note_received(slot);
+            state.try_finish_round(call, slot, workspace)?;
         }
-        Ok(false)
+        Ok(link.progress_count() != progress_before)
     }
 }

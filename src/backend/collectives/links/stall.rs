@@ -1,57 +1,61 @@
 //! Explains whom a stalled call over links waits for, and whether it can still finish.
 
 use super::engine::{LinkEngine, rank_call};
-use super::packets::UnexpectedPacket;
+use super::packets::{PendingPacket, UnexpectedPacket};
 use crate::backend::Collective;
 use crate::backend::collectives::alltoallv_counts::{self, BlockSize};
 use crate::error::{Blame, Error, error};
 use crate::health::{self, PeerAnswer, WaitDescription};
-use crate::schedule::links::HopTimeout;
+use crate::schedule::links::{HopTimeout, hop_depth};
 use crate::sys::socket::PollSet;
 use crate::transport::Link;
 
+/// A link on which the current collective has a packet pending.
+struct AwaitedLink<'a> {
+    peer: usize,
+    link: &'a dyn Link,
+    /// The packet that is late: the first to be received, or else the first to be sent.
+    packet: &'a PendingPacket,
+    is_reading: bool,
+}
+
 impl LinkEngine {
-    /// The links on which the current collective has packets pending.
-    fn awaited_links(&self) -> impl Iterator<Item = &dyn Link> {
-        let pending = self.packets.recvs.iter().chain(&self.packets.sends);
-        let of_current_call = pending.filter(|packet| packet.call_index == self.calls.front());
-        of_current_call.filter_map(|packet| self.packets.links.get(packet.peer))
+    fn awaited_links(&self) -> impl Iterator<Item = AwaitedLink<'_>> {
+        let is_of_current_call = |packet: &&PendingPacket| packet.call_index == self.calls.front();
+        self.packets.pending().filter_map(move |(peer, packets)| {
+            let receive = packets.recvs.front().filter(is_of_current_call);
+            let packet = receive.or(packets.sends.front().filter(is_of_current_call))?;
+            Some(AwaitedLink { peer, link: self.packets.links.get(peer)?, packet, is_reading: receive.is_some() })
+        })
     }
 
     /// Adds the descriptors whose readiness would let the current collective go on.
     pub fn add_to_poll_set(&self, set: &mut PollSet) {
-        let wants_input = true;
-        for link in self.awaited_links() {
-            link.add_to_poll_set(set, wants_input);
+        for awaited in self.awaited_links() {
+            awaited.link.add_to_poll_set(set, awaited.is_reading);
         }
     }
 
     /// Adds to `wait` each peer for which the current collective has a packet pending. The deadlines are computed
     /// afresh each time, so a change of the budget takes effect at once.
     #[cold]
-    pub fn describe_wait(&mut self, call: &Collective, wait: &mut WaitDescription) {
+    pub fn describe_wait(&self, call: &Collective, wait: &mut WaitDescription) {
         if !self.is_in_call {
             return;
         }
-        let front = self.calls.front();
-        let Some(state) = self.calls.states.get_mut(front) else { return };
         let rank_call = rank_call(call, &self.topology, self.fabric.rank);
-        state.pipeline.collect_deadlines(&rank_call, &state.schedule, wait.hop_budget_nanos, &mut self.deadlines);
-
-        let packets = &mut self.packets;
-        packets.blocked_peers.clear();
-        for (list, is_reading) in [(&packets.recvs, true), (&packets.sends, false)] {
-            for packet in list {
-                let peer = packet.peer;
-                // Of the packets that wait for one link, the first is the one that is late.
-                if packet.call_index != front || packets.blocked_peers.contains(peer) {
-                    continue;
-                }
-                let Some(link) = packets.links.get(peer) else { continue };
-                packets.blocked_peers.insert(peer);
-                let deadline = self.deadlines[packet.op_index].unwrap_or(HopTimeout::new(1, wait.hop_budget_nanos));
-                let link_status = link.link_status(is_reading);
-                wait.add_collective_peer(peer, link_status, deadline);
+        // A peer that sends nothing is the likelier cause than one that has no room.
+        for lists_readers in [true, false] {
+            for awaited in self.awaited_links().filter(|awaited| awaited.is_reading == lists_readers) {
+                let AwaitedLink { peer, link, packet, is_reading } = awaited;
+                let state = &self.calls.states[packet.call_index];
+                let sender = if is_reading { peer } else { self.fabric.rank };
+                let depth = hop_depth(&rank_call, &state.schedule, state.pipeline.round(packet.slot), sender);
+                wait.add_collective_peer(
+                    peer,
+                    link.link_status(is_reading),
+                    HopTimeout::new(depth, wait.hop_budget_nanos),
+                );
             }
         }
     }
@@ -61,7 +65,8 @@ impl LinkEngine {
     pub fn pending_error(&mut self) -> Option<Error> {
         match self.packets.unexpected {
             Some(packet) => self.explain_unexpected(packet),
-            None => health::exit_before_call(&self.fabric).or_else(|| self.awaited_links().find_map(Link::peer_error)),
+            None => health::exit_before_call(&self.fabric)
+                .or_else(|| self.awaited_links().find_map(|awaited| awaited.link.peer_error())),
         }
     }
 

@@ -9,9 +9,10 @@ use super::copier::Copier;
 use super::slots::{ALIGNMENT, MAX_CHUNK_BYTES, Side, aligned_like, chunk_slot, scalar_slot};
 use crate::backend::collective::{Collective, Scalar};
 use crate::backend::cuda::commands::{StagingArea, SyncPoint};
+use crate::reduce::COMPRESSION_BLOCK_BYTES;
 use crate::schedule::{Layout, Span};
 use crate::sys::{View, ViewMut};
-use crate::types::{CollectiveKind, Descriptor};
+use crate::types::{CollectiveKind, Descriptor, Operator};
 
 /// A chunk is a quarter of the call, but long enough to hide the cost of its commands, and short enough to stay in
 /// cache.
@@ -45,7 +46,9 @@ impl Chunks {
         };
         let call_bytes = largest_block.saturating_mul(blocks);
         let chunk_bytes = (call_bytes / CHUNKS_PER_CALL).clamp(MIN_CHUNK_BYTES, MAX_CHUNK_BYTES);
-        self.piece_bytes = chunk_bytes / blocks / ALIGNMENT * ALIGNMENT;
+        let is_compressed = call.descriptor.operator.is_some_and(Operator::is_compressed);
+        let alignment = if is_compressed { COMPRESSION_BLOCK_BYTES } else { ALIGNMENT };
+        self.piece_bytes = chunk_bytes / blocks / alignment * alignment;
         self.count = largest_block.div_ceil(self.piece_bytes).max(1);
         self.current = 0;
 
