@@ -74,13 +74,13 @@ void shut_down_workers() {
     }
 }
 
-ggml_backend_reg_t start_rank_zero(std::unique_ptr<Session> session) {
+ggml_backend_reg_t start_rank_zero(std::unique_ptr<Session> session, const Settings &settings) {
     const GgmlVersion built_for = GgmlVersion::of_headers();
     if (!built_for.matches(GgmlVersion::of_library())) {
         print_line("libggml-gxcl.so was built for ", built_for.text(), ", and this program has ",
                    GgmlVersion::of_library().text(), "; it goes on, since a check of their layouts has passed");
     }
-    ggml_backend_reg_t registry = make_registry(session->client.emplace(session->job, *session->executor));
+    ggml_backend_reg_t registry = make_registry(session->client.emplace(session->job, *session->executor, settings));
     rank_zero_session = session.release();
     std::atexit(shut_down_workers);
     return registry;
@@ -96,9 +96,10 @@ ggml_backend_reg_t start() {
         may_be_worker = launch.rank != 0;
         check_launch(launch);
         auto session = std::make_unique<Session>();
-        open_device(*session, read_settings_and_compare_ranks(session->job));
+        const Settings settings = read_settings_and_compare_ranks(session->job);
+        open_device(*session, settings);
         if (launch.rank == 0) {
-            return start_rank_zero(std::move(session));
+            return start_rank_zero(std::move(session), settings);
         }
         worker_status = serve_rank_zero(session->job, *session->executor);
     } catch (const std::exception &error) {

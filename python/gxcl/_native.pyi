@@ -14,6 +14,7 @@ class _HasDLPack(Protocol):
 
 _Array: TypeAlias = Buffer | _HasDLPack
 _Op: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"]
+_CompressedSum: TypeAlias = Literal["bf16sum", "int8sum"]
 
 VERSION: str
 
@@ -48,7 +49,9 @@ class Communicator:
     def broadcast(self, array: _Array, root: int = 0, *, dtype: str | None = None) -> None:
         """Copy the root's array to every rank's."""
 
-    def all_reduce(self, array: _Array, out: _Array | None = None, *, op: _Op = ..., dtype: str | None = None) -> None:
+    def all_reduce(
+        self, array: _Array, out: _Array | None = None, *, op: _Op | _CompressedSum = ..., dtype: str | None = None
+    ) -> None:
         """Reduce every rank's array into every rank's `out`, or in place. The default `op` is "sum"."""
 
     def reduce(

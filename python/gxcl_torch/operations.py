@@ -12,7 +12,7 @@ import gxcl
 from torch import Tensor
 from torch.distributed import ProcessGroup, ReduceOp
 
-from gxcl_torch import sparse
+from gxcl_torch import compression, sparse
 from gxcl_torch.membership import Membership
 from gxcl_torch.staging import Outputs, contiguous_input, input_beside, joined_input
 from gxcl_torch.work import Issue, Transfer, Work
@@ -67,10 +67,12 @@ class Operations:
 
     _membership: Membership
     _communicator: gxcl.Communicator
+    _sum: compression.Sum
 
     def _attach(self, membership: Membership) -> None:
         self._membership = membership
         self._communicator = membership.communicator
+        self._sum = compression.read_setting()
 
     def _start(self, issue: Issue, result: list[Tensor], options: Any) -> Work:
         return COLLECTIVE_CLASS(self._membership, issue, result, options)
@@ -107,7 +109,8 @@ class Operations:
 
         def issue(staged: Outputs) -> None:
             for tensor in tensors:
-                self._communicator.all_reduce(staged.in_place(tensor), op=operator)
+                op = compression.sum_for(tensor, self._sum) if operator == "sum" else operator
+                self._communicator.all_reduce(staged.in_place(tensor), op=op)
 
         return self._start(issue, tensors, opts)
 

@@ -12,7 +12,7 @@ import gxcl
 import torch
 import torch.distributed as dist
 
-from gxcl_torch import monitored_barrier, versions
+from gxcl_torch import compression, monitored_barrier, versions
 from gxcl_torch.membership import Membership
 from gxcl_torch.operations import CALLS, Operations
 from gxcl_torch.work import Work
@@ -66,7 +66,7 @@ class ProcessGroup(Operations, dist.ProcessGroup):  # type: ignore[misc]
         has_copies_pending = self._membership.pending_copies.queue
         if is_synchronous_sum and len(tensors) == 1 and not has_copies_pending and not _count_dispatch_modes():
             try:
-                self._communicator.all_reduce(tensors[0])
+                self._communicator.all_reduce(tensors[0], op=compression.sum_for(tensors[0], self._sum))
                 return None
             except gxcl.InvalidArgumentError:
                 # Nothing has happened. The general way copies the tensor, or says what is wrong.

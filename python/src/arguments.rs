@@ -19,7 +19,7 @@ impl FromPyObject<'_, '_> for Op {
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let name: &str = object.extract()?;
-        let operators = || Operator::ALL.into_iter().filter(|&operator| operator != Operator::PreMulSum);
+        let operators = || Operator::every().filter(|&operator| operator != Operator::PreMulSum);
         operators().find(|operator| operator.name() == name).map(Self).ok_or_else(|| {
             let names = operators().map(Operator::name).collect::<Vec<_>>().join(", ");
             invalid_argument(object.py(), format_args!("`op` is {name:?}, and must be one of {names}"))

@@ -65,7 +65,8 @@ void Client::fail(const std::exception &error) {
     print_line(*failure_);
 }
 
-Client::Client(Job &job, Executor &own_executor) : job_(job), queues_(job, own_executor), upload_(job, queues_) {
+Client::Client(Job &job, Executor &own_executor, const Settings &settings)
+    : job_(job), compression_(settings.compression), queues_(job, own_executor), upload_(job, queues_) {
     std::vector<int> world;
     ranks_.reserve(static_cast<std::size_t>(job.size()));
     for (int rank = 0; rank < job.size(); rank++) {
@@ -241,8 +242,8 @@ void Client::all_reduce(CommunicatorId communicator, const std::vector<int> &ran
             if ((tensor.flags & GGML_TENSOR_FLAG_COMPUTE) == 0) {
                 queues_.push(rank, command::Fill{buffer->id, offset_of(tensor), ggml_nbytes(&tensor), 0});
             }
-            queues_.push(rank,
-                         command::AllReduce{communicator, buffer->id, offset_of(tensor), ggml_nbytes(&tensor), type});
+            queues_.push(rank, command::AllReduce{communicator, buffer->id, offset_of(tensor), ggml_nbytes(&tensor),
+                                                  type, compression_});
             state_of(rank).has_unfinished_graphs = true;
         }
     });

@@ -24,7 +24,7 @@ struct Rows {
 
 class Client {
 public:
-    Client(Job &job, Executor &own_executor);
+    Client(Job &job, Executor &own_executor, const Settings &settings);
 
     const Job &job() const { return job_; }
 
@@ -81,6 +81,8 @@ private:
     void update_threads(int rank, int program_threads);
 
     Job &job_;
+    // The all-reduce commands carry this, so all ranks follow rank 0's setting.
+    std::uint64_t compression_;
     std::timed_mutex mutex_;
     CommandQueues queues_;
     WeightUpload upload_;

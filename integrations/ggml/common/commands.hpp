@@ -175,6 +175,8 @@ struct AllReduce {
     std::uint64_t size;
     // This is a gxclDataType_t.
     std::uint64_t type;
+    // This is a gxclCompression_t, or 0 for an exact sum.
+    std::uint64_t compression = 0;
 };
 
 struct SetThreads {

@@ -1,5 +1,7 @@
 #include "common/settings.hpp"
 
+#include <gxcl.h>
+
 #include <algorithm>
 #include <cctype>
 #include <charconv>
@@ -49,6 +51,20 @@ int leading_thread_count(const std::string &text) {
     return std::max(threads, 0);
 }
 
+std::uint64_t read_compression() {
+    const std::string value = trimmed(exact_variable("GXCL_COMPRESSION"));
+    const std::string keyword = lower_case(value);
+    if (keyword == "bf16") {
+        return gxclCompressionBf16;
+    }
+    if (keyword == "int8") {
+        return gxclCompressionInt8;
+    }
+    require(keyword.empty() || keyword == "none", "GXCL_COMPRESSION is \"", value,
+            "\", and must be none, bf16 or int8");
+    return 0;
+}
+
 std::vector<std::string> own_arguments() {
     std::ifstream file("/proc/self/cmdline");
     std::vector<std::string> arguments;
@@ -74,6 +90,7 @@ Settings Settings::from_process() {
     require(repack.empty() || repack == "0" || repack == "1", "GXCL_GGML_REPACK is \"", repack,
             "\", and must be 0 or 1");
     settings.repacks_weights = repack != "0";
+    settings.compression = read_compression();
 
     // With -sm tensor, llama.cpp does not tell a back end the number of threads, so we read it where llama.cpp does.
     settings.threads = threads_in_arguments(own_arguments());

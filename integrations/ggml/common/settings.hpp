@@ -15,6 +15,8 @@ struct Settings {
     std::filesystem::path cache_folder;
     std::uint64_t cache_limit = 64 * gib;
     bool repacks_weights = true;
+    // Rank 0's setting counts for the job. It is a gxclCompression_t, or 0 for exact sums.
+    std::uint64_t compression = 0;
     // This is llama.cpp's -t, or 0 if that is not given.
     int threads = 0;
 

@@ -108,6 +108,11 @@ class Results(JobTest):
         self.assertGreater(len(saved), 1_000_000)
         self.assertTrue(saved == (self.folder / "tcp").read_bytes())
 
+        options = [*devices(3), "-sm", "tensor", "--save-all-logits", self.folder / "int8"]
+        compressed = perplexity(run_job(3, [*command, *options], GXCL_TRANSPORTS="tcp", GXCL_COMPRESSION=" Int8"))
+        self.assertAlmostEqual(compressed / expected, 1, delta=0.03)
+        self.assertFalse(saved == (self.folder / "int8").read_bytes())
+
     def test_weight_cache(self):
         def mib_sent_and_cached():
             result = self.assert_same_text(2, *devices(2), "-sm", "tensor", GXCL_GGML_CACHE=self.folder / "a b")
@@ -160,7 +165,7 @@ class Failures(JobTest):
 
     def test_a_bad_setting_on_a_worker(self):
         command = [*completion(), *devices(2)]
-        for variable in ["GXCL_GGML_DEVICE=TPU", "GXCL_GGML_CACHE_LIMIT=lots", "GXCL_GGML_CACHE=/dev/null"]:
+        for variable in ["GXCL_GGML_DEVICE=TPU", "GXCL_COMPRESSION=int4", "GXCL_GGML_CACHE_LIMIT=lots", "GXCL_GGML_CACHE=/dev/null"]:
             ranks = self.start_by_hand([command, ["env", variable, *command]])
             self.assert_failed_with(ranks, f"rank 1 on host {HOST} cannot start: .*{variable.split('=')[0]}")
 

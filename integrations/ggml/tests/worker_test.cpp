@@ -97,6 +97,7 @@ void unknown_ids_are_refused(Executor &executor) {
     CHECK_THROWS("no rank 5", run(executor, command::SplitCommunicator{}, "\5"));
     CHECK_THROWS("no communicator 1", run(executor, command::AllReduce{1, buffer, 0, 8, gxclFloat32}));
     CHECK_THROWS("no all-reduce of type", run(executor, command::AllReduce{0, buffer, 0, 8, gxclFloat64}));
+    CHECK_THROWS("no compression 3", run(executor, command::AllReduce{0, buffer, 0, 8, gxclFloat32, 3}));
     CHECK_THROWS("within an element", run(executor, command::AllReduce{0, buffer, 0, 6, gxclFloat32}));
     CHECK_THROWS("no weight cache", run(executor, command::WriteFromCache{Region::contiguous(buffer, 0, 8), {}}));
     CHECK_THROWS("opcode 99", executor.run(ByteView("\143\0\0\0\0\0\0\0", 8)));

@@ -133,6 +133,20 @@ void Executor::execute(const command::SplitCommunicator &, ByteView payload) {
     job_.split(members);
 }
 
+gxclRedOp_t Executor::sum_for(const command::AllReduce &command) {
+    if (command.compression == 0) {
+        return gxclSum;
+    }
+    require(command.compression == gxclCompressionBf16 || command.compression == gxclCompressionInt8,
+            "there is no compression ", command.compression);
+    const std::pair key{command.communicator, command.compression};
+    if (compressed_sums_.count(key) == 0) {
+        const auto format = static_cast<gxclCompression_t>(command.compression);
+        compressed_sums_.emplace(key, job_.communicator(command.communicator).compressed_sum(format));
+    }
+    return compressed_sums_.at(key);
+}
+
 void Executor::execute(const command::AllReduce &command, ByteView) {
     const gxcl::Communicator &communicator = job_.communicator(command.communicator);
     const Extent extent = buffers_.locate(command.buffer, command.offset, command.size);
@@ -140,15 +154,16 @@ void Executor::execute(const command::AllReduce &command, ByteView) {
     const std::size_t element = element_size(command.type);
     require(command.size % element == 0, "an all-reduce of ", command.size, " bytes ends within an element");
     const auto type = static_cast<gxclDataType_t>(command.type);
+    const gxclRedOp_t sum = sum_for(command);
 
     // A rank with host memory takes the same pieces as one that stages them, since all must make the same calls.
     for (std::size_t done = 0; done < command.size; done += max_piece_bytes) {
         const std::size_t size = std::min<std::size_t>(command.size - done, max_piece_bytes);
         if (extent.is_host_memory()) {
-            communicator.all_reduce(static_cast<void *>(extent.start + done), size / element, type);
+            communicator.all_reduce(static_cast<void *>(extent.start + done), size / element, type, sum);
         } else {
             const Region piece = Region::contiguous(command.buffer, command.offset + done, size);
-            communicator.all_reduce(static_cast<void *>(read_into_staging(piece).data()), size / element, type);
+            communicator.all_reduce(static_cast<void *>(read_into_staging(piece).data()), size / element, type, sum);
             write(piece, staging_);
         }
     }

@@ -6,6 +6,7 @@
 #include "worker/repacker.hpp"
 #include "worker/weight_cache.hpp"
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 
@@ -46,6 +47,7 @@ private:
     void check_access(const Region &region) const;
     void write(const Region &region, ByteView data);
     Bytes &read_into_staging(const Region &region);
+    gxclRedOp_t sum_for(const command::AllReduce &command);
     int checked_peer(std::uint64_t peer) const;
 
     Job &job_;
@@ -53,6 +55,8 @@ private:
     Buffers buffers_;
     Repacker repacker_;
     std::unordered_map<GraphId, Graph> graphs_;
+    // The compressed sums that have been created, by communicator and format.
+    std::map<std::pair<CommunicatorId, std::uint64_t>, gxclRedOp_t> compressed_sums_;
     std::optional<WeightCache> weight_cache_;
     // Data passes through here between the device and a peer or the cache.
     Bytes staging_;

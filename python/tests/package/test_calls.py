@@ -78,6 +78,16 @@ def test_operators():
         equal(values, result)
 
 
+def test_compressed_sums(each_transport):
+    def body(comm, _rank):
+        for op, expected in {"bf16sum": [508, 6.375, 2], "int8sum": [508, 8, 0]}.items():
+            values = np.array([254, 3.19, 1], dtype=np.float32)
+            comm.all_reduce(values, op=op)
+            equal(values, expected)
+
+    on_ranks(2, body)
+
+
 def test_sends_match_by_tag_and_report_their_source(each_transport):
     def body(comm, rank):
         if rank != 0:

@@ -249,6 +249,20 @@ def test_collectives_on_two_groups_in_opposite_orders(each_transport):
     on_group(2, body)
 
 
+def test_the_compression_setting_rounds_only_large_sums_of_floats(monkeypatch):
+    def body(_rank):
+        for is_async in (False, True):
+            tensors = [torch.full((count,), 257, dtype=dtype) for count, dtype in cases]
+            for tensor in tensors:
+                if work := dist.all_reduce(tensor, async_op=is_async):
+                    work.wait()
+            assert [tensor.unique().item() for tensor in tensors] == [512, 514, 514, 514]
+
+    cases = [(256, torch.float32), (255, torch.float32), (256, torch.float64), (256, torch.int32)]
+    monkeypatch.setenv("GXCL_COMPRESSION", " BF16")
+    on_group(2, body)
+
+
 def test_a_callback_can_wait_for_another_future():
     def body(rank):
         def reduce_again(future):
