@@ -81,5 +81,5 @@ pub unsafe extern "C" fn gxclRedOpCreateCompressedSum(
 /// Destroys a created operator. Calls that already use it, in an open group, are not affected. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclRedOpDestroy(op: RawRedOp, comm: gxclComm_t) -> gxclResult_t {
-    call("RedOpDestroy", || handle(comm).destroy_pre_mul_sum(op))
+    call("RedOpDestroy", || handle(comm).destroy_operator(op))
 }

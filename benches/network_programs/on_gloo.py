@@ -1,5 +1,6 @@
 """Time Gloo, through PyTorch, with the same rows and the same loop as sweep.c. It counts no bytes."""
 
+import os
 import statistics
 import sys
 import time
@@ -10,13 +11,14 @@ import torch.distributed as dist
 
 BATCHES = 5
 LONG_BATCHES = 3
-BATCH_SECONDS = 0.02
+BATCH_SECONDS = 0.01
 LONG_BATCH_SECONDS = 0.1
 STREAM_BYTES = 32 << 20
 MIN_MESSAGES = 4
 MAX_MESSAGES = 10000
 # Gloo waits a round trip for each message, so a longer stream would take minutes. Its time is scaled from this many.
 MAX_TIMED_MESSAGES = 64
+ROOT = 0
 ROOTED = ("broadcast", "reduce", "gather", "scatter")
 
 
@@ -34,8 +36,8 @@ def stream(data: torch.Tensor) -> None:
     back(data[:1], 1 - rank)
 
 
-def call_of(op: str, size: int) -> Callable[[int], object]:
-    """Make a function that takes the root, and makes one call."""
+def call_of(op: str, size: int) -> Callable[[], object]:
+    """Make a function that makes one call."""
     rank = dist.get_rank()
     ranks = dist.get_world_size()
     data = torch.zeros(size // 4)
@@ -43,36 +45,55 @@ def call_of(op: str, size: int) -> Callable[[int], object]:
     whole = data[: len(block) * ranks]
     blocks = list(whole.chunk(ranks))
     other_whole = torch.zeros_like(whole)
-    calls: dict[str, Callable[[int], object]] = {
-        "allreduce": lambda _: dist.all_reduce(data),
-        "allgather": lambda _: dist.all_gather_into_tensor(whole, block),
-        "reducescatter": lambda _: dist.reduce_scatter_tensor(block, whole),
-        "alltoall": lambda _: dist.all_to_all_single(other_whole, whole),
-        "broadcast": lambda root: dist.broadcast(data, root),
-        "reduce": lambda root: dist.reduce(data, root),
-        "gather": lambda root: dist.gather(block, blocks if rank == root else None, root),
-        "scatter": lambda root: dist.scatter(block, blocks if rank == root else None, root),
-        "sends": lambda _: stream(data),
+    calls: dict[str, Callable[[], object]] = {
+        "allreduce": lambda: dist.all_reduce(data),
+        "allgather": lambda: dist.all_gather_into_tensor(whole, block),
+        "reducescatter": lambda: dist.reduce_scatter_tensor(block, whole),
+        "alltoall": lambda: dist.all_to_all_single(other_whole, whole),
+        "broadcast": lambda: dist.broadcast(data, ROOT),
+        "reduce": lambda: dist.reduce(data, ROOT),
+        "gather": lambda: dist.gather(block, blocks if rank == ROOT else None, ROOT),
+        "scatter": lambda: dist.scatter(block, blocks if rank == ROOT else None, ROOT),
+        "sends": lambda: stream(data),
     }
     return calls[op]
 
 
-def time_batch(call: Callable[[int], object], calls: int) -> float:
-    ranks = dist.get_world_size()
-    # An all-to-all lets all ranks start within one hop of each other.
-    dist.all_to_all_single(torch.zeros(ranks), torch.zeros(ranks))
-    start = time.perf_counter()
-    for number in range(calls):
-        call(number % ranks)
-    elapsed = torch.zeros(ranks)
-    dist.all_to_all_single(elapsed, torch.full([ranks], time.perf_counter() - start))
-    return float(elapsed.max())
+def largest_of_all(value: float) -> float:
+    """An all-to-all lets all ranks go on within one hop of each other."""
+    values = torch.zeros(dist.get_world_size(), dtype=torch.float64)
+    dist.all_to_all_single(values, torch.full_like(values, value))
+    return float(values.max())
+
+
+def time_calls_one_by_one(call: Callable[[], object], calls: int) -> float:
+    before_agreeing = largest_of_all(time.monotonic())
+    end = largest_of_all(time.monotonic())
+    notice = 3 * (end - before_agreeing)
+    seconds = 0.0
+    for _ in range(calls):
+        start = end + notice
+        while time.monotonic() < start:
+            os.sched_yield()
+        call()
+        end = largest_of_all(time.monotonic())
+        seconds += end - start
+    return seconds
+
+
+def time_calls_back_to_back(call: Callable[[], object], calls: int) -> float:
+    largest_of_all(0)
+    start = time.monotonic()
+    for _ in range(calls):
+        call()
+    return largest_of_all(time.monotonic() - start)
 
 
 def measure(row: str) -> None:
     op, size = row.split(":")
     call = call_of(op, int(size))
-    calls = dist.get_world_size() if op in ROOTED else 1
+    time_batch = time_calls_one_by_one if op in ROOTED else time_calls_back_to_back
+    calls = 1
     seconds = time_batch(call, calls)
     while seconds < LONG_BATCH_SECONDS and (seconds := time_batch(call, calls)) < BATCH_SECONDS:
         calls *= 2

@@ -1,17 +1,18 @@
 /* Times calls between hosts. benches/network builds it once for each library, and starts a rank on each host.
  *
- * Each argument is a row, OP:BYTES or OP:BYTES:ROOT. Without a root, the ranks take turns. For each row, rank 0 prints the
+ * Each argument is a row, OP:BYTES or OP:BYTES:ROOT. The default root is rank 0. For each row, rank 0 prints the
  * row, the microseconds of one call, and the bytes that all hosts have sent for one call.
  */
 #include "backend.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { BATCHES = 5, LONG_BATCHES = 3, ROTATING_ROOT = -1 };
-static const double BATCH_SECONDS = 0.02, LONG_BATCH_SECONDS = 0.1;
+enum { BATCHES = 5, LONG_BATCHES = 3 };
+static const double BATCH_SECONDS = 0.01, LONG_BATCH_SECONDS = 0.1;
 /* A stream holds this many bytes, within these numbers of messages. */
 enum { STREAM_BYTES = 32 << 20, MIN_MESSAGES = 4, MAX_MESSAGES = 10000 };
 
@@ -72,16 +73,33 @@ static void stream(const Row *row) {
     if (rank == 0) receive_from(1, row->output, 1);
 }
 
+/* Calls with a root would overlap if they ran back to back. So each starts on all ranks at an agreed time, and lasts until
+ * the last rank is done. The hosts share one machine, and so its clock. */
+static double time_calls_one_by_one(const Row *row, long calls) {
+    double before_agreeing = largest_of_all(now());
+    double end = largest_of_all(now());
+    double notice = 3 * (end - before_agreeing);
+    double seconds = 0;
+    for (long call = 0; call < calls; call++) {
+        double start = end + notice;
+        while (now() < start) sched_yield();
+        collective(row->op, row->input, row->output, row->bytes, row->root);
+        end = largest_of_all(now());
+        seconds += end - start;
+    }
+    return seconds;
+}
+
 /* Returns the seconds that the slowest rank takes for so many calls. */
 static double time_batch(const Row *row, long calls) {
+    if (row->op >= BROADCAST && row->op <= SCATTER) return time_calls_one_by_one(row, calls);
     largest_of_all(0);
     double start = now();
     for (long call = 0; call < calls; call++) {
-        int root = row->root == ROTATING_ROOT ? (int)(call % ranks) : row->root;
         if (row->op == SENDS) {
             stream(row);
         } else {
-            collective(row->op, row->input, row->output, row->bytes, root);
+            collective(row->op, row->input, row->output, row->bytes, row->root);
         }
     }
     return largest_of_all(now() - start);
@@ -92,7 +110,7 @@ static int ascending(const void *one, const void *other) {
 }
 
 static Row parse_row(const char *text) {
-    Row row = {.op = 0, .root = ROTATING_ROOT};
+    Row row = {.op = 0, .root = 0};
     char name[32];
     if (sscanf(text, "%31[^:]:%zu:%d", name, &row.bytes, &row.root) < 2) die("a row is OP:BYTES or OP:BYTES:ROOT");
     while (row.op < OPS && strcmp(name, op_names[row.op]) != 0) row.op++;
@@ -108,9 +126,8 @@ static Row parse_row(const char *text) {
 
 static void measure(const char *text) {
     Row row = parse_row(text);
-    /* Where the root rotates, each rank is the root equally often. The first batch also opens the connections. */
-    int has_root = row.op >= BROADCAST && row.op <= SCATTER;
-    long calls = has_root && row.root == ROTATING_ROOT ? ranks : 1;
+    /* The first batch also opens the connections. */
+    long calls = 1;
     double seconds = time_batch(&row, calls);
     while (seconds < LONG_BATCH_SECONDS && (seconds = time_batch(&row, calls)) < BATCH_SECONDS) calls *= 2;
 

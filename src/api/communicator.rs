@@ -234,7 +234,7 @@ pub struct PreMulSum<'comm> {
 impl Drop for PreMulSum<'_> {
     fn drop(&mut self) {
         // If another thread is in a call, the operator lasts until the communicator ends.
-        let _ = self.comm.handle.destroy_pre_mul_sum(self.id);
+        let _ = self.comm.handle.destroy_operator(self.id);
     }
 }
 

@@ -23,7 +23,7 @@ pub enum WaitStyle {
     Sleep,
     /// It waits for peers that have CPUs of their own.
     Spin,
-    /// It waits for peers that may need this thread's CPU.
+    /// It waits for peers that may need this thread's CPU, or for a network that may.
     Yield,
     /// It waits for a GPU, which cannot wake it, so its sleeps are short.
     SpinForGpu,
@@ -32,8 +32,9 @@ pub enum WaitStyle {
 }
 
 impl WaitStyle {
-    pub fn for_peers(is_oversubscribed: bool) -> Self {
-        if is_oversubscribed { Self::Yield } else { Self::Spin }
+    /// A spin cannot outlast a long round trip, and would keep a VPN or the kernel's network threads from this CPU.
+    pub fn for_peers(is_oversubscribed: bool, round_trip: Duration) -> Self {
+        if is_oversubscribed || round_trip > SPIN_TIME { Self::Yield } else { Self::Spin }
     }
 
     pub fn for_gpu(is_oversubscribed: bool) -> Self {

@@ -121,7 +121,7 @@ impl CommHandle {
     }
 
     /// Destroys a created operator of either kind. Calls that use it already are not affected.
-    pub fn destroy_pre_mul_sum(self, id: i32) -> Result<()> {
+    pub fn destroy_operator(self, id: i32) -> Result<()> {
         let mut guard = self.lock_for_call()?;
         guard.argument_context.operators.destroy(id).map_err(|refusal| guard.shared.with_rank_context(refusal))
     }

@@ -12,12 +12,16 @@ use std::time::Duration;
 const SUSPICIOUS_SILENCE: Duration = Duration::from_millis(250);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(16);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(80);
+/// Slow answers mean busy CPUs or links, which more queries would make worse. So the pause after an answer is at least this
+/// many times as long as the answer took, up to [`LONGEST_BACKOFF`].
+const BACKOFF_FACTOR: u32 = 3;
+const LONGEST_BACKOFF: Duration = Duration::from_millis(500);
 
 /// The times that a probe works with. Every point in time is a reading of the caller's stopwatch.
 #[derive(Clone, Copy)]
 pub struct ProbeTiming {
     pub now: Duration,
-    /// The pause between an answer and the next query.
+    /// The shortest pause between an answer and the next query.
     interval: Duration,
     liveness_timeout: Option<Duration>,
 }
@@ -27,6 +31,11 @@ impl ProbeTiming {
     pub fn new(now: Duration, waited: Duration, liveness_timeout: Option<Duration>) -> Self {
         let interval = (waited / 8).min(liveness_timeout.unwrap_or(Duration::MAX) / 4);
         Self { now, interval: interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL), liveness_timeout }
+    }
+
+    fn pause_after_answer(&self, answer_time: Duration) -> Duration {
+        let limit = LONGEST_BACKOFF.min(self.liveness_timeout.unwrap_or(Duration::MAX) / 4);
+        (BACKOFF_FACTOR * answer_time).min(limit).max(self.interval)
     }
 }
 
@@ -76,7 +85,7 @@ impl PeerProbe {
         if let Some(answer) = fabric.answer(peer, query.query_id) {
             let asked_at = query.asked_at;
             self.pending_query = None;
-            self.next_query_at = now + timing.interval;
+            self.next_query_at = now + timing.pause_after_answer(now - asked_at);
             self.record_answer(answer, asked_at, now);
         } else if timing.liveness_timeout.is_some_and(|timeout| now >= query.repeated_at + timeout / 4) {
             // The wake-up of the peer's service thread may have been lost.

@@ -18,7 +18,8 @@ pub type Values = [f32; COMPRESSION_BLOCK_ELEMENTS];
 pub type Floats<F> = Elements<F, COMPRESSION_BLOCK_ELEMENTS>;
 
 const INT8_LIMIT: f32 = 127.0;
-/// Adding this rounds a small f32 to an integer, with ties to even, and leaves that in the low bits of the sum.
+/// This is 1.5 times 2^23, where f32 values are one apart. So adding it rounds a small value to an integer, with ties to
+/// even. The low byte of the sum is that integer in two's complement.
 const ROUNDING_OFFSET: f32 = (3 << 22) as f32;
 
 /// A way to round a block of values so that it can be stored in fewer bytes.

@@ -49,14 +49,14 @@ fn compressed_sum(element: ElementType, inputs: &[&[u8]], round: fn(&mut [f32]))
         round(&mut values);
         rounded_inputs.push(values);
     }
-    let mut sums = Vec::new();
-    for index in 0..inputs[0].len() / width {
+    let sum_at = |index: usize| {
         let leaf = |rank: usize| Value::Single(rounded_inputs[rank][index]);
         let Value::Single(sum) = tree(Operator::Sum, 0, inputs.len(), &leaf) else {
             unreachable!("the leaves are f32")
         };
-        sums.push(sum);
-    }
+        sum
+    };
+    let mut sums: Vec<f32> = (0..inputs[0].len() / width).map(sum_at).collect();
     round(&mut sums);
     let mut output = Vec::new();
     for sum in sums {

@@ -3,7 +3,7 @@
 use super::registration::Registration;
 use crate::config::TraceDestination;
 use crate::health::Fabric;
-use crate::schedule::cost_model::LinkFigures;
+use crate::schedule::cost_model::LinkParameters;
 use crate::transport::connection::AddressTable;
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub struct Membership {
     /// True if some ranks cannot reach this rank's local sockets.
     pub spans_hosts: bool,
     /// What all ranks assume of the links between hosts, until they have measured them.
-    pub link_figures: LinkFigures,
+    pub link_parameters: LinkParameters,
     /// Each rank's encoded description of its GPU, which is empty for a rank without one.
     pub gpus: Vec<Vec<u8>>,
     /// Where to write the trace, if tracing is on.

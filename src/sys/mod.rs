@@ -8,7 +8,7 @@
 //! - Threads and locks: `thread`, `lock`, `liveness_mutex`, `waker`, `interrupt` and `process`.
 //! - Time: `clock` and `deadline`.
 //! - Networks: `socket`, `address`, `interfaces` and `verbs`.
-//! - The host: `cpu`, `cpu_model`, `identity` and `random`.
+//! - The host: `cpu`, `cpu_model`, `descriptor_limit`, `identity` and `random`.
 //!
 //! In the library's unit tests, the simulation takes the place of the sockets, the clock and the random numbers.
 #![allow(unsafe_code)]
@@ -19,6 +19,7 @@ pub mod clock;
 pub mod cpu;
 pub mod cpu_model;
 mod deadline;
+pub mod descriptor_limit;
 pub mod heap;
 pub mod identity;
 pub mod interfaces;

@@ -117,6 +117,25 @@ fn thirty_two_descriptors_are_enough_for_a_few_ranks_and_a_clear_error_for_many(
 }
 
 #[test]
+fn a_soft_limit_that_the_peers_would_exceed_is_raised() {
+    isolated(|| {
+        set_env("GXCL_TRANSPORTS", "tcp");
+        let id = unique_id();
+        let children = spawn_each(0..33, |rank| {
+            unsafe { libc::close_range(3, u32::MAX, 0) };
+            let limits = libc::rlimit { rlim_cur: 32, rlim_max: 200 };
+            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limits) }, 0);
+            let comm = Comm::init(id, 33, rank);
+            let mut blocks = [0u8; 33];
+            let buffer = blocks.as_mut_ptr().cast();
+            ok(unsafe { gxclAlltoAll(buffer, buffer, 1, U8, comm.raw, null_mut()) });
+            comm.destroy();
+        });
+        join_all(children);
+    });
+}
+
+#[test]
 fn running_out_of_descriptors_at_the_root_is_a_clear_error() {
     for limit in [8, 16, 24, 32, 40] {
         isolated(|| {

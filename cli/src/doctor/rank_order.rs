@@ -11,8 +11,8 @@ pub fn advice(hosts: &[u32]) -> Option<String> {
     (partial_sums > host_count).then(|| {
         format!(
             "the ranks' order costs bandwidth: a float sum or product sends {partial_sums} partial results from \
-             {host_count} hosts, where one from each would do; number the ranks host by host, with the same power of two \
-             on each host but the last"
+             {host_count} hosts, where one from each would do; that takes ranks that are numbered host by host, and the \
+             same power of two of them on each host; only the last host may have fewer"
         )
     })
 }

@@ -27,7 +27,7 @@ impl Collectives {
         let fabric = &membership.fabric;
         match fabric.network {
             None => Self::Shm(ShmEngine::new(fabric.segment.clone()), None),
-            Some(_) => Self::Links(Box::new(LinkEngine::new(fabric.clone(), membership.link_figures))),
+            Some(_) => Self::Links(Box::new(LinkEngine::new(fabric.clone(), membership.link_parameters))),
         }
     }
 

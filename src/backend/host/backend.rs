@@ -159,7 +159,8 @@ impl Backend for HostBackend {
             Some(Call::Split(split)) => split.child_wait_style(),
             _ => None,
         };
-        of_child.unwrap_or(WaitStyle::for_peers(self.is_oversubscribed()))
+        let round_trip = self.engines.membership.link_parameters.round_trip();
+        of_child.unwrap_or(WaitStyle::for_peers(self.is_oversubscribed(), round_trip))
     }
 
     fn check_stall(&mut self, queue: &mut Queue) {

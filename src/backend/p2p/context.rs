@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::posted::PostedReceives;
+use super::spare_payloads::SparePayloads;
 use crate::backend::queue::{OperationId, Queue};
 use crate::error::Result;
 use crate::sys::{View, ViewMut};
@@ -11,8 +12,7 @@ pub struct Context<'a> {
     pub rank: usize,
     pub queue: &'a Queue,
     pub posted: &'a mut PostedReceives,
-    /// Memory for unexpected messages, kept for reuse.
-    pub spare_payloads: &'a mut Vec<Vec<u8>>,
+    pub spare_payloads: &'a mut SparePayloads,
     /// Set on a rank whose buffers the links must not touch.
     pub staging: Option<&'a mut dyn PacketStaging>,
     /// Gets the operations that have finished.

@@ -3,6 +3,7 @@
 use super::context::{Context, PacketStaging};
 use super::peer::Peer;
 use super::posted::PostedReceives;
+use super::spare_payloads::SparePayloads;
 use crate::backend::operation::Call;
 use crate::backend::queue::{OperationId, Queue};
 use crate::error::{Error, Result, error};
@@ -17,7 +18,7 @@ use std::sync::Arc;
 pub struct PointToPoint {
     peers: Peers,
     posted: PostedReceives,
-    spare_payloads: Vec<Vec<u8>>,
+    spare_payloads: SparePayloads,
     /// Where the next receive from any source starts to look, so that no sender starves.
     first_sender: usize,
     /// The operations that have finished. The back end takes them from here.
@@ -66,7 +67,7 @@ impl PointToPoint {
         Self {
             peers: Peers { fabric, by_rank, active: Vec::new() },
             posted: PostedReceives::default(),
-            spare_payloads: Vec::new(),
+            spare_payloads: SparePayloads::default(),
             first_sender: 0,
             finished: Vec::new(),
         }

@@ -15,6 +15,7 @@ mod posted;
 mod protocol;
 mod receiver;
 mod sender;
+mod spare_payloads;
 mod window;
 
 pub use context::PacketStaging;

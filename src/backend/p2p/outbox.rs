@@ -13,8 +13,9 @@ use std::ops::Range;
 /// One packet, or for `Data` and `EarlyData` a run of packets of one message.
 #[derive(Clone, Copy)]
 struct Outgoing {
+    /// Its `bytes` is the length of the whole message. Each packet on the link gets its own length instead.
     envelope: Envelope,
-    /// The send whose payload it carries. That is complete when the last of it has left.
+    /// The send whose payload it carries. The send is complete when its last byte has left.
     send: Option<OperationId>,
     /// The part of the payload that has yet to leave.
     start: usize,
@@ -134,7 +135,7 @@ fn send_first_packet(
     let envelope = Envelope { bytes: packet.len(), ..envelope };
     let staging = match &mut context.staging {
         Some(staging) if !packet.is_empty() => staging,
-        _ => return link.send(&envelope, packet),
+        _ => return Ok(link.send_many(1, &|_| (envelope, packet))? == 1),
     };
     // SAFETY: the send stays queued until its last packet has left, and a launch outlasts the copies that it has started.
     let Some(in_host_memory) = (unsafe { staging.outgoing(peer, rest) }) else { return Ok(false) };

@@ -66,19 +66,22 @@ impl Peer {
                 break;
             }
             self.packets_read += 1;
+            // The first packet shows that the connection is there, so the kernel knows its round trip.
             if self.packets_read == 1 {
                 self.receiver.open_window(&*self.link, &mut self.outbox);
             }
+        }
+        // Early data follows the reads, so that a large send to a peer that has gone fails.
+        // A rank with staging sends none. Staging loads the next packets of a message ahead, and they would hold its
+        // slots until the message is cleared.
+        if context.staging.is_none() {
+            self.sender.send_early_data(context.queue, &mut self.outbox);
         }
         self.write(WithoutCredit::Announce, context)
     }
 
     fn write(&mut self, without_credit: WithoutCredit, context: &mut Context) -> Result<()> {
         self.sender.start_sends(context.queue, &mut self.outbox, without_credit);
-        // Staging loads the next packets of a message ahead, and they would hold its slots until the message is cleared.
-        if context.staging.is_none() {
-            self.sender.send_early_data(context.queue, &mut self.outbox);
-        }
         self.outbox.flush(&mut *self.link, self.rank, context)
     }
 

@@ -13,7 +13,7 @@
 //! | `EarlyData` | that number | the same as `Data`, but paid for with that credit, and sent before the message is cleared |
 //!
 //! So whatever is on a link can be taken off it into bounded memory, and no message blocks another behind it. A small
-//! message never waits for its receive for lack of credit alone. Once it has left as `DeferredEager`, or a large one as
+//! message never waits for its receive for lack of credit alone. Once all of a message has left as `DeferredEager` or
 //! `EarlyData`, the sender ignores a `ClearToSend` for it.
 //!
 //! A send that is blocked by an earlier call of its group is announced at once, which keeps its place in the order of

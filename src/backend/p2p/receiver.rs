@@ -10,7 +10,7 @@ use crate::backend::queue::OperationId;
 use crate::backend::transfer::store_source;
 use crate::error::Result;
 use crate::health::deadlock::{TransferSnapshot, TransferWait};
-use crate::sys::{View, ViewMut, heap};
+use crate::sys::{View, ViewMut};
 use crate::transport::{Envelope, Link, PacketKind};
 use crate::types::{FastMap, Message};
 use slab::Slab;
@@ -367,14 +367,11 @@ fn deliver(payload: Vec<u8>, receive: OperationId, offset: usize, context: &mut 
         Some(staging) => unsafe { staging.deliver(target, payload) },
         None => {
             target.copy_from(View::of(&payload));
-            context.spare_payloads.push(payload);
+            context.spare_payloads.give_back(payload);
         }
     }
 }
 
 fn heap_destination(bytes: usize, context: &mut Context) -> Result<Destination> {
-    let mut payload = context.spare_payloads.pop().unwrap_or_default();
-    heap::make_room(&mut payload, bytes)?;
-    payload.resize(bytes, 0);
-    Ok(Destination::Heap(payload))
+    context.spare_payloads.take(bytes).map(Destination::Heap)
 }

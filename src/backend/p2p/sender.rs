@@ -29,7 +29,7 @@ pub struct Sender {
     credit: usize,
     /// What is left of the window. It is `None` unless the receiver has granted one.
     window_credit: Option<usize>,
-    /// The large announced sends, whose packets leave early as far as the window allows. Some may have been cleared since.
+    /// The announced sends, whose packets leave early as far as the window allows. Some may have been cleared since.
     awaiting_window: VecDeque<Announcement>,
     /// How much of the first of those has left early.
     early_bytes: usize,
@@ -55,7 +55,7 @@ impl Sender {
             blocked_and_uncleared: 0,
             credit: INITIAL_CREDIT,
             window_credit: None,
-            awaiting_window: VecDeque::new(),
+            awaiting_window: VecDeque::with_capacity(4),
             early_bytes: 0,
         }
     }
@@ -113,40 +113,55 @@ impl Sender {
             } else if may_be_eager && without_credit == WithoutCredit::Wait {
                 return;
             } else {
-                let announcement = self.next_announcement;
-                self.next_announcement += 1;
-                self.uncleared.insert(announcement, send);
-                if is_blocked {
-                    self.blocked.insert(send, announcement);
-                    self.blocked_and_uncleared += 1;
-                } else if may_be_eager {
-                    self.awaiting_credit.push_back(announcement);
-                } else if self.window_credit.is_some() {
-                    self.awaiting_window.push_back(announcement);
-                }
+                self.note_announcement(send, bytes, is_blocked);
                 outbox.push_control(Envelope { kind: PacketKind::RequestToSend, tag: call.tag, bytes });
             }
             self.unsent.pop_front();
         }
     }
 
-    /// Sends the packets of large announced messages that the window covers.
-    pub fn send_early_data(&mut self, queue: &Queue, outbox: &mut Outbox) {
-        while let Some(&announcement) = self.awaiting_window.front() {
-            if let Some(&send) = self.uncleared.get(&announcement) {
-                let bytes = queue.send(send).buffer.len();
-                while self.early_bytes < bytes {
-                    let packet = self.early_bytes..bytes.min(self.early_bytes + DATA_PACKET_BYTES);
-                    if !self.try_spend_window(packet.len()) {
-                        return;
-                    }
-                    self.early_bytes = packet.end;
-                    outbox.push_part(Envelope { kind: PacketKind::EarlyData, tag: announcement, bytes }, send, packet);
-                }
-                self.take_uncleared(announcement);
+    fn note_announcement(&mut self, send: OperationId, bytes: usize, is_blocked: bool) {
+        // Without this the lists would grow for as long as no credit comes.
+        for list in [&mut self.awaiting_credit, &mut self.awaiting_window] {
+            if list.len() > 2 * self.uncleared.len() {
+                list.retain(|announcement| self.uncleared.contains_key(announcement));
             }
-            self.awaiting_window.pop_front();
-            self.early_bytes = 0;
+        }
+        let announcement = self.next_announcement;
+        self.next_announcement += 1;
+        self.uncleared.insert(announcement, send);
+        if is_blocked {
+            self.blocked.insert(send, announcement);
+            self.blocked_and_uncleared += 1;
+            return;
+        }
+        self.awaiting_window.push_back(announcement);
+        if bytes <= EAGER_LIMIT {
+            self.awaiting_credit.push_back(announcement);
+        }
+    }
+
+    /// Sends the packets of announced messages that the window covers.
+    pub fn send_early_data(&mut self, queue: &Queue, outbox: &mut Outbox) {
+        if self.window_credit.is_none() {
+            return;
+        }
+        while let Some(&announcement) = self.awaiting_window.front() {
+            let Some(&send) = self.uncleared.get(&announcement) else {
+                self.awaiting_window.pop_front();
+                continue;
+            };
+            let bytes = queue.send(send).buffer.len();
+            let packet = self.early_bytes..bytes.min(self.early_bytes + DATA_PACKET_BYTES);
+            if !self.try_spend_window(packet.len()) {
+                return;
+            }
+            self.early_bytes = packet.end;
+            outbox.push_part(Envelope { kind: PacketKind::EarlyData, tag: announcement, bytes }, send, packet);
+            if self.early_bytes == bytes {
+                self.take_uncleared(announcement);
+                self.early_bytes = 0;
+            }
         }
     }
 
@@ -188,15 +203,9 @@ impl Sender {
             self.blocked_and_uncleared -= 1;
         } else {
             let bytes = queue.send(send).buffer.len();
-            let has_begun_early = self.awaiting_window.front() == Some(&announcement);
-            let start = if has_begun_early { std::mem::take(&mut self.early_bytes) } else { 0 };
+            let may_have_left_in_part = self.awaiting_window.front() == Some(&announcement);
+            let start = if may_have_left_in_part { std::mem::take(&mut self.early_bytes) } else { 0 };
             outbox.push_part(Envelope { kind: PacketKind::Data, tag: announcement, bytes }, send, start..bytes);
-        }
-        // Without this the lists would grow for as long as no credit comes.
-        for list in [&mut self.awaiting_credit, &mut self.awaiting_window] {
-            if list.len() > 2 * self.uncleared.len() {
-                list.retain(|announcement| self.uncleared.contains_key(announcement));
-            }
         }
     }
 

@@ -2,8 +2,8 @@
 //!
 //! The basic credit covers a few small messages, and a large message waits a round trip for its receive. On a link with a
 //! long round trip both would leave it idle. There the receiver grants a second credit, the *window*, which pays for more
-//! small messages and for the first packets of large ones. It never grants more than its socket will buffer, so a sender
-//! still never waits for room on the link because of messages that nobody receives.
+//! small messages and for *early data*, the packets that leave before their receive has matched. The window is granted
+//! once. It is no larger than the receiver's socket buffer, so that messages which nobody receives yet do not fill the link.
 
 use super::protocol::INITIAL_CREDIT;
 use crate::transport::Link;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 /// On a shorter round trip, waiting for the receive costs little.
 const MIN_ROUND_TRIP: Duration = Duration::from_micros(150);
-/// The window lets a link of up to this bandwidth stay full.
+/// The window lets a link of up to this bandwidth, 4 GB/s, stay full.
 const BYTES_PER_NANO: u128 = 4;
 const MAX_WINDOW_BYTES: u128 = 16 << 20;
 /// The receiver returns credit when it owes this fraction of the window.
@@ -39,6 +39,7 @@ impl GrantedWindow {
             return None;
         }
         let wanted = (round_trip.as_nanos() * BYTES_PER_NANO).min(MAX_WINDOW_BYTES) as usize;
+        // The kernel may give less than this, and counts its own bookkeeping against what it gives.
         let room = link.grow_receive_buffer(2 * (wanted + INITIAL_CREDIT));
         self.bytes = wanted.min(room.saturating_sub(INITIAL_CREDIT));
         (self.bytes > 0).then_some(self.bytes)

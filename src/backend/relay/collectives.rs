@@ -144,7 +144,8 @@ fn all_to_all_v_bytes(ranks: usize, block_bytes: impl Fn(usize) -> usize) -> usi
 /// Builds the request for a call, except for its sequence number.
 fn request_for(call: &Collective, session: &Session) -> Result<OwnedFrame> {
     let Descriptor { kind, element, operator, root, count, layout_hash: layout } = call.descriptor;
-    // The protocol has no compressed sums. An all-gather brings the same reply, and its tag keeps the operators apart.
+    // The protocol has no compressed sums. But each rank reduces by itself, from a reply with all inputs, and an
+    // all-gather brings that reply too. Its tag keeps the operators apart.
     let is_compressed = operator.is_some_and(Operator::is_compressed);
     let mut header = session.header(if is_compressed { Opcode::AllGather } else { opcode_for(kind)? });
     let ranks = header.world as usize;

@@ -5,14 +5,18 @@ use crate::config::Transports;
 use crate::error::{Result, error};
 use crate::health::{Fabric, Network};
 use crate::log;
-use crate::schedule::cost_model::{LinkFigures, Measurement};
+use crate::schedule::cost_model::{LinkParameters, Measurement};
 use crate::service::{Reach, Service};
+use crate::sys::descriptor_limit;
 use crate::sys::interfaces::interfaces;
 use crate::transport::connection::addresses::{Endpoint, HostRelation, in_dialing_order};
 use crate::transport::connection::{Contact, RdmaOffer};
 use crate::transport::rdma::RdmaPorts;
 use crate::transport::shm::Segment;
 use std::sync::Arc;
+
+/// A peer can have two links, and two connections for heartbeats.
+const DESCRIPTORS_PER_PEER: usize = 4;
 
 /// A rank's contribution to the third round. It has no endpoints if all ranks share one segment.
 #[derive(Default)]
@@ -54,6 +58,7 @@ impl Join {
         if segment_owners.iter().all(|&owner| owner == segment_owners[0]) {
             return Ok((None, NetworkInfo::default().encode()));
         }
+        descriptor_limit::raise_if_below(DESCRIPTORS_PER_PEER * self.ranks);
         self.spans_hosts = (0..self.ranks).any(|rank| self.is_on_other_host_than_rank_0(rank, segment_owners));
         let needs_other_hosts = self.spans_hosts && !self.rendezvous.is_confined_to_host();
         let reach = if needs_other_hosts { Reach::OtherHosts } else { Reach::Loopback };
@@ -104,17 +109,17 @@ impl Join {
         Ok(None)
     }
 
-    /// Works out what to assume of the links, from the table of the third round. All ranks get the same figures.
-    pub(super) fn first_link_figures(&self, table: &Table) -> LinkFigures {
+    /// Works out what to assume of the links, from the table of the third round. All ranks get the same parameters.
+    pub(super) fn first_link_parameters(&self, table: &Table) -> LinkParameters {
         let infos = || table.iter().map(|contribution| NetworkInfo::decode(contribution));
         if infos().all(|info| info.has_rdma) {
-            return LinkFigures::RDMA;
+            return LinkParameters::RDMA;
         }
         if !self.spans_hosts {
-            return LinkFigures::LOOPBACK;
+            return LinkParameters::LOOPBACK;
         }
         let worst = infos().map(|info| info.measurement).fold(Measurement::default(), Measurement::merged_with);
-        LinkFigures::ETHERNET.updated_by(worst)
+        LinkParameters::ETHERNET.updated_by(worst)
     }
 
     /// Works out how to reach each rank, from the table of the third round.

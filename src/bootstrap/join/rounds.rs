@@ -191,7 +191,7 @@ impl Join {
             address_table,
             oversubscribed: self.peer_infos[self.rank].is_oversubscribed_by(&self.peer_infos),
             spans_hosts: self.spans_hosts,
-            link_figures: self.first_link_figures(&endpoints),
+            link_parameters: self.first_link_parameters(&endpoints),
             gpus: self.peer_infos.iter().map(|peer| peer.gpu.clone()).collect(),
             trace: self.settings.trace.clone(),
             _registration: registration,

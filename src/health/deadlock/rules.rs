@@ -291,6 +291,7 @@ impl<'a> Rules<'a> {
         match transfer.awaits {
             TransferWait::Message => has_read_all_packets(own, peer).then_some(next_call),
             TransferWait::Payload => self.release_of_other_end(peer.id, peer.id, own.id, transfer),
+            // On a long link, a refund of the window could end this wait too. No correct program relies on that.
             TransferWait::ClearToSend => {
                 let of_matched_receive = self.release_of_other_end(peer.id, own.id, peer.id, transfer);
                 of_matched_receive.or(has_no_answer_coming(own, peer).then_some(next_call))

@@ -16,10 +16,20 @@ use std::time::{Duration, Instant};
 const FIRST_PROBE_AFTER: Duration = Duration::from_millis(32);
 /// A probe on the network takes a descriptor at each end. Further peers get their turn when these have done their part.
 const MAX_PROBED_PEERS: usize = 16;
+/// A rank that awaits more peers than it can probe is usually still connecting to them. Each of those delays the first
+/// probe by this much, up to [`LATEST_FIRST_PROBE`], so that probes do not slow the connecting down.
+const DELAY_PER_FURTHER_PEER: Duration = Duration::from_millis(20);
+const LATEST_FIRST_PROBE: Duration = Duration::from_secs(2);
 /// What a process had sent may still be arriving for this long after it is found gone.
 const LATE_DATA_GRACE: Duration = Duration::from_millis(500);
 /// Among many ranks, the first failure is given this long to become known.
 const FAILURE_SPREAD_TIME: Duration = Duration::from_millis(150);
+
+fn time_before_probing(awaited_peers: usize, timeouts: Timeouts) -> Duration {
+    let further_peers = awaited_peers.saturating_sub(MAX_PROBED_PEERS) as u32;
+    let limit = LATEST_FIRST_PROBE.min(timeouts.liveness.unwrap_or(Duration::MAX) / 4);
+    FIRST_PROBE_AFTER + limit.min(DELAY_PER_FURTHER_PEER * further_peers)
+}
 
 impl Monitor {
     /// Ends the present wait, so that the timeouts of the next one start from zero.
@@ -53,7 +63,7 @@ impl Monitor {
         let now = self.stopwatch.read(now);
         let waited = self.begin_check(status.activity.progress_count(), now);
         let mut stall = self.describe_stall(wait, waited);
-        if waited < FIRST_PROBE_AFTER {
+        if waited < time_before_probing(wait.peer_waits.len(), timeouts) {
             status.activity.publish_stall(&stall);
             return None;
         }

@@ -3,7 +3,7 @@
 //! Work within a host is left out, since it is about the same in all algorithms. The arithmetic is on integers, because
 //! ranks may differ in their floating-point modes.
 
-use super::link_figures::LinkFigures;
+use super::link_parameters::LinkParameters;
 use crate::reduce::Encodings;
 use crate::schedule::links::{Grouping, LinkAlgorithm, Topology};
 
@@ -96,22 +96,23 @@ impl Workload<'_> {
     }
 
     /// Estimates the time of the call, if it is cut into so many stripes.
-    pub fn nanos(&self, algorithm: LinkAlgorithm, stripes: usize, figures: LinkFigures) -> u64 {
+    pub fn nanos(&self, algorithm: LinkAlgorithm, stripes: usize, parameters: LinkParameters) -> u64 {
         let traffic = self.traffic(algorithm);
         let stripes = stripes.max(1) as u64;
         let mut packets = traffic.packets.saturating_mul(stripes);
         let mut bytes = traffic.bytes;
         if algorithm == LinkAlgorithm::ScatterAllGather {
-            let receivers = traffic.packets;
+            // When the root has sent the last stripe, each receiver still has to send its share to the others.
+            let receivers = self.topology.hosts().groups() as u64 - 1;
             packets = packets.saturating_add(receivers - 1);
             bytes = bytes.saturating_add(bytes / stripes / receivers * (receivers - 1));
         }
         let bytes = bytes.saturating_add(packets.saturating_mul(PACKET_OVERHEAD_BYTES));
 
         // While the first stripe waits for its second round, later stripes use the link for their first.
-        let hidden_latency = figures.nanos_for(traffic.overlapping_bytes / stripes * (stripes - 1));
-        let latency = traffic.rounds as u64 * figures.latency_nanos - hidden_latency.min(figures.latency_nanos);
-        latency.saturating_add(figures.nanos_for(bytes)).saturating_add(packets.saturating_mul(PACKET_NANOS))
+        let hidden_latency = parameters.nanos_for(traffic.overlapping_bytes / stripes * (stripes - 1));
+        let latency = traffic.rounds as u64 * parameters.latency_nanos - hidden_latency.min(parameters.latency_nanos);
+        latency.saturating_add(parameters.nanos_for(bytes)).saturating_add(packets.saturating_mul(PACKET_NANOS))
     }
 }
 

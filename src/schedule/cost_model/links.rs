@@ -1,7 +1,7 @@
 //! Chooses how a collective runs over links, and which queued calls are fused.
 
 use super::link_costs::Workload;
-use super::link_figures::LinkFigures;
+use super::link_parameters::LinkParameters;
 use crate::reduce::{COMPRESSION_BLOCK_ELEMENTS, Encoding, Encodings};
 use crate::schedule::links::{Grouping, LinkAlgorithm, LinkSchedule, RankCall, Rounds};
 use crate::types::CollectiveKind;
@@ -11,8 +11,11 @@ use std::time::Duration;
 pub const MAX_FUSED_CALLS: usize = 64;
 /// For a call with a larger buffer, the bytes cost more than the round trip that fusing would save.
 const MAX_FUSED_BUFFER_BYTES: usize = 16 << 10;
-/// From this size on, a reduction takes the algorithm that moves the fewest bytes, even if a very long latency would make
-/// another faster. The network may have other users.
+/// A call that can be fused is often one of many, which then share their round trips. So its estimate is cut by one part
+/// in this many. The choice cannot depend on the queue, which differs between ranks.
+const FUSING_DISCOUNT: u64 = 8;
+/// From this size on, a reduction takes the algorithm with the fewest bytes on the busiest link, even if a very long
+/// latency would make another faster. That link may have other users.
 const FEWEST_BYTES_FROM: usize = 1 << 20;
 
 /// A packet takes about this long on the link. The next round cannot start before a whole packet has arrived.
@@ -21,8 +24,8 @@ const PACKET_TIME: Duration = Duration::from_micros(250);
 const MIN_PACKET_BYTES: usize = 64 << 10;
 /// A larger packet would leave the cache before it is checksummed, copied or reduced.
 const MAX_PACKET_BYTES: usize = 512 << 10;
-/// The window lets a link of up to this bandwidth stay full. The measured bandwidth cannot serve: it is never more than
-/// the window has allowed.
+/// The window holds this many bytes for each nanosecond of latency, which fills a round trip at up to 16 GB/s. A window
+/// that followed the measured bandwidth could never grow, because it limits that measurement.
 const WINDOW_BYTES_PER_NANO: u64 = 32;
 const MIN_WINDOW_BYTES: u64 = 1 << 20;
 const MAX_WINDOW_BYTES: u64 = 16 << 20;
@@ -43,11 +46,11 @@ pub struct LinkSizes {
 }
 
 impl LinkSizes {
-    pub fn for_links(figures: LinkFigures) -> Self {
+    pub fn for_links(parameters: LinkParameters) -> Self {
         Self {
-            packet_bytes: figures.bytes_in(PACKET_TIME).clamp(MIN_PACKET_BYTES, MAX_PACKET_BYTES),
+            packet_bytes: parameters.bytes_in(PACKET_TIME).clamp(MIN_PACKET_BYTES, MAX_PACKET_BYTES),
             stripe_bytes: 2 * MAX_PACKET_BYTES,
-            window_bytes: (figures.latency_nanos * WINDOW_BYTES_PER_NANO).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)
+            window_bytes: (parameters.latency_nanos * WINDOW_BYTES_PER_NANO).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)
                 as usize,
             alignment_elements: COMPRESSION_BLOCK_ELEMENTS,
         }
@@ -55,11 +58,12 @@ impl LinkSizes {
 }
 
 /// Chooses the algorithm of a call that is expected to finish first, and cuts the call into stripes.
-pub fn choose_link_schedule(call: &RankCall, figures: LinkFigures) -> LinkSchedule {
-    let sizes = LinkSizes::for_links(figures);
+pub fn choose_link_schedule(call: &RankCall, parameters: LinkParameters) -> LinkSchedule {
+    let sizes = LinkSizes::for_links(parameters);
     let schedules = link_algorithms_for(call, &sizes).map(|algorithm| link_schedule(call, algorithm, &sizes));
     let nanos = |schedule: &LinkSchedule| {
-        workload_of(call, schedule.algorithm).nanos(schedule.algorithm, schedule.stripes, figures)
+        let alone = workload_of(call, schedule.algorithm).nanos(schedule.algorithm, schedule.stripes, parameters);
+        if is_worth_fusing(schedule, call.descriptor.bytes()) { alone - alone / FUSING_DISCOUNT } else { alone }
     };
     schedules.min_by_key(nanos).expect("every collective has an algorithm")
 }
@@ -157,9 +161,10 @@ fn workload_of<'a>(call: &RankCall<'a>, algorithm: LinkAlgorithm) -> Workload<'a
         return Workload { topology, grouping: Grouping::Singles, encodings: Encodings::BYTES, elements };
     };
     let encodings = Encodings::of(descriptor.element, operator);
+    let is_sum_of_two_no_larger = block_bytes(encodings.partial) <= 2 * block_bytes(encodings.input);
     let mut grouping = if operator.ignores_order(descriptor.element) {
         Grouping::Hosts
-    } else if 2 * block_bytes(encodings.input) >= block_bytes(encodings.partial) {
+    } else if is_sum_of_two_no_larger {
         Grouping::Subtrees
     } else {
         Grouping::LargeSubtrees
@@ -188,24 +193,28 @@ fn size_stripe(workload: &Workload, algorithm: LinkAlgorithm, sizes: &LinkSizes)
     let topology = workload.topology;
     let hosts = topology.hosts().groups();
     let groups = topology.partition(workload.grouping);
-    // The first number says into how many packets a block's part of the stripe is divided. The second says how many
-    // such parts a rank collects between hosts.
-    let (packets, parts) = match algorithm {
-        OneShotAllReduce | DirectReduce => (1, groups.groups()),
-        TwoShotAllReduce | TwoShotReduce => (hosts, groups.groups().div_ceil(hosts)),
-        RecursiveDoubling => (1, 2),
-        DirectBroadcast | BinomialTree | Dissemination => (1, 1),
-        ScatterAllGather => (hosts - 1, 1),
-        DirectReduceScatter | DirectAllGather | Pairwise => (1, topology.ranks()),
+    let packets_per_block = match algorithm {
+        TwoShotAllReduce | TwoShotReduce => hosts,
+        ScatterAllGather => hosts - 1,
+        _ => 1,
     };
+    // What a rank receives for one stripe is as large as this many blocks' parts of that stripe.
+    let collected_blocks = match algorithm {
+        OneShotAllReduce | DirectReduce => groups.groups(),
+        TwoShotAllReduce | TwoShotReduce => groups.groups().div_ceil(hosts),
+        RecursiveDoubling => 2,
+        DirectBroadcast | BinomialTree | ScatterAllGather | Dissemination => 1,
+        DirectReduceScatter | DirectAllGather | Pairwise => topology.ranks(),
+    };
+    // An all-gather receives straight into the caller's buffer.
+    let blocks_in_scratch = if algorithm == DirectAllGather { 1 } else { collected_blocks.max(groups.largest_group()) };
     let one_block = Workload { elements: COMPRESSION_BLOCK_ELEMENTS, ..*workload };
     let sent_bytes = one_block.contribution_bytes() as usize;
     let held_bytes = block_bytes(workload.encodings.partial);
-    let fit_in_packets = packets * sizes.packet_bytes * COMPRESSION_BLOCK_ELEMENTS / sent_bytes;
-    let fit_in_memory =
-        sizes.stripe_bytes * COMPRESSION_BLOCK_ELEMENTS / (held_bytes * parts.max(groups.largest_group()));
+    let fit_in_packets = packets_per_block * sizes.packet_bytes * COMPRESSION_BLOCK_ELEMENTS / sent_bytes;
+    let fit_in_memory = sizes.stripe_bytes * COMPRESSION_BLOCK_ELEMENTS / (held_bytes * blocks_in_scratch);
 
     let alignment = sizes.alignment_elements;
     let elements = (fit_in_packets.min(fit_in_memory) / alignment).max(1) * alignment;
-    StripeSize { elements, bytes_in_flight: parts * workload.encodings.partial.bytes(elements) }
+    StripeSize { elements, bytes_in_flight: collected_blocks * workload.encodings.partial.bytes(elements) }
 }

@@ -2,18 +2,18 @@
 //!
 //! There is one file for each way in which ranks can reach each other: `shm.rs` for ranks that all share a host,
 //! `links.rs` for ranks on several hosts, and `gpu.rs` for GPUs that can write each other's memory. Between hosts,
-//! `link_costs.rs` estimates each algorithm's time from the latency and bandwidth in `link_figures.rs`.
+//! `link_costs.rs` estimates each algorithm's time from the latency and bandwidth in `link_parameters.rs`.
 //!
 //! A choice must never depend on anything that only one rank knows, or the ranks would wait for different things.
 
 mod gpu;
 mod link_costs;
-mod link_figures;
+mod link_parameters;
 mod links;
 mod shm;
 
 pub use gpu::{GpuAlgorithm, GpuSchedule, choose_gpu_schedule};
-pub use link_figures::{LinkFigures, Measurement};
+pub use link_parameters::{LinkParameters, Measurement};
 #[cfg(test)]
 pub(super) use links::{LinkSizes, link_algorithms_for, link_schedule};
 pub use links::{MAX_FUSED_CALLS, choose_link_schedule, is_worth_fusing};

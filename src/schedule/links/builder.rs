@@ -83,17 +83,17 @@ impl<'a> StripeBuilder<'a> {
         self.hosts.groups_after(self.host)
     }
 
-    /// Adds the last round, in which `source` passes `data` to the rest of its group. `has_data` names a rank that is left
-    /// out. There is no such round if every group is a single rank.
-    pub fn pass_on(&mut self, groups: &Partition, source: usize, data: BufferRange, has_data: Option<usize>) {
+    /// Adds the last round, in which `source` passes `data` to the rest of its group. `skipped` names a rank that has it
+    /// already. There is no such round if every group is a single rank.
+    pub fn pass_on(&mut self, groups: &Partition, source: usize, data: BufferRange, skipped: Option<usize>) {
         if !self.schedule.rounds.ends_within_hosts {
             return;
         }
         if self.rank == source {
-            for peer in groups.peers_of(source).filter(|&peer| Some(peer) != has_data) {
+            for peer in groups.peers_of(source).filter(|&peer| Some(peer) != skipped) {
                 self.send(peer, data);
             }
-        } else if Some(self.rank) != has_data {
+        } else if Some(self.rank) != skipped {
             self.recv(source, data);
         }
         self.end_round();

@@ -39,12 +39,12 @@ impl<'a> StripeBuilder<'a> {
     }
 
     /// Describes a range of one of the caller's buffers.
-    pub fn callers(&self, range: BufferRange) -> Operand {
+    pub fn user_operand(&self, range: BufferRange) -> Operand {
         Operand { range, encoding: Encoding::Plain(self.call.descriptor.element) }
     }
 
-    pub fn elements_in(&self, callers_range: BufferRange) -> usize {
-        callers_range.len / self.element_bytes()
+    pub fn elements_in(&self, user_range: BufferRange) -> usize {
+        user_range.len / self.element_bytes()
     }
 
     pub fn allocate(&mut self, encoding: Encoding, elements: usize) -> Operand {
@@ -53,7 +53,7 @@ impl<'a> StripeBuilder<'a> {
 
     /// Returns where `input` is in the form in which it is sent, after adding the work to convert it if need be.
     pub fn prepare_input(&mut self, input: BufferRange) -> Operand {
-        let from = self.callers(input);
+        let from = self.user_operand(input);
         let is_scaled = self.call.descriptor.operator == Some(Operator::PreMulSum);
         if from.encoding == self.schedule.encodings.input && !is_scaled {
             return from;
@@ -65,7 +65,7 @@ impl<'a> StripeBuilder<'a> {
 
     /// Returns where to put the final values of `output` while they travel. That is `output`, unless they are compressed.
     pub fn result_for(&mut self, output: BufferRange) -> Operand {
-        let output = self.callers(output);
+        let output = self.user_operand(output);
         if output.encoding == self.schedule.encodings.result {
             return output;
         }
@@ -75,7 +75,7 @@ impl<'a> StripeBuilder<'a> {
     /// Brings what [`Self::result_for`] has returned to its place, after the round's packets.
     pub fn store_result(&mut self, result: Operand, output: BufferRange) {
         if result.range != output {
-            self.after(Work::Convert { from: result, to: self.callers(output) });
+            self.after(Work::Convert { from: result, to: self.user_operand(output) });
         }
     }
 

@@ -3,10 +3,12 @@
 //! All ranks start the rounds in one order: round r of stripe s has the place s + lag(r), and of two rounds with one place
 //! the older stripe's comes first. A round queues its packets when it starts, so both ends of a link list their packets
 //! alike. A round does not wait for earlier ones to finish, except for the previous round of its own stripe. So the lag
-//! between two rounds is how many stripes can be on their way.
+//! between two rounds is how many stripes can be on their way. With stripes A to D, two rounds and a lag of 2, the order is
+//! A0, B0, A1, C0, B1, D0, C1, D1.
 //!
 //! This cannot deadlock, even on links that buffer nothing. Take the earliest round that some rank has not finished. Every
 //! rank has finished all rounds before it, so every rank has started it, and its packets are first on their links.
+//! The limits on slots and on unsent packets hold a round back only while an earlier one is unfinished.
 
 use super::algorithms;
 use super::builder::StripeBuilder;

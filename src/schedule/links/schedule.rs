@@ -6,7 +6,7 @@ use crate::schedule::layout::Layout;
 use crate::types::Descriptor;
 use std::fmt;
 
-/// Each algorithm is a function of its name in the folder `algorithms`, which says how it works and what it costs.
+/// The folder `algorithms` has a function for each, whose comment says how it works and what it costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LinkAlgorithm {
     OneShotAllReduce,

@@ -9,7 +9,7 @@ pub enum Grouping {
     Singles,
     /// The largest subtrees of the reduction tree that lie on one host. No other groups keep the bits of a float sum.
     Subtrees,
-    /// The same, but only those of four or more ranks. It serves inputs of which fewer are smaller than their f32 sum.
+    /// The same, but only those of four or more ranks. Two or three 8-bit inputs are smaller than their sum in f32.
     LargeSubtrees,
     /// All ranks of a host. It serves operators whose result does not depend on the order.
     Hosts,

@@ -1,7 +1,7 @@
 //! Checks the depths that hop deadlines are computed from against the ops themselves.
 
 use super::rounds::for_each_round;
-use crate::schedule::cost_model::{LinkFigures, LinkSizes, link_algorithms_for, link_schedule};
+use crate::schedule::cost_model::{LinkParameters, LinkSizes, link_algorithms_for, link_schedule};
 use crate::schedule::links::{HopTimeout, Op, RankCall, Topology, hop_depth};
 use crate::types::{CollectiveKind, Descriptor, ElementType, Operator};
 
@@ -11,7 +11,7 @@ fn check_depths(kind: CollectiveKind, count: usize, ranks: usize) {
     let operator = (kind == CollectiveKind::AllReduce).then_some(Operator::Sum);
     let descriptor = Descriptor { kind, element: ElementType::F32, operator, root: 1, count, layout_hash: 0 };
     let topology = Topology::new(&Vec::from_iter(0..ranks));
-    let sizes = LinkSizes::for_links(LinkFigures::RDMA);
+    let sizes = LinkSizes::for_links(LinkParameters::RDMA);
     for rank in 0..ranks {
         let call = RankCall { descriptor: &descriptor, layout: None, topology: &topology, rank, is_in_place: false };
         for algorithm in link_algorithms_for(&call, &sizes) {

@@ -2,7 +2,7 @@
 
 use super::links::placements;
 use super::rounds::for_each_round;
-use crate::schedule::cost_model::{LinkFigures, choose_link_schedule};
+use crate::schedule::cost_model::{LinkParameters, choose_link_schedule};
 use crate::schedule::links::{LinkAlgorithm, LinkSchedule, Op, Pipeline, RankCall, Topology};
 use crate::types::CollectiveKind::{self, *};
 use crate::types::ElementType::{self, *};
@@ -10,9 +10,9 @@ use crate::types::{Descriptor, Operator};
 use std::collections::BTreeSet;
 
 const MIB: usize = 1 << 20;
-const FAR: LinkFigures = LinkFigures { latency_nanos: 5_000_000, ..LinkFigures::ETHERNET };
-const ALL_FIGURES: [LinkFigures; 4] =
-    [LinkFigures::ETHERNET, FAR, LinkFigures::RDMA, LinkFigures { latency_nanos: 100_000_000, ..FAR }];
+const FAR: LinkParameters = LinkParameters { latency_nanos: 5_000_000, ..LinkParameters::ETHERNET };
+const ALL_PARAMETERS: [LinkParameters; 4] =
+    [LinkParameters::ETHERNET, FAR, LinkParameters::RDMA, LinkParameters { latency_nanos: 100_000_000, ..FAR }];
 
 /// A sum, if the collective reduces.
 fn descriptor(kind: CollectiveKind, element: ElementType, count: usize, root: usize) -> Descriptor {
@@ -24,16 +24,16 @@ fn rank_call<'a>(descriptor: &'a Descriptor, topology: &'a Topology, rank: usize
     RankCall { descriptor, layout: None, topology, rank, is_in_place: false }
 }
 
-fn schedule(call: &Descriptor, hosts: &[usize], figures: LinkFigures) -> LinkSchedule {
-    choose_link_schedule(&rank_call(call, &Topology::new(hosts), 0), figures)
+fn schedule(call: &Descriptor, hosts: &[usize], parameters: LinkParameters) -> LinkSchedule {
+    choose_link_schedule(&rank_call(call, &Topology::new(hosts), 0), parameters)
 }
 
-fn bytes_between_hosts(call: &Descriptor, hosts: &[usize], figures: LinkFigures) -> usize {
+fn bytes_between_hosts(call: &Descriptor, hosts: &[usize], parameters: LinkParameters) -> usize {
     let topology = Topology::new(hosts);
     let mut bytes = 0;
     for rank in 0..hosts.len() {
         let call = rank_call(call, &topology, rank);
-        for_each_round(&call, &choose_link_schedule(&call, figures), |_, ops| {
+        for_each_round(&call, &choose_link_schedule(&call, parameters), |_, ops| {
             for op in ops {
                 if let Op::Send { peer, from } = *op
                     && hosts[peer] != hosts[rank]
@@ -56,15 +56,15 @@ fn subtrees_kept_apart(hosts: &[usize]) -> usize {
 }
 
 /// Compares each collective with what a job of one rank on each host would send for buffers of `bytes`.
-fn check_bytes(hosts: &[usize], bytes: usize, figures: LinkFigures) {
+fn check_bytes(hosts: &[usize], bytes: usize, parameters: LinkParameters) {
     let ranks = hosts.len();
     let host_count = hosts.iter().collect::<BTreeSet<_>>().len();
     let extra_sums = subtrees_kept_apart(hosts) - host_count;
     let block = bytes.div_ceil(4 * ranks);
     let check = |kind, element, count, root, limit: usize| {
         let call = descriptor(kind, element, count, root);
-        let sent = bytes_between_hosts(&call, hosts, figures);
-        assert!(sent <= limit + limit / 50, "{call} on {hosts:?} with {figures}: {sent} bytes, not {limit}");
+        let sent = bytes_between_hosts(&call, hosts, parameters);
+        assert!(sent <= limit + limit / 50, "{call} on {hosts:?} with {parameters}: {sent} bytes, not {limit}");
     };
 
     let once_to_each_host = bytes * (host_count - 1);
@@ -77,7 +77,7 @@ fn check_bytes(hosts: &[usize], bytes: usize, figures: LinkFigures) {
     check(ReduceScatter, F32, block, 0, once_to_each_host + extra_sums * bytes);
 
     let one_rank_each: Vec<usize> = (0..host_count).collect();
-    let plain_reduce = bytes_between_hosts(&descriptor(Reduce, F32, bytes / 4, 0), &one_rank_each, figures);
+    let plain_reduce = bytes_between_hosts(&descriptor(Reduce, F32, bytes / 4, 0), &one_rank_each, parameters);
     assert!(plain_reduce <= host_count * bytes);
     let mut remote_pairs = 0;
     for root in 0..ranks {
@@ -98,8 +98,8 @@ fn from_1_mib_data_crosses_to_a_host_once() {
         let halves = (0..ranks).map(|rank| 2 * rank / ranks).collect();
         let alternating = (0..ranks).map(|rank| rank % 2).collect();
         for hosts in placements(ranks).chain([halves, alternating]) {
-            for figures in ALL_FIGURES {
-                check_bytes(&hosts, MIB, figures);
+            for parameters in ALL_PARAMETERS {
+                check_bytes(&hosts, MIB, parameters);
             }
             check_bytes(&hosts, 9 * MIB, FAR);
         }
@@ -124,18 +124,25 @@ fn narrow_floats_cross_as_f32_only_where_they_are_partial_sums() {
 #[test]
 fn the_choice_follows_the_latency_and_the_number_of_hosts() {
     use LinkAlgorithm::*;
-    let algorithm = |kind, bytes: usize, hosts, figures| {
-        schedule(&descriptor(kind, Bf16, bytes / 2, 0), &Vec::from_iter(0..hosts), figures).algorithm
+    let algorithm = |kind, bytes: usize, hosts, parameters| {
+        schedule(&descriptor(kind, Bf16, bytes / 2, 0), &Vec::from_iter(0..hosts), parameters).algorithm
     };
-    assert_eq!(algorithm(AllReduce, 64, 3, LinkFigures::ETHERNET), OneShotAllReduce);
-    assert_eq!(algorithm(AllReduce, 32 << 10, 3, LinkFigures::ETHERNET), TwoShotAllReduce);
+    assert_eq!(algorithm(AllReduce, 64, 3, LinkParameters::ETHERNET), OneShotAllReduce);
+    assert_eq!(algorithm(AllReduce, 32 << 10, 3, LinkParameters::ETHERNET), TwoShotAllReduce);
     assert_eq!(algorithm(AllReduce, 32 << 10, 3, FAR), OneShotAllReduce);
-    assert_eq!(algorithm(AllReduce, 64, 1024, LinkFigures::ETHERNET), RecursiveDoubling);
-    assert_eq!(algorithm(Broadcast, 64, 1024, LinkFigures::ETHERNET), BinomialTree);
+    assert_eq!(algorithm(AllReduce, 64, 1024, LinkParameters::ETHERNET), RecursiveDoubling);
+    assert_eq!(algorithm(AllReduce, 3 << 10, 8, LinkParameters::ETHERNET), RecursiveDoubling);
+    assert_eq!(algorithm(Broadcast, 64, 1024, LinkParameters::ETHERNET), BinomialTree);
     assert_eq!(algorithm(Broadcast, 64, 8, FAR), DirectBroadcast);
     assert_eq!(algorithm(Broadcast, 8 * MIB, 8, FAR), ScatterAllGather);
-    assert_eq!(algorithm(Barrier, 0, 1024, LinkFigures::ETHERNET), Dissemination);
+    assert_eq!(algorithm(Barrier, 0, 1024, LinkParameters::ETHERNET), Dissemination);
     assert_eq!(algorithm(Barrier, 0, 8, FAR), DirectAllGather);
+}
+
+#[test]
+fn an_all_gather_keeps_its_packets_large_among_many_hosts() {
+    let all_gather = schedule(&descriptor(AllGather, U8, MIB, 0), &Vec::from_iter(0..1024), LinkParameters::ETHERNET);
+    assert_eq!(all_gather.stripe_elements, 64 << 10);
 }
 
 /// Starts as many of rank 0's rounds as it can while its packets leave and none arrives. Returns the bytes that it sends
@@ -167,8 +174,9 @@ fn run_ahead(call: &Descriptor, hosts: &[usize]) -> (usize, usize) {
 
 #[test]
 fn a_rank_fills_a_long_link_before_anything_arrives_with_memory_that_does_not_grow_with_the_call() {
-    let round_trip_bytes = FAR.bytes_in(std::time::Duration::from_nanos(2 * FAR.latency_nanos));
-    for hosts in [&[0, 1][..], &[0, 1, 2], &[0, 1, 2, 3], &[0, 0, 1, 1], &[0, 1, 0, 1]] {
+    let round_trip_bytes = FAR.bytes_in(FAR.round_trip());
+    let many_hosts = Vec::from_iter(0..100);
+    for hosts in [&many_hosts[..], &[0, 1], &[0, 1, 2], &[0, 1, 2, 3], &[0, 0, 1, 1], &[0, 1, 0, 1]] {
         for kind in [AllReduce, AllGather, ReduceScatter, AlltoAll, Broadcast] {
             let (sent, scratch) = run_ahead(&descriptor(kind, Bf16, 64 * MIB, 0), hosts);
             assert!(sent >= round_trip_bytes, "{kind:?} on {hosts:?} sends only {sent} bytes");

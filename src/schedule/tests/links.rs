@@ -47,7 +47,7 @@ fn check_all_collectives(hosts: &[usize], variant: usize) {
         let long_count = if ranks < 200 { 70 } else { 3 };
         for count in [1, long_count] {
             Case { is_in_place, ..reduction(AllReduce, count) }.run(&TINY);
-            reduction(Reduce, count).run(&TINY);
+            Case { is_in_place, ..reduction(Reduce, count) }.run(&TINY);
         }
         reduction(ReduceScatter, block_count).run(&TINY);
         reduction(ReduceScatterv, block_count).run(&TINY);
@@ -59,7 +59,7 @@ fn check_all_collectives(hosts: &[usize], variant: usize) {
     }
 
     for count in [2, 331] {
-        case(Broadcast, count).run(&TINY);
+        Case { is_in_place, ..case(Broadcast, count) }.run(&TINY);
     }
     case(Barrier, 0).run(&TINY);
     for kind in [AllGather, AllGatherv, Gather, Scatter] {

@@ -53,6 +53,9 @@ impl<'a> Case<'a> {
             for (index, rank) in ranks.iter().enumerate() {
                 let context = || format!("rank {index} on {:?} in {descriptor} by {:?}", self.hosts, rank.schedule);
                 assert!(rank.pipeline.is_finished(), "{} is stuck", context());
+                // The ranks agree on the link parameters in such a call.
+                let has_heard_all = rank.heard_from.iter().all(|&word| word == u64::MAX);
+                assert!(has_heard_all || !descriptor.waits_for_all_ranks(), "{} has not heard from all", context());
                 let has_output = !expected[index].is_empty();
                 assert!(
                     !has_output || rank.recv_buffer.iter().step_by(width).eq(&expected[index]),
@@ -86,7 +89,8 @@ impl<'a> Case<'a> {
     fn block_len(&self, sender: usize, receiver: usize) -> usize {
         let varied = |seed: usize| [self.count, 0, self.count / 2][seed % 3];
         let count = match self.kind {
-            AlltoAllv => varied(sender + receiver),
+            AlltoAllv if self.is_in_place => varied(sender + receiver),
+            AlltoAllv => varied(2 * sender + receiver),
             AllGatherv => varied(sender),
             ReduceScatterv => varied(receiver),
             _ => self.count,
@@ -182,6 +186,7 @@ fn try_transfer(ranks: &mut [SymbolicRank], sender: usize, receiver: usize) -> b
 
     let recv = ranks[receiver].recvs[sender].pop_front().unwrap();
     ranks[receiver].memory(recv.slot, recv.range).copy_from_slice(&packet);
+    ranks[receiver].hear(&send.heard_from);
     ranks[receiver].pipeline.note_received(recv.slot);
     ranks[receiver].try_finish_round(recv.slot);
     true

@@ -7,6 +7,7 @@ use crate::reduce::Encoding;
 use crate::schedule::links::{BufferKind, BufferRange, LinkSchedule, Op, Operand, Pipeline, RankCall, Work};
 use crate::types::{Descriptor, ElementType, Operator, mix};
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 pub type Symbol = u64;
 
@@ -61,10 +62,12 @@ fn value_offsets(operand: Operand) -> Vec<usize> {
 }
 
 /// A send or a receive of a round that has started.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Transfer {
     pub slot: usize,
     pub range: BufferRange,
+    /// Whom the rank had heard from when the round started.
+    pub heard_from: Rc<[u64]>,
 }
 
 pub struct SymbolicRank<'a> {
@@ -75,6 +78,8 @@ pub struct SymbolicRank<'a> {
     send_buffer: Option<Vec<Symbol>>,
     pub recv_buffer: Vec<Symbol>,
     scratch: Vec<Vec<Symbol>>,
+    /// Has a bit for each rank from which a chain of packets has led to this one. The spare bits are set.
+    pub heard_from: Rc<[u64]>,
     /// The sends that have yet to happen, by peer.
     pub sends: Vec<VecDeque<Transfer>>,
     /// The receives that have yet to happen, by peer.
@@ -84,14 +89,20 @@ pub struct SymbolicRank<'a> {
 impl<'a> SymbolicRank<'a> {
     pub fn new(call: RankCall<'a>, schedule: LinkSchedule, input_len: usize, output_len: usize) -> Self {
         let input = (0..input_len).map(|offset| input_symbol(call.rank, offset)).collect();
-        let (send_buffer, recv_buffer) =
-            if call.is_in_place { (None, input) } else { (Some(input), vec![UNSET; output_len]) };
+        let (send_buffer, mut recv_buffer) = if call.is_in_place { (None, input) } else { (Some(input), Vec::new()) };
+        recv_buffer.resize(output_len.max(recv_buffer.len()), UNSET);
+        let ranks = call.topology.ranks();
+        let mut heard_from = vec![0; ranks.div_ceil(64)];
+        for bit in (ranks..64 * heard_from.len()).chain([call.rank]) {
+            heard_from[bit / 64] |= 1 << (bit % 64);
+        }
         let mut pipeline = Pipeline::default();
         pipeline.reset(&schedule);
         Self {
             call,
             schedule,
             scratch: vec![Vec::new(); pipeline.slots()],
+            heard_from: heard_from.into(),
             pipeline,
             send_buffer,
             recv_buffer,
@@ -109,11 +120,11 @@ impl<'a> SymbolicRank<'a> {
                 match op {
                     Op::Before(work) => self.carry_out(slot, work),
                     Op::Send { peer, from } => {
-                        self.sends[peer].push_back(Transfer { slot, range: from });
+                        self.sends[peer].push_back(Transfer { slot, range: from, heard_from: self.heard_from.clone() });
                         peers.push(peer);
                     }
                     Op::Recv { peer, to } => {
-                        self.recvs[peer].push_back(Transfer { slot, range: to });
+                        self.recvs[peer].push_back(Transfer { slot, range: to, heard_from: self.heard_from.clone() });
                         peers.push(peer);
                     }
                     Op::After(_) => {}
@@ -122,6 +133,12 @@ impl<'a> SymbolicRank<'a> {
             self.try_finish_round(slot);
         }
         peers
+    }
+
+    pub fn hear(&mut self, heard_by_sender: &[u64]) {
+        for (own, senders) in Rc::make_mut(&mut self.heard_from).iter_mut().zip(heard_by_sender) {
+            *own |= senders;
+        }
     }
 
     pub fn try_finish_round(&mut self, slot: usize) {

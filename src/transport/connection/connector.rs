@@ -11,12 +11,20 @@ use crate::sys::socket::PollSet;
 use crate::transport::Traffic;
 use crate::transport::byte_stream::ByteStream;
 use crate::wire::handshake::{Frame, Purpose, Transcript};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Connecting a queue pair can block for seconds, and heartbeats wait meanwhile. So when a pass over the RDMA set-ups
 /// has taken this long, it leaves the rest to the next pass.
 const RDMA_PASS_LIMIT: Duration = Duration::from_millis(100);
+
+/// Each poll visits every dial, so dialing all peers at once would cost the square of their number. Taking turns also
+/// spares most pairs of ranks a second dial in the other direction.
+const MAX_CONCURRENT_DIALS: usize = 32;
+/// A dial that takes longer than this no longer counts against [`MAX_CONCURRENT_DIALS`], so that peers which cannot be
+/// reached do not hold up the others.
+const SLOW_DIAL: Duration = Duration::from_secs(1);
 
 /// Which link a connection is for.
 #[derive(Clone, Copy)]
@@ -50,11 +58,14 @@ struct Dial {
     peer: usize,
     kind: LinkKind,
     dialer: Dialer,
+    started_at: Instant,
 }
 
 pub struct Connector {
     manager: Arc<ConnectionManager>,
     dials: Vec<Dial>,
+    /// The dials that wait for their turn.
+    queued_dials: VecDeque<LinkId>,
     /// It is `None` if this rank cannot use RDMA.
     rdma_offer: Option<Arc<RdmaOffer>>,
     rdma_setups: Vec<RdmaSetup>,
@@ -62,7 +73,13 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(manager: Arc<ConnectionManager>, rdma_offer: Option<RdmaOffer>) -> Self {
-        Self { manager, dials: Vec::new(), rdma_offer: rdma_offer.map(Arc::new), rdma_setups: Vec::new() }
+        Self {
+            manager,
+            dials: Vec::new(),
+            queued_dials: VecDeque::new(),
+            rdma_offer: rdma_offer.map(Arc::new),
+            rdma_setups: Vec::new(),
+        }
     }
 
     /// Adds what to sleep on, and returns when to poll at the latest.
@@ -71,7 +88,12 @@ impl Connector {
             dial.dialer.add_to_poll_set(set);
         }
         let rdma_due = self.rdma_setups.iter().filter_map(|setup| setup.add_to_poll_set(set, now)).min();
-        self.dials.iter().map(|dial| dial.dialer.next_poll_time(now)).chain(rdma_due).min()
+        let queue_due = (!self.queued_dials.is_empty() && self.has_room_for_dial(now)).then_some(now);
+        self.dials.iter().map(|dial| dial.dialer.next_poll_time(now)).chain(rdma_due).chain(queue_due).min()
+    }
+
+    fn has_room_for_dial(&self, now: Instant) -> bool {
+        self.dials.iter().filter(|dial| now < dial.started_at + SLOW_DIAL).count() < MAX_CONCURRENT_DIALS
     }
 
     pub fn poll_rdma_setups(&mut self, now: Instant) {
@@ -89,11 +111,14 @@ impl Connector {
 
     /// Starts the dials that the rank has asked for, and advances all of them.
     pub fn poll_dials(&mut self, address_table: &AddressTable, now: Instant) {
-        for LinkId { peer, traffic } in self.manager.take_wanted_dials() {
+        self.queued_dials.extend(self.manager.take_wanted_dials());
+        while self.has_room_for_dial(now)
+            && let Some(LinkId { peer, traffic }) = self.queued_dials.pop_front()
+        {
             let tries_rdma = self.rdma_offer.is_some() && address_table.contacts[peer].has_rdma;
             let kind = LinkKind { traffic, tries_rdma };
             let dialer = address_table.dialer(&self.manager, peer, kind.purpose());
-            self.dials.push(Dial { peer, kind, dialer });
+            self.dials.push(Dial { peer, kind, dialer, started_at: now });
         }
         for mut dial in std::mem::take(&mut self.dials) {
             let Dial { peer, kind, .. } = dial;
@@ -117,9 +142,11 @@ impl Connector {
     pub fn accept(&mut self, transcript: &Transcript, mut connection: FrameSocket) {
         let peer = transcript.hello.rank;
         let kind = LinkKind::from_purpose(transcript.hello.purpose);
+        let link = LinkId { peer, traffic: kind.traffic };
+        let is_own_dial_queued = self.manager.is_dialing(peer, kind.traffic) && self.queued_dials.contains(&link);
         if let Some(exit_notice) = self.manager.exit_notice() {
             connection.send(Frame::abort(&exit_notice).encode());
-        } else if self.manager.accepts_dial_from(peer, kind.traffic) {
+        } else if is_own_dial_queued || self.manager.accepts_dial_from(peer, kind.traffic) {
             connection.send(transcript.welcome().encode());
             self.adopt(peer, kind, connection);
         }

@@ -19,6 +19,8 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(2);
 /// A listener that closes during the TCP handshake can leave the dialer with a half-open connection and no error. Such an
 /// attempt is given up after this long. The time doubles with each round, so that a slow network gets what it needs.
 const FIRST_CHALLENGE_TIMEOUT: Duration = Duration::from_millis(100);
+/// In a large job a listener may have a dial from every rank to answer first, and dialing again would add to those.
+const CHALLENGE_TIME_PER_RANK: Duration = Duration::from_millis(10);
 /// The pause between two rounds doubles from the first value to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -185,7 +187,7 @@ impl Dialer {
             retry_policy,
             next_start: None,
             pause: FIRST_PAUSE,
-            challenge_timeout: FIRST_CHALLENGE_TIMEOUT,
+            challenge_timeout: FIRST_CHALLENGE_TIMEOUT + CHALLENGE_TIME_PER_RANK * hello.ranks as u32,
             last_round: None,
         }
     }

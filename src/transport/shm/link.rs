@@ -5,11 +5,13 @@
 //! writer copies the next one in.
 #![allow(unsafe_code)]
 
-use super::link_layout::{CHUNK_ALIGNMENT, CHUNK_HEADERS, ChunkHeader, ControlBlock, INLINE_CHUNK_BYTES, ring_bytes};
+use super::link_layout::{
+    CHUNK_ALIGNMENT, CHUNK_HEADERS, ChunkHeader, ControlBlock, INLINE_CHUNK_BYTES, queue_bytes, ring_bytes,
+};
 use super::segment::Segment;
 use crate::error::{Error, Result, ensure, error};
 use crate::sys::cache::CopyMethod;
-use crate::sys::{Mapping, View, ViewMut};
+use crate::sys::{Mapping, PAGE, View, ViewMut};
 use crate::transport::{Envelope, Link, PacketKind, Traffic};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -112,9 +114,13 @@ impl<'a> Queue<'a> {
 
 pub struct ShmLink {
     segment: Arc<Segment>,
+    peer: usize,
+    traffic: Traffic,
     peer_exit_error: ExitCheck,
     mapping: Mapping,
     ring_bytes: usize,
+    /// How much of the outgoing ring has memory. Among many ranks, most links never carry a ring's worth of bytes.
+    committed_ring_bytes: usize,
     /// The index of the queue that this rank writes. It reads the other.
     outgoing_queue: usize,
     write_cursor: Cursor,
@@ -129,19 +135,38 @@ impl ShmLink {
         Ok(Self {
             mapping: segment.map_link(peer, traffic)?,
             ring_bytes: ring_bytes(segment.ranks()),
+            committed_ring_bytes: 0,
             outgoing_queue: usize::from(segment.rank > peer),
             write_cursor: Cursor::default(),
             read_cursor: Cursor::default(),
             peer_consumed: Position::default(),
             segment,
+            peer,
+            traffic,
             peer_exit_error,
         })
+    }
+
+    /// Gives memory to the part of the outgoing ring that a payload of this length can reach.
+    #[cold]
+    fn commit_ring(&mut self, payload_bytes: usize) -> Result<()> {
+        let reach = self.write_cursor.position.ring_bytes as usize + payload_bytes;
+        let needed = reach.next_power_of_two().clamp(PAGE, self.ring_bytes);
+        if needed > self.committed_ring_bytes {
+            let ring_start = self.outgoing_queue * queue_bytes(self.segment.ranks()) + size_of::<ControlBlock>();
+            self.segment.commit_link(self.peer, self.traffic, ring_start..ring_start + needed)?;
+            self.committed_ring_bytes = needed;
+        }
+        Ok(())
     }
 }
 
 // `send` and `receive` move at most one ring of headers in a call, so that a fast peer cannot keep them from returning.
 impl Link for ShmLink {
     fn send(&mut self, envelope: &Envelope, payload: View) -> Result<bool> {
+        if self.committed_ring_bytes < self.ring_bytes && payload.len() > INLINE_CHUNK_BYTES {
+            self.commit_ring(payload.len())?;
+        }
         let queue = Queue::new(&self.mapping, self.ring_bytes, self.outgoing_queue);
         for _ in 0..CHUNK_HEADERS {
             let Cursor { position, payload_offset } = self.write_cursor;

@@ -45,7 +45,12 @@ pub(super) fn ring_bytes(ranks: usize) -> usize {
     if ranks <= 8 { 256 << 10 } else { 128 << 10 }
 }
 
+/// The size of one direction.
+pub(super) fn queue_bytes(ranks: usize) -> usize {
+    size_of::<ControlBlock>() + ring_bytes(ranks)
+}
+
 /// The size of one link, with both its directions.
 pub(super) fn link_bytes(ranks: usize) -> usize {
-    (2 * (size_of::<ControlBlock>() + ring_bytes(ranks))).next_multiple_of(PAGE)
+    (2 * queue_bytes(ranks)).next_multiple_of(PAGE)
 }

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::layout::{Offsets, RESERVED_HEADER_BYTES, RankSlot, Reserved, SegmentHeader};
+use super::link_layout::{ControlBlock, queue_bytes};
 use super::order::{Awaited, Sleepers};
 use crate::error::{OrSystem, Result, ensure};
 use crate::schedule::shm::Geometry;
@@ -11,6 +12,7 @@ use crate::sys::socket::Doorbell;
 use crate::sys::{Access, Mapping, MemoryFile, ViewMut, cpu_model};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
+use std::ops::Range;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 /// After announcing a sleep, a rank spins this many times, so that a store that a peer has just made can reach it.
@@ -170,17 +172,25 @@ impl Segment {
         self.global_ranks.binary_search(&member).expect("only ranks on this host are looked up")
     }
 
-    /// Maps both directions of a link between this rank and `peer`.
+    /// Maps both directions of a link between this rank and `peer`. Only their control blocks get memory.
     pub(super) fn map_link(&self, peer: usize, traffic: Traffic) -> Result<Mapping> {
         assert!(peer != self.rank && peer < self.ranks());
         let offset = self.offsets.link(self.rank, peer, traffic);
-        self.file.commit(offset, self.offsets.link_bytes)?;
+        for queue in 0..2 {
+            let start = queue * queue_bytes(self.ranks());
+            self.commit_link(peer, traffic, start..start + size_of::<ControlBlock>())?;
+        }
         let mapping = self.file.map(offset, self.offsets.link_bytes, Access::ReadWrite)?.hide_from_children();
         if traffic == Traffic::PointToPoint {
             // A receive from any source opens only the links whose other ends are open.
             self.rank_slot(peer).connected_peers.insert(self.rank);
         }
         Ok(mapping)
+    }
+
+    /// Gives memory to some bytes of a link. Without that, a shortage would be a SIGBUS at their first use.
+    pub(super) fn commit_link(&self, peer: usize, traffic: Traffic, bytes: Range<usize>) -> Result<()> {
+        self.file.commit(self.offsets.link(self.rank, peer, traffic) + bytes.start as u64, bytes.len())
     }
 
     /// Whether `peer` has opened its point-to-point link to this rank.

@@ -21,7 +21,7 @@ fn open_window(comm: Comm) {
 
 #[test]
 #[ignore = "network tier"]
-fn calls_of_every_size_are_right_while_the_figures_change() {
+fn calls_of_every_size_are_right_while_the_parameters_change() {
     on_long_links(3, 300, |network| {
         network.job(&[0, 1, 1, 2, 0], rendezvous_on_host_0, |comm| {
             conformance::check_every_size(comm, 400_000);
@@ -54,6 +54,43 @@ fn sends_that_fit_the_window_do_not_wait_for_their_receives_and_outlive_their_se
                     ok(comm.recv(&mut received, 0, tag as u64));
                     assert!(received == *bytes, "{tag}");
                 }
+            }
+        });
+    });
+}
+
+#[test]
+#[ignore = "network tier"]
+fn sends_that_were_announced_before_the_window_opened_use_it() {
+    let small_messages = (0..300).map(|seed| message(seed, seed % 65));
+    let messages: Vec<_> = small_messages.chain([message(0, 300_000)]).collect();
+    on_long_links(2, 1000, |network| {
+        network.job(&[0, 1], rendezvous_on_host_0, |comm| {
+            const LAST: u64 = 1;
+            if comm.rank == 0 {
+                ok(group(|| messages.iter().for_each(|bytes| ok(comm.send(bytes, 1, 0)))));
+                return ok(comm.send(&[0], 1, LAST));
+            }
+            // This can arrive only if the group has completed without its receives.
+            ok(comm.recv(&mut [0], 0, LAST));
+            for bytes in &messages {
+                let mut received = vec![0; bytes.len()];
+                ok(comm.recv(&mut received, 0, 0));
+                assert!(received == *bytes, "{} bytes", bytes.len());
+            }
+        });
+    });
+}
+
+#[test]
+#[ignore = "network tier"]
+fn a_large_send_to_a_rank_that_has_gone_fails_although_it_fits_the_window() {
+    on_long_links(2, 1000, |network| {
+        network.job(&[0, 1], rendezvous_on_host_0, |comm| {
+            open_window(comm);
+            if comm.rank == 0 {
+                sleep_ms(1000);
+                fails(comm.send(&message(0, 128 * KIB), 1, 0), gxclRemoteError, &["rank 1"]);
             }
         });
     });

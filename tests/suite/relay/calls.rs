@@ -113,6 +113,18 @@ fn a_mismatch_of_collectives_names_both_calls() {
 }
 
 #[test]
+fn a_compressed_sum_is_named_as_the_all_reduce_that_it_is() {
+    Session::new(2).run(Outcome::Failed, |comm| {
+        let mut op = 0;
+        ok(unsafe { gxclRedOpCreateCompressedSum(&mut op, comm.rank as i32 + 1, comm.raw) });
+        let mut values = [1f32; 4];
+        let buffer = values.as_mut_ptr().cast();
+        let result = unsafe { gxclAllReduce(buffer, buffer, 4, F32, op, comm.raw, null_mut()) };
+        fails(result, gxclInvalidUsage, &["rank 1 called AllReduce(count 4, float32, int8sum)", "bf16sum"]);
+    });
+}
+
+#[test]
 fn a_mismatch_of_a_send_and_its_receive_names_both_calls() {
     Session::new(2).run(Outcome::Failed, |comm| {
         if comm.rank == 0 {

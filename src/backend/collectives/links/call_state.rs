@@ -25,7 +25,7 @@ pub(super) struct LinkCallState {
     pub schedule: LinkSchedule,
     /// The hash of this rank's calls, up to and including this one.
     pub history_hash: u64,
-    /// In a call that also spreads the links' figures, the worst of those that this rank has heard so far.
+    /// In a call that also spreads the link parameters, the worst of those that this rank has heard so far.
     pub measurement: Option<Measurement>,
     pub pipeline: Pipeline,
     /// The scratch memory of each slot of the pipeline, for as long as its stripe needs it.

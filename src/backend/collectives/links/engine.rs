@@ -9,7 +9,7 @@ use crate::backend::Collective;
 use crate::backend::collectives::peer_links::PeerLinks;
 use crate::error::Result;
 use crate::health::Fabric;
-use crate::schedule::cost_model::{LinkFigures, MAX_FUSED_CALLS};
+use crate::schedule::cost_model::{LinkParameters, MAX_FUSED_CALLS};
 use crate::schedule::links::{RankCall, Topology};
 use crate::types::Progress;
 use std::sync::Arc;
@@ -40,8 +40,8 @@ pub(super) fn rank_call<'a>(call: &'a Collective, topology: &'a Topology, rank: 
 }
 
 impl LinkEngine {
-    /// All ranks must pass the same figures.
-    pub fn new(fabric: Arc<Fabric>, figures: LinkFigures) -> Self {
+    /// All ranks must pass the same parameters.
+    pub fn new(fabric: Arc<Fabric>, parameters: LinkParameters) -> Self {
         Self {
             topology: Topology::new(&fabric.segment_owners),
             history_hash: 0,
@@ -49,7 +49,7 @@ impl LinkEngine {
             calls: FusedCalls::default(),
             packets: Packets::new(fabric.ranks()),
             workspace: Workspace::new(fabric.ranks()),
-            meter: LinkMeter::new(figures, fabric.ranks()),
+            meter: LinkMeter::new(parameters, fabric.ranks()),
             scheduler: Scheduler::default(),
             fabric,
         }
@@ -85,7 +85,7 @@ impl LinkEngine {
             }
         }
         if let Some(measurement) = self.calls.states[front].measurement {
-            self.meter.figures = self.meter.figures.updated_by(measurement);
+            self.meter.parameters = self.meter.parameters.updated_by(measurement);
         }
         // Over links the segment carries no steps, so its counter shows `health` the completed calls instead.
         let completed_calls = self.fabric.own_status().flight_recorder.collectives_begun();
@@ -113,7 +113,7 @@ impl LinkEngine {
         for index in 0..MAX_FUSED_CALLS {
             let Some(call) = queue(index) else { break };
             let schedule =
-                self.scheduler.choose(&rank_call(call, &self.topology, self.fabric.rank), self.meter.figures);
+                self.scheduler.choose(&rank_call(call, &self.topology, self.fabric.rank), self.meter.parameters);
             if index > 0 {
                 if !self.calls.can_fuse(queue, call, &schedule) {
                     break;
@@ -122,7 +122,7 @@ impl LinkEngine {
             }
             let measurement = self.meter.begin_call(&call.descriptor, &self.packets.links);
             self.calls.push(schedule, history_hash, measurement);
-            // The next call's schedule depends on the figures that this one brings.
+            // The next call's schedule depends on the parameters that this one brings.
             if measurement.is_some() {
                 break;
             }

@@ -1,28 +1,30 @@
 //! Learns the latency and the bandwidth of the links from the calls themselves, without a packet of its own.
 //!
 //! The kernel keeps each TCP connection's shortest round trip and its latest delivery rate. Before some calls, every rank
-//! reads those, and the tags of that call's packets carry the worst figures that their sender has heard of. The call is one
-//! in which every rank's output depends on every other rank, so at its end all know the same figures.
+//! reads those, and the tags of that call's packets carry the worst parameters that their sender has heard of. The call is one
+//! in which every rank's output depends on every other rank, so at its end all know the same parameters.
 
 use crate::backend::collectives::peer_links::PeerLinks;
-use crate::schedule::cost_model::{LinkFigures, Measurement};
+use crate::schedule::cost_model::{LinkParameters, Measurement};
 use crate::types::Descriptor;
 use std::time::Duration;
 
 /// The ranks measure before the second call, and then at intervals that double up to this many calls.
 const LONGEST_INTERVAL_CALLS: u64 = 256;
-/// They also measure once their calls have held this many bytes, since large calls show the bandwidth best.
+/// They also measure once the counts of their calls add up to this many bytes, since large calls show the bandwidth best.
 const INTERVAL_BYTES: usize = 4 << 20;
 /// With less than this in a call, a delivery rate says more about the latency than about the bandwidth.
-const MIN_TELLING_BYTES: u64 = 16 << 10;
+const MIN_BYTES_PER_CALL: u64 = 16 << 10;
+/// A link that has carried less than this in a call has been nearly idle, and its rate may be an old one.
+const MIN_BYTES_PER_LINK: u64 = 8 << 10;
 /// A call has filled the links if its bytes took at least this many round trips.
 const FILLING_ROUND_TRIPS: u64 = 3;
 /// A rank reports the best of this many rates, because a slow start or a busy CPU only ever makes one too low.
 const REMEMBERED_RATES: usize = 8;
 
 pub(super) struct LinkMeter {
-    /// All ranks have the same figures at the same call.
-    pub figures: LinkFigures,
+    /// All ranks have the same parameters at the same call.
+    pub parameters: LinkParameters,
     /// What the calls since the last measurement add up to. It is the same on all ranks.
     calls: u64,
     bytes: usize,
@@ -34,12 +36,12 @@ pub(super) struct LinkMeter {
 }
 
 impl LinkMeter {
-    pub fn new(figures: LinkFigures, ranks: usize) -> Self {
+    pub fn new(parameters: LinkParameters, ranks: usize) -> Self {
         let delivered_bytes = vec![0; ranks];
-        Self { figures, calls: 0, bytes: 0, interval_calls: 1, delivered_bytes, rates: [0; REMEMBERED_RATES] }
+        Self { parameters, calls: 0, bytes: 0, interval_calls: 1, delivered_bytes, rates: [0; REMEMBERED_RATES] }
     }
 
-    /// Counts a call that is about to start. If that is to spread the figures, this returns this rank's own.
+    /// Counts a call that is about to start. If that is to spread the parameters, this returns this rank's own.
     #[inline]
     pub fn begin_call(&mut self, call: &Descriptor, links: &PeerLinks) -> Option<Measurement> {
         let is_due = self.calls >= self.interval_calls || self.bytes >= INTERVAL_BYTES;
@@ -60,13 +62,13 @@ impl LinkMeter {
             let delivered = path.delivered_bytes.saturating_sub(*delivered_before) / self.calls;
             *delivered_before = path.delivered_bytes;
             // The links share the host's interface, so their rates add up.
-            if delivered >= MIN_TELLING_BYTES / 2 {
+            if delivered >= MIN_BYTES_PER_LINK {
                 rate += path.delivery_rate;
                 bytes_per_call += delivered;
             }
         }
         if let Some(round_trip) = round_trip
-            && let Some(bandwidth) = bandwidth_shown(rate, bytes_per_call, round_trip, self.figures.bytes_per_second)
+            && let Some(bandwidth) = bandwidth_shown(rate, bytes_per_call, round_trip, self.parameters.bytes_per_second)
         {
             self.rates.rotate_right(1);
             self.rates[0] = bandwidth;
@@ -83,7 +85,7 @@ impl LinkMeter {
 /// What a delivery rate says about the bandwidth. A rate above the `assumed` one is always news. A lower one counts only
 /// if the calls were long enough to fill the links, since a short burst is delivered in one round trip at any bandwidth.
 fn bandwidth_shown(rate: u64, bytes_per_call: u64, round_trip: Duration, assumed: u64) -> Option<u64> {
-    if bytes_per_call < MIN_TELLING_BYTES || rate == 0 {
+    if bytes_per_call < MIN_BYTES_PER_CALL || rate == 0 {
         return None;
     }
     let bytes_per_round_trip = (u128::from(rate) * round_trip.as_nanos() / 1_000_000_000) as u64;

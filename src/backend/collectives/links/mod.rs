@@ -10,7 +10,7 @@
 //!
 //! The code runs on whichever thread drives the call. Read `engine.rs` first. `call_state.rs` does a call's local work,
 //! `packets.rs` moves its packets, and `stall.rs` explains why it is not moving. `scheduler.rs` gets its schedule, from the
-//! figures that `link_meter.rs` learns.
+//! parameters that `link_meter.rs` learns.
 
 mod call_state;
 mod engine;

@@ -62,7 +62,7 @@ fn expected_block_bytes(call: &Collective, peer: usize) -> Option<usize> {
     (call.descriptor.kind == CollectiveKind::AlltoAllv).then(|| call.recv_block(peer).len())
 }
 
-/// The tag of the packets for `peer`. A measurement is mixed into its low bits, which leaves 48 to compare.
+/// The tag of the packets for `peer`. A measurement is mixed into its low 16 bits, which leaves 48 bits of the hash to compare.
 fn tag_of_send(call: &Collective, state: &LinkCallState, peer: usize) -> u64 {
     if call.descriptor.kind == CollectiveKind::AlltoAllv {
         return alltoallv_counts::packet_tag(state.history_hash, call.send_block(peer).len());
@@ -83,6 +83,7 @@ fn accept(arrived: Envelope, expected: PendingPacket, state: &mut LinkCallState)
         return false;
     }
     let Some(known) = state.measurement else { return arrived.tag == expected.tag };
+    // If the tags differ in more than their low 16 bits, the hashes differ.
     let Ok(bits) = u16::try_from(arrived.tag ^ expected.tag) else { return false };
     state.measurement = Some(known.merged_with(Measurement::from_bits(bits)));
     true

@@ -152,7 +152,9 @@ fn check_request(request: &Frame) -> Result<()> {
 
 /// Words a request for a message, as in `rank 2 called AllReduce(count 5, float32, sum)`.
 fn describe_request(request: &Header) -> String {
-    let Header { opcode, element, count, root, tag, source, .. } = *request;
+    let Header { element, count, root, tag, source, .. } = *request;
+    let is_compressed_sum = operator_of(request).is_some_and(Operator::is_compressed);
+    let opcode = if is_compressed_sum { Opcode::AllReduce } else { request.opcode };
     let mut arguments = Vec::new();
     if let Some(element) = element {
         arguments.push(format!("count {count}, {element}"));
@@ -168,11 +170,14 @@ fn describe_request(request: &Header) -> String {
     format!("rank {source} called {opcode:?}({})", arguments.join(", "))
 }
 
-/// The operator of a reduction, whose tag numbers the operators from 1.
+/// The operator of a reduction, whose tag numbers the operators from 1. A compressed sum travels as an all-gather.
 fn operator_of(request: &Header) -> Option<Operator> {
-    if !matches!(request.opcode, Opcode::Reduce | Opcode::AllReduce | Opcode::ReduceScatter) {
-        return None;
-    }
     let index = request.tag.checked_sub(1)?;
-    Operator::ALL.get(index as usize).copied()
+    let operator = Operator::every().nth(index as usize)?;
+    let fits_opcode = match request.opcode {
+        Opcode::Reduce | Opcode::AllReduce | Opcode::ReduceScatter => !operator.is_compressed(),
+        Opcode::AllGather => operator.is_compressed(),
+        _ => false,
+    };
+    fits_opcode.then_some(operator)
 }

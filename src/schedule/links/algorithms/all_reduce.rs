@@ -87,7 +87,7 @@ fn exchange_halves(builder: &mut StripeBuilder, half: usize, partial: Operand) -
     let output = builder.output();
     let inputs = builder.begin_inputs(builder.elements_in(output));
     for (source, size) in [(left_source, half), (right_source, right_size)] {
-        // Only whether the half is a single rank matters, so this need not be exact.
+        // This only picks the encoding, which depends on whether the half is a single rank. So it need not be exact.
         let ranks = size * groups.members(source).len();
         builder.add_input(inputs, builder.group_leader(source), ranks, Some(partial));
     }

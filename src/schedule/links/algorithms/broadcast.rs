@@ -11,7 +11,7 @@ pub(super) fn direct(builder: &mut StripeBuilder) {
         for host in builder.other_hosts() {
             builder.send(builder.leader(host), builder.input());
         }
-    } else if builder.is_leader() && position(builder) > 0 {
+    } else if builder.is_leader() && distance(builder) > 0 {
         builder.recv(root, output);
     }
     end_first_round(builder);
@@ -22,14 +22,14 @@ pub(super) fn direct(builder: &mut StripeBuilder) {
 /// S log h.
 pub(super) fn binomial_tree(builder: &mut StripeBuilder) {
     let hosts = builder.hosts.groups();
-    let position = position(builder);
-    let takes_part = builder.rank == holder_at(builder, position);
+    let distance = distance(builder);
+    let takes_part = builder.rank == contact_at(builder, distance);
     let data = if builder.rank == builder.root() { builder.input() } else { builder.output() };
     for served in powers_of_two_below(hosts) {
-        if takes_part && position < served && position + served < hosts {
-            builder.send(holder_at(builder, position + served), data);
-        } else if takes_part && (served..2 * served).contains(&position) {
-            builder.recv(holder_at(builder, position - served), data);
+        if takes_part && distance < served && distance + served < hosts {
+            builder.send(contact_at(builder, distance + served), data);
+        } else if takes_part && (served..2 * served).contains(&distance) {
+            builder.recv(contact_at(builder, distance - served), data);
         }
         if served == 1 {
             end_first_round(builder);
@@ -44,29 +44,29 @@ pub(super) fn binomial_tree(builder: &mut StripeBuilder) {
 /// host sends more than S, as in a chain, which would take h - 1 rounds.
 pub(super) fn scatter_all_gather(builder: &mut StripeBuilder) {
     let hosts = builder.hosts.groups();
-    let position = position(builder);
+    let distance = distance(builder);
     let input = builder.input();
     let output = builder.output();
-    let share_at = |builder: &StripeBuilder, position: usize| builder.share(output.len, hosts - 1, position - 1);
-    let is_receiver = position > 0 && builder.is_leader();
+    let share_at = |builder: &StripeBuilder, distance: usize| builder.share(output.len, hosts - 1, distance - 1);
+    let is_receiver = distance > 0 && builder.is_leader();
 
     if builder.rank == builder.root() {
         for receiver in 1..hosts {
             let share = share_at(builder, receiver);
-            builder.send(holder_at(builder, receiver), input.clip(share.start, share.len()));
+            builder.send(contact_at(builder, receiver), input.clip(share.start, share.len()));
         }
     } else if is_receiver {
-        let share = share_at(builder, position);
+        let share = share_at(builder, distance);
         builder.recv(builder.root(), output.clip(share.start, share.len()));
     }
     end_first_round(builder);
 
     if is_receiver {
-        let own_share = share_at(builder, position);
-        for other in (position + 1..hosts).chain(1..position) {
+        let own_share = share_at(builder, distance);
+        for other in (distance + 1..hosts).chain(1..distance) {
             let share = share_at(builder, other);
-            builder.send(holder_at(builder, other), output.clip(own_share.start, own_share.len()));
-            builder.recv(holder_at(builder, other), output.clip(share.start, share.len()));
+            builder.send(contact_at(builder, other), output.clip(own_share.start, own_share.len()));
+            builder.recv(contact_at(builder, other), output.clip(share.start, share.len()));
         }
     }
     builder.end_round();
@@ -74,18 +74,18 @@ pub(super) fn scatter_all_gather(builder: &mut StripeBuilder) {
 }
 
 /// How many hosts this rank's host comes after the root's.
-fn position(builder: &StripeBuilder) -> usize {
+fn distance(builder: &StripeBuilder) -> usize {
     let hosts = builder.hosts.groups();
     (builder.host + hosts - builder.hosts.group_of(builder.root())) % hosts
 }
 
-/// The rank that sends and receives the stripe for the host at a position.
-fn holder_at(builder: &StripeBuilder, position: usize) -> usize {
+/// The rank that sends and receives the stripe for the host at this distance from the root's.
+fn contact_at(builder: &StripeBuilder, distance: usize) -> usize {
     let root = builder.root();
-    if position == 0 {
+    if distance == 0 {
         root
     } else {
-        builder.leader((builder.hosts.group_of(root) + position) % builder.hosts.groups())
+        builder.leader((builder.hosts.group_of(root) + distance) % builder.hosts.groups())
     }
 }
 
@@ -97,7 +97,7 @@ fn end_first_round(builder: &mut StripeBuilder) {
             builder.send(builder.leader(builder.host), builder.input());
         }
         builder.after(Work::Copy { from: builder.input(), to: builder.output() });
-    } else if builder.is_leader() && position(builder) == 0 {
+    } else if builder.is_leader() && distance(builder) == 0 {
         builder.recv(root, builder.output());
     }
     builder.end_round();

@@ -12,7 +12,7 @@ pub(super) fn direct(builder: &mut StripeBuilder) {
             StripeBuilder::group_leader,
             partial,
             builder.elements_in(output),
-            builder.callers(output),
+            builder.user_operand(output),
         );
     } else if let Some(partial) = partial {
         builder.send(builder.root(), partial.range);
@@ -24,7 +24,7 @@ pub(super) fn direct(builder: &mut StripeBuilder) {
 /// the root's host receives 2 S (h - 1) / h.
 pub(super) fn two_shot(builder: &mut StripeBuilder) {
     let is_root = builder.rank == builder.root();
-    let output = builder.callers(builder.output());
+    let output = builder.user_operand(builder.output());
     let elements = builder.elements_in(output.range);
     let share_of = |builder: &StripeBuilder, host| builder.share(elements, builder.hosts.groups(), host);
     let own_share = share_of(builder, builder.host);
@@ -94,7 +94,7 @@ pub(super) fn direct_reduce_scatter(builder: &mut StripeBuilder) {
     }
     let output = builder.stripe_of_single_block(BufferKind::Recv, builder.whole_block(BufferKind::Send, rank).len);
     let holder_of = |builder: &StripeBuilder, group| reducer_of_block(builder, group, rank);
-    builder.reduce_groups(holder_of, own_partial, builder.elements_in(output), builder.callers(output));
+    builder.reduce_groups(holder_of, own_partial, builder.elements_in(output), builder.user_operand(output));
     builder.end_round();
 }
 

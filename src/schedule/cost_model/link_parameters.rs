@@ -5,14 +5,15 @@ use std::time::Duration;
 
 /// What the cost model assumes of every link between hosts. Where links differ, it describes the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LinkFigures {
+pub struct LinkParameters {
     /// The time that a small packet takes in one direction.
     pub latency_nanos: u64,
-    /// How fast a host can send to all others together. It is never 0.
+    /// How fast a host can send to all others together. It is never 0. Each rank measures only its own connections, so
+    /// where several ranks of a host send at once, this can be too low.
     pub bytes_per_second: u64,
 }
 
-impl LinkFigures {
+impl LinkParameters {
     /// Gigabit Ethernet is assumed for TCP between hosts, until the traffic shows something else.
     pub const ETHERNET: Self = Self { latency_nanos: 50_000, bytes_per_second: 125_000_000 };
     /// TCP within one host is as fast as a core can copy.
@@ -20,12 +21,16 @@ impl LinkFigures {
     /// RDMA is not measured.
     pub const RDMA: Self = Self { latency_nanos: 3_000, bytes_per_second: 10_000_000_000 };
 
-    /// Replaces each figure that some rank has measured.
+    /// Replaces each parameter that some rank has measured.
     pub fn updated_by(self, measured: Measurement) -> Self {
         Self {
             latency_nanos: measured.latency.map_or(self.latency_nanos, decode),
             bytes_per_second: measured.bandwidth.map_or(self.bytes_per_second, decode),
         }
+    }
+
+    pub fn round_trip(self) -> Duration {
+        Duration::from_nanos(2 * self.latency_nanos)
     }
 
     /// How long a host takes to send so many bytes, in nanoseconds.
@@ -39,7 +44,7 @@ impl LinkFigures {
     }
 }
 
-impl fmt::Display for LinkFigures {
+impl fmt::Display for LinkParameters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let micros = self.latency_nanos.div_ceil(1000);
         let megabits = (8 * self.bytes_per_second).div_ceil(1_000_000);
@@ -47,7 +52,7 @@ impl fmt::Display for LinkFigures {
     }
 }
 
-/// The worst figures that some ranks have measured, each rounded to one byte so that both fit in a packet's tag.
+/// The worst parameters that some ranks have measured, each rounded to one byte so that both fit in a packet's tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Measurement {
     latency: Option<Code>,
@@ -58,21 +63,21 @@ pub struct Measurement {
 type Code = std::num::NonZeroU8;
 
 const STEP_BITS: u32 = 2;
-/// Figures are kept in this range, so that no cost overflows, whatever a peer has sent.
-const SMALLEST_FIGURE: u64 = 1 << 8;
-const LARGEST_FIGURE: u64 = 1 << 40;
+/// Parameters are kept in this range, so that no cost overflows, whatever a peer has sent.
+const SMALLEST_PARAMETER: u64 = 1 << 8;
+const LARGEST_PARAMETER: u64 = 1 << 40;
 
-fn encode(figure: u64) -> Option<Code> {
-    let figure = figure.clamp(SMALLEST_FIGURE, LARGEST_FIGURE);
-    let exponent = figure.ilog2() - STEP_BITS;
-    let step = (figure >> exponent) as u32 % (1 << STEP_BITS);
+fn encode(parameter: u64) -> Option<Code> {
+    let parameter = parameter.clamp(SMALLEST_PARAMETER, LARGEST_PARAMETER);
+    let exponent = parameter.ilog2() - STEP_BITS;
+    let step = (parameter >> exponent) as u32 % (1 << STEP_BITS);
     Code::new(((exponent << STEP_BITS) + step) as u8)
 }
 
 fn decode(code: Code) -> u64 {
     let exponent = u32::from(code.get()) >> STEP_BITS;
     let mantissa = (1 << STEP_BITS) + u128::from(code.get()) % (1 << STEP_BITS);
-    (mantissa << exponent).clamp(SMALLEST_FIGURE.into(), LARGEST_FIGURE.into()) as u64
+    (mantissa << exponent).clamp(SMALLEST_PARAMETER.into(), LARGEST_PARAMETER.into()) as u64
 }
 
 impl Measurement {
@@ -83,7 +88,7 @@ impl Measurement {
         }
     }
 
-    /// Keeps the worse of each figure. The order in which measurements are merged makes no difference.
+    /// Keeps the worse of each parameter. The order in which measurements are merged makes no difference.
     pub fn merged_with(self, other: Self) -> Self {
         let bandwidths = self.bandwidth.into_iter().chain(other.bandwidth);
         Self { latency: self.latency.max(other.latency), bandwidth: bandwidths.min() }
@@ -104,12 +109,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_figure_loses_at_most_a_fifth_on_its_way_to_a_peer() {
-        for figure in (8..40).flat_map(|exponent| [1u64 << exponent, (5 << exponent) / 4 - 1, (2 << exponent) - 1]) {
-            let sent = Measurement::new(Some(Duration::from_nanos(figure)), Some(figure));
-            let figures = LinkFigures::ETHERNET.updated_by(Measurement::from_bits(sent.to_bits()));
-            assert_eq!(figures.latency_nanos, figures.bytes_per_second);
-            assert!((figure * 4 / 5..=figure).contains(&figures.latency_nanos), "{figure}");
+    fn a_parameter_loses_at_most_a_fifth_on_its_way_to_a_peer() {
+        for parameter in (8..40).flat_map(|exponent| [1u64 << exponent, (5 << exponent) / 4 - 1, (2 << exponent) - 1]) {
+            let sent = Measurement::new(Some(Duration::from_nanos(parameter)), Some(parameter));
+            let parameters = LinkParameters::ETHERNET.updated_by(Measurement::from_bits(sent.to_bits()));
+            assert_eq!(parameters.latency_nanos, parameters.bytes_per_second);
+            assert!((parameter * 4 / 5..=parameter).contains(&parameters.latency_nanos), "{parameter}");
         }
     }
 
@@ -118,8 +123,8 @@ mod tests {
         let near_and_slow = Measurement::new(Some(Duration::from_nanos(1 << 10)), Some(1 << 20));
         let far_and_fast = Measurement::new(Some(Duration::from_nanos(1 << 20)), Some(1 << 30));
         let merged = Measurement::default().merged_with(near_and_slow).merged_with(far_and_fast);
-        let worst = LinkFigures { latency_nanos: 1 << 20, bytes_per_second: 1 << 20 };
-        assert_eq!(LinkFigures::RDMA.updated_by(merged.merged_with(Measurement::default())), worst);
-        assert_eq!(LinkFigures::RDMA.updated_by(Measurement::default()), LinkFigures::RDMA);
+        let worst = LinkParameters { latency_nanos: 1 << 20, bytes_per_second: 1 << 20 };
+        assert_eq!(LinkParameters::RDMA.updated_by(merged.merged_with(Measurement::default())), worst);
+        assert_eq!(LinkParameters::RDMA.updated_by(Measurement::default()), LinkParameters::RDMA);
     }
 }
