@@ -125,7 +125,7 @@ fn a_soft_limit_that_the_peers_would_exceed_is_raised() {
             unsafe { libc::close_range(3, u32::MAX, 0) };
             let limits = libc::rlimit { rlim_cur: 32, rlim_max: 200 };
             assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limits) }, 0);
-            let comm = Comm::init(id, 33, rank);
+            let comm = Comm::init(id, rank, 33);
             let mut blocks = [0u8; 33];
             let buffer = blocks.as_mut_ptr().cast();
             ok(unsafe { gxclAlltoAll(buffer, buffer, 1, U8, comm.raw, null_mut()) });

@@ -40,5 +40,6 @@ fn a_buffer_is_reused_only_for_messages_of_about_its_size() {
     for bytes in [0, 1, 64, 1000, DATA_PACKET_BYTES / 2] {
         assert!(spares.take(bytes).unwrap().capacity() <= 2 * bytes + 1);
     }
-    assert_eq!(spares.take(DATA_PACKET_BYTES - 1).unwrap().as_ptr(), address);
+    let reused = spares.take(DATA_PACKET_BYTES - 1).unwrap();
+    assert_eq!(reused.as_ptr(), address);
 }

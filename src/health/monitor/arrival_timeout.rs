@@ -28,7 +28,8 @@ impl Monitor {
         if probe.asked_at < self.link_of(peer_wait).stalled_since {
             return None;
         }
-        let report = probe.report()?;
+        // A peer that has just failed is not absent. The next check reports its failure.
+        let report = probe.report().filter(|report| report.exit_reason.is_none())?;
         let named_by_peer = report.stall.and_then(|stall| stall.absent_rank);
         let named_by_peer = named_by_peer.filter(|&rank| rank != check.fabric.rank && rank < check.fabric.ranks());
         let rank = if !peer_wait.has_arrived(report, check.collectives_begun) {

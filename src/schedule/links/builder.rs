@@ -151,6 +151,6 @@ impl<'a> StripeBuilder<'a> {
 }
 
 /// The powers of two that are less than `limit`, from 1 up.
-pub(super) fn powers_of_two_below(limit: usize) -> impl Iterator<Item = usize> {
+pub(super) fn powers_of_two_below(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..limit.next_power_of_two().ilog2()).map(|exponent| 1 << exponent)
 }

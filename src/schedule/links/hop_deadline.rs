@@ -19,20 +19,27 @@ impl HopTimeout {
     }
 }
 
-/// The depth of a packet that `sender` sends in `round`. Every earlier round counts as one hop, except where a short
-/// subtree sits out rounds of recursive doubling.
+/// The depth of a packet that `sender` sends in `round`. Every earlier round counts as one hop, except where a rank
+/// sits out rounds of a tree.
 pub fn hop_depth(call: &RankCall, schedule: &LinkSchedule, round: usize, sender: usize) -> u32 {
     let local_rounds = usize::from(schedule.rounds.starts_within_hosts);
     let is_between_hosts = (local_rounds..local_rounds + schedule.rounds.between_hosts).contains(&round);
-    if schedule.algorithm != LinkAlgorithm::RecursiveDoubling || !is_between_hosts {
-        return round as u32 + 1;
-    }
-    let groups = call.topology.partition(schedule.grouping);
-    let group = groups.group_of(sender);
-    let half = 1 << (round - local_rounds);
-    let subtree_start = group - group % half;
-    let subtree_size = half.min(groups.groups() - subtree_start);
-    local_rounds as u32 + hops_behind_partial_result(group - subtree_start, subtree_size) + 1
+    let earlier_hops = match schedule.algorithm {
+        LinkAlgorithm::RecursiveDoubling if is_between_hosts => {
+            let groups = call.topology.partition(schedule.grouping);
+            let group = groups.group_of(sender);
+            let half = 1 << (round - local_rounds);
+            let subtree_start = group - group % half;
+            let subtree_size = half.min(groups.groups() - subtree_start);
+            local_rounds as u32 + hops_behind_partial_result(group - subtree_start, subtree_size)
+        }
+        // Each hop from the root adds one power of two to the distance.
+        LinkAlgorithm::BinomialTree if is_between_hosts => {
+            call.topology.hosts().distance(call.descriptor.root as usize, sender).count_ones()
+        }
+        _ => round as u32,
+    };
+    earlier_hops + 1
 }
 
 /// How many dependent hops recursive doubling takes until the member at `index` of a subtree has that subtree's result.

@@ -68,6 +68,11 @@ impl Partition {
         self.positions[rank] - self.starts[self.group_of[rank]]
     }
 
+    /// How many groups that of rank `to` comes after that of rank `from`, going round.
+    pub fn distance(&self, from: usize, to: usize) -> usize {
+        (self.group_of[to] + self.groups() - self.group_of[from]) % self.groups()
+    }
+
     /// The other groups, starting with the next one, so that not all groups turn to the same one first.
     pub fn groups_after(&self, group: usize) -> impl Iterator<Item = usize> + use<> {
         (group + 1..self.groups()).chain(0..group)

@@ -5,8 +5,7 @@ use crate::schedule::cost_model::{LinkParameters, LinkSizes, link_algorithms_for
 use crate::schedule::links::{HopTimeout, Op, RankCall, Topology, hop_depth};
 use crate::types::{CollectiveKind, Descriptor, ElementType, Operator};
 
-/// Checks that each send is one deeper than what its rank has received before. In a tree it may be deeper still, since its
-/// sender serves its children one after the other.
+/// Checks that each send is one deeper than what its rank has received before.
 fn check_depths(kind: CollectiveKind, count: usize, ranks: usize) {
     let operator = (kind == CollectiveKind::AllReduce).then_some(Operator::Sum);
     let descriptor = Descriptor { kind, element: ElementType::F32, operator, root: 1, count, layout_hash: 0 };
@@ -21,8 +20,7 @@ fn check_depths(kind: CollectiveKind, count: usize, ranks: usize) {
             for_each_round(&call, &schedule, |round, ops| {
                 if ops.iter().any(|op| matches!(op, Op::Send { .. })) {
                     let depth = hop_depth(&call, &schedule, round, rank);
-                    let is_right = depth == deepest_received + 1 || (kind.has_root() && depth > deepest_received);
-                    assert!(is_right, "{algorithm:?}, rank {rank} of {ranks}: {depth} after {deepest_received}");
+                    assert_eq!(depth, deepest_received + 1, "{algorithm:?}, rank {rank} of {ranks}");
                 }
                 for op in ops {
                     if let Op::Recv { peer, .. } = *op {

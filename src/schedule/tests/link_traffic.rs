@@ -131,12 +131,17 @@ fn the_choice_follows_the_latency_and_the_number_of_hosts() {
     assert_eq!(algorithm(AllReduce, 32 << 10, 3, LinkParameters::ETHERNET), TwoShotAllReduce);
     assert_eq!(algorithm(AllReduce, 32 << 10, 3, FAR), OneShotAllReduce);
     assert_eq!(algorithm(AllReduce, 64, 1024, LinkParameters::ETHERNET), RecursiveDoubling);
-    assert_eq!(algorithm(AllReduce, 3 << 10, 8, LinkParameters::ETHERNET), RecursiveDoubling);
     assert_eq!(algorithm(Broadcast, 64, 1024, LinkParameters::ETHERNET), BinomialTree);
     assert_eq!(algorithm(Broadcast, 64, 8, FAR), DirectBroadcast);
     assert_eq!(algorithm(Broadcast, 8 * MIB, 8, FAR), ScatterAllGather);
     assert_eq!(algorithm(Barrier, 0, 1024, LinkParameters::ETHERNET), Dissemination);
     assert_eq!(algorithm(Barrier, 0, 8, FAR), DirectAllGather);
+}
+
+#[test]
+fn a_small_call_prefers_an_algorithm_that_can_be_fused() {
+    let all_reduce = schedule(&descriptor(AllReduce, F32, 768, 0), &Vec::from_iter(0..8), LinkParameters::ETHERNET);
+    assert!(all_reduce.uses_each_link_once());
 }
 
 #[test]

@@ -7,8 +7,10 @@ use crate::{conformance, transfers};
 
 fn on_long_links(hosts: usize, delay_micros: u32, test: impl FnOnce(&VirtualNetwork)) {
     VirtualNetwork::run(hosts, |network| {
-        let _switch = network.add_delay_line(delay_micros);
+        let mut switch = network.add_delay_line(delay_micros);
         test(network);
+        switch.kill().unwrap();
+        switch.wait().unwrap();
     });
 }
 

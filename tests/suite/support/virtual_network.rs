@@ -96,7 +96,7 @@ impl VirtualNetwork {
     }
 
     /// Connects every host to a switch that delays each frame, through `eth0` with the address `10.0.0.<host + 1>`. The
-    /// switch runs until the result is dropped, which closes its input.
+    /// caller ends the switch.
     pub fn add_delay_line(&self, delay_micros: u32) -> std::process::Child {
         let program = std::env::temp_dir().join(format!("gxcl-delay-line-{}", unique_name()));
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/delay-line.c");

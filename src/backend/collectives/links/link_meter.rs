@@ -25,6 +25,8 @@ const REMEMBERED_RATES: usize = 8;
 pub(super) struct LinkMeter {
     /// All ranks have the same parameters at the same call.
     pub parameters: LinkParameters,
+    /// On loopback there is nothing to learn, and a measurement would show only how busy the CPUs are.
+    is_on_loopback: bool,
     /// What the calls since the last measurement add up to. It is the same on all ranks.
     calls: u64,
     bytes: usize,
@@ -38,7 +40,16 @@ pub(super) struct LinkMeter {
 impl LinkMeter {
     pub fn new(parameters: LinkParameters, ranks: usize) -> Self {
         let delivered_bytes = vec![0; ranks];
-        Self { parameters, calls: 0, bytes: 0, interval_calls: 1, delivered_bytes, rates: [0; REMEMBERED_RATES] }
+        let is_on_loopback = parameters == LinkParameters::LOOPBACK;
+        Self {
+            parameters,
+            is_on_loopback,
+            calls: 0,
+            bytes: 0,
+            interval_calls: 1,
+            delivered_bytes,
+            rates: [0; REMEMBERED_RATES],
+        }
     }
 
     /// Counts a call that is about to start. If that is to spread the parameters, this returns this rank's own.
@@ -77,6 +88,9 @@ impl LinkMeter {
         self.calls = 0;
         self.bytes = 0;
         self.interval_calls = (2 * self.interval_calls).min(LONGEST_INTERVAL_CALLS);
+        if self.is_on_loopback {
+            return Measurement::default();
+        }
         let best_rate = self.rates.into_iter().max().filter(|&rate| rate > 0);
         Measurement::new(round_trip.map(|round_trip| round_trip / 2), best_rate)
     }

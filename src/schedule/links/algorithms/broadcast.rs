@@ -19,19 +19,19 @@ pub(super) fn direct(builder: &mut StripeBuilder) {
 }
 
 /// Takes log h rounds, in each of which every host that has the data sends it to one that has not. The root sends
-/// S log h.
+/// S log h. The longest stride comes first, so that the last and most numerous hops are between neighbours.
 pub(super) fn binomial_tree(builder: &mut StripeBuilder) {
     let hosts = builder.hosts.groups();
     let distance = distance(builder);
     let takes_part = builder.rank == contact_at(builder, distance);
     let data = if builder.rank == builder.root() { builder.input() } else { builder.output() };
-    for served in powers_of_two_below(hosts) {
-        if takes_part && distance < served && distance + served < hosts {
-            builder.send(contact_at(builder, distance + served), data);
-        } else if takes_part && (served..2 * served).contains(&distance) {
-            builder.recv(contact_at(builder, distance - served), data);
+    for (round, stride) in powers_of_two_below(hosts).rev().enumerate() {
+        if takes_part && distance.is_multiple_of(2 * stride) && distance + stride < hosts {
+            builder.send(contact_at(builder, distance + stride), data);
+        } else if takes_part && distance % (2 * stride) == stride {
+            builder.recv(contact_at(builder, distance - stride), data);
         }
-        if served == 1 {
+        if round == 0 {
             end_first_round(builder);
         } else {
             builder.end_round();
@@ -75,8 +75,7 @@ pub(super) fn scatter_all_gather(builder: &mut StripeBuilder) {
 
 /// How many hosts this rank's host comes after the root's.
 fn distance(builder: &StripeBuilder) -> usize {
-    let hosts = builder.hosts.groups();
-    (builder.host + hosts - builder.hosts.group_of(builder.root())) % hosts
+    builder.hosts.distance(builder.root(), builder.rank)
 }
 
 /// The rank that sends and receives the stripe for the host at this distance from the root's.
