@@ -13,6 +13,7 @@ BATCHES = 5
 LONG_BATCHES = 3
 BATCH_SECONDS = 0.01
 LONG_BATCH_SECONDS = 0.1
+NOTICE_FACTOR = 3
 STREAM_BYTES = 32 << 20
 MIN_MESSAGES = 4
 MAX_MESSAGES = 10000
@@ -66,33 +67,25 @@ def largest_of_all(value: float) -> float:
     return float(values.max())
 
 
-def time_calls_one_by_one(call: Callable[[], object], calls: int) -> float:
+def time_back_to_back(call: Callable[[], object], calls: int) -> float:
     before_agreeing = largest_of_all(time.monotonic())
-    end = largest_of_all(time.monotonic())
-    notice = 3 * (end - before_agreeing)
-    seconds = 0.0
-    for _ in range(calls):
-        start = end + notice
-        while time.monotonic() < start:
-            os.sched_yield()
-        call()
-        end = largest_of_all(time.monotonic())
-        seconds += end - start
-    return seconds
-
-
-def time_calls_back_to_back(call: Callable[[], object], calls: int) -> float:
-    largest_of_all(0)
-    start = time.monotonic()
+    after_agreeing = largest_of_all(time.monotonic())
+    start = after_agreeing + NOTICE_FACTOR * (after_agreeing - before_agreeing)
+    while time.monotonic() < start:
+        os.sched_yield()
     for _ in range(calls):
         call()
-    return largest_of_all(time.monotonic() - start)
+    return largest_of_all(time.monotonic()) - start
+
+
+def time_one_by_one(call: Callable[[], object], calls: int) -> float:
+    return sum(time_back_to_back(call, 1) for _ in range(calls))
 
 
 def measure(row: str) -> None:
     op, size = row.split(":")
     call = call_of(op, int(size))
-    time_batch = time_calls_one_by_one if op in ROOTED else time_calls_back_to_back
+    time_batch = time_one_by_one if op in ROOTED else time_back_to_back
     calls = 1
     seconds = time_batch(call, calls)
     while seconds < LONG_BATCH_SECONDS and (seconds := time_batch(call, calls)) < BATCH_SECONDS:

@@ -13,6 +13,8 @@
 
 enum { BATCHES = 5, LONG_BATCHES = 3 };
 static const double BATCH_SECONDS = 0.01, LONG_BATCH_SECONDS = 0.1;
+/* The ranks agree on a start that is this many times as far away as agreeing takes. */
+static const double NOTICE_FACTOR = 3;
 /* A stream holds this many bytes, within these numbers of messages. */
 enum { STREAM_BYTES = 32 << 20, MIN_MESSAGES = 4, MAX_MESSAGES = 10000 };
 
@@ -73,28 +75,13 @@ static void stream(const Row *row) {
     if (rank == 0) receive_from(1, row->output, 1);
 }
 
-/* Calls with a root would overlap if they ran back to back. So each starts on all ranks at an agreed time, and lasts until
- * the last rank is done. The hosts share one machine, and so its clock. */
-static double time_calls_one_by_one(const Row *row, long calls) {
+/* Starts so many calls on all ranks at one moment, and returns the seconds until the last rank is done. The hosts share a
+ * machine, and so its clock. */
+static double time_back_to_back(const Row *row, long calls) {
     double before_agreeing = largest_of_all(now());
-    double end = largest_of_all(now());
-    double notice = 3 * (end - before_agreeing);
-    double seconds = 0;
-    for (long call = 0; call < calls; call++) {
-        double start = end + notice;
-        while (now() < start) sched_yield();
-        collective(row->op, row->input, row->output, row->bytes, row->root);
-        end = largest_of_all(now());
-        seconds += end - start;
-    }
-    return seconds;
-}
-
-/* Returns the seconds that the slowest rank takes for so many calls. */
-static double time_batch(const Row *row, long calls) {
-    if (row->op >= BROADCAST && row->op <= SCATTER) return time_calls_one_by_one(row, calls);
-    largest_of_all(0);
-    double start = now();
+    double after_agreeing = largest_of_all(now());
+    double start = after_agreeing + NOTICE_FACTOR * (after_agreeing - before_agreeing);
+    while (now() < start) sched_yield();
     for (long call = 0; call < calls; call++) {
         if (row->op == SENDS) {
             stream(row);
@@ -102,7 +89,16 @@ static double time_batch(const Row *row, long calls) {
             collective(row->op, row->input, row->output, row->bytes, row->root);
         }
     }
-    return largest_of_all(now() - start);
+    return largest_of_all(now()) - start;
+}
+
+/* Calls with a root are timed one by one, because they would overlap. */
+static double time_batch(const Row *row, long calls) {
+    int has_root = row->op >= BROADCAST && row->op <= SCATTER;
+    if (!has_root) return time_back_to_back(row, calls);
+    double seconds = 0;
+    for (long call = 0; call < calls; call++) seconds += time_back_to_back(row, 1);
+    return seconds;
 }
 
 static int ascending(const void *one, const void *other) {
