@@ -165,7 +165,12 @@ class Failures(JobTest):
 
     def test_a_bad_setting_on_a_worker(self):
         command = [*completion(), *devices(2)]
-        for variable in ["GXCL_GGML_DEVICE=TPU", "GXCL_COMPRESSION=int4", "GXCL_GGML_CACHE_LIMIT=lots", "GXCL_GGML_CACHE=/dev/null"]:
+        for variable in [
+            "GXCL_GGML_DEVICE=TPU",
+            "GXCL_COMPRESSION=int4",
+            "GXCL_GGML_CACHE_LIMIT=lots",
+            "GXCL_GGML_CACHE=/dev/null",
+        ]:
             ranks = self.start_by_hand([command, ["env", variable, *command]])
             self.assert_failed_with(ranks, f"rank 1 on host {HOST} cannot start: .*{variable.split('=')[0]}")
 
