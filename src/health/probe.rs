@@ -56,6 +56,8 @@ pub struct PeerProbe {
     pub answered_at: Duration,
     /// Between its last two answers the peer has made progress, or has at least polled.
     pub is_peer_polling: bool,
+    /// What [`Self::absent_rank`] was before the latest answer.
+    pub previous_absent_rank: Option<usize>,
 }
 
 struct PendingQuery {
@@ -100,6 +102,7 @@ impl PeerProbe {
             return;
         }
         let counters_before = self.poll_counters();
+        self.previous_absent_rank = self.absent_rank();
         self.answer = Some(answer);
         self.query_error = None;
         self.silent_since = None;
@@ -120,6 +123,11 @@ impl PeerProbe {
             Some(PeerAnswer::Report(report)) => Some(report),
             _ => None,
         }
+    }
+
+    /// Returns the rank at the end of the peer's own chain of waits, if it has named one.
+    pub fn absent_rank(&self) -> Option<usize> {
+        self.report()?.stall?.absent_rank
     }
 
     /// Returns the error of a call that needs the peer, if the peer has let go of the communicator.

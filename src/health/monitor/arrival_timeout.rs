@@ -28,12 +28,12 @@ impl Monitor {
         if probe.asked_at < self.link_of(peer_wait).stalled_since {
             return None;
         }
-        // A peer that has just failed is not absent. The next check reports its failure.
-        let report = probe.report().filter(|report| report.exit_reason.is_none())?;
-        let named_by_peer = report.stall.and_then(|stall| stall.absent_rank);
-        let named_by_peer = named_by_peer.filter(|&rank| rank != check.fabric.rank && rank < check.fabric.ranks());
+        let report = probe.report()?;
+        let is_other_rank = |&rank: &usize| rank != check.fabric.rank && rank < check.fabric.ranks();
+        let named_by_peer = probe.absent_rank().filter(is_other_rank);
         let rank = if !peer_wait.has_arrived(report, check.collectives_begun) {
-            named_by_peer.unwrap_or(peer_wait.peer)
+            // A peer that is just failing from the same timeout names nobody any more, and is not the cause.
+            named_by_peer.or(probe.previous_absent_rank.filter(is_other_rank)).unwrap_or(peer_wait.peer)
         } else if peer_wait.is_in_flight(report) {
             return None;
         } else {
