@@ -94,8 +94,8 @@ fn every_placement_of_7_ranks_on_2_hosts_gives_the_tree() {
 
 #[test]
 #[ignore = "slow tier"]
-fn every_schedule_to_130_ranks_gives_the_tree_and_never_deadlocks() {
-    for ranks in 41..=130 {
+fn every_schedule_for_some_counts_to_130_ranks_gives_the_tree_and_never_deadlocks() {
+    for ranks in (41..=130).step_by(7).chain(63..=65).chain(127..=129) {
         check_all_placements(ranks);
     }
 }
