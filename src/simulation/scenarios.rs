@@ -314,7 +314,8 @@ pub fn cycle(seed: u64, ranks: usize) {
         // Of two ranks neither may send, since the other's receive would match that.
         let sends = index == 0 && length != 2 && job.rng.one_in(2);
         let group = if sends {
-            Group::Send { to: awaited, count: 20_000 }
+            // This is more than the window of a long link, which would let the send complete.
+            Group::Send { to: awaited, count: 250_000 }
         } else {
             Group::Receive { from: Some(awaited), count: 5 }
         };
