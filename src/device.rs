@@ -4,8 +4,9 @@
 use crate::backend::Stream;
 use crate::backend::cuda::device::{self as cuda, Context, DevicePreference, Driver};
 use crate::bootstrap::InitArguments;
-use crate::config::{Environment, Settings};
+use crate::config::Environment;
 use crate::error::{Result, ensure, error};
+use crate::log;
 
 /// The name of each, and its memory in bytes. The error says why there is none.
 pub fn gpus() -> Result<Vec<(String, usize)>> {
@@ -22,7 +23,7 @@ pub struct Gpu {
 impl Gpu {
     /// The ranks of a launcher's job go round the GPUs.
     pub fn of_this_rank() -> Result<Self> {
-        let index = InitArguments::read(&Environment::PROCESS, &Settings::from_process()?)?.rank;
+        let index = InitArguments::read(&Environment::of_process(), &log::read_settings()?)?.rank;
         Driver::load()?;
         let context = Context::choose(DevicePreference::RoundRobin(index), Some(true))?
             .ok_or_else(|| error!(Cuda, "CUDA sees no GPU"))?;

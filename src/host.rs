@@ -3,8 +3,8 @@
 pub use crate::health::status_of;
 pub use crate::sys::interfaces::{Interface, interfaces};
 
-use crate::config::Settings;
 use crate::error::Result;
+use crate::log;
 use crate::reduce::Kernels;
 
 /// Returns the instruction sets that reductions can use here, the chosen one first.
@@ -19,13 +19,13 @@ pub fn cpu_quota() -> Option<usize> {
 
 /// Returns the addresses that a rank would offer to other hosts under the present settings, the preferred one first.
 pub fn offered_interfaces() -> Result<Vec<Interface>> {
-    crate::transport::connection::addresses::offered_interfaces(&Settings::from_process()?)
+    crate::transport::connection::addresses::offered_interfaces(&log::read_settings()?)
 }
 
 /// Describes the ports and GIDs that a rank would use for RDMA under the present settings.
 ///
 /// The outer error means that a setting is invalid. The inner error says why there is no such port.
 pub fn rdma_outlets() -> Result<Result<Vec<String>, String>> {
-    let found = crate::transport::rdma::RdmaPorts::find(&Settings::from_process()?.rdma);
+    let found = crate::transport::rdma::RdmaPorts::find(&log::read_settings()?.rdma);
     Ok(found.map(|ports| ports.all.iter().map(ToString::to_string).collect()))
 }

@@ -5,6 +5,7 @@ use super::rendezvous::Rendezvous;
 use crate::config::Settings;
 use crate::error::{Error, Result, error};
 use crate::health::Fabric;
+use crate::log;
 use crate::service::Service;
 use crate::sys::name_lookup;
 use std::sync::Arc;
@@ -18,7 +19,7 @@ impl UniqueId {
     /// Makes a fresh id, whose ranks meet in this process. If `GXCL_COMM_ID` is set, it returns instead the id that
     /// every rank derives from that address.
     pub fn new() -> Result<Self> {
-        let settings = Settings::from_process()?;
+        let settings = log::read_settings()?;
         let Some(variable) = &settings.comm_id else { return Self::for_any_host(&settings, None) };
         let mut address = AgreedAddress::parse(variable)?;
         // The ranks that get the id may be unable to resolve the name. If this process cannot either, they keep trying.
@@ -34,7 +35,7 @@ impl UniqueId {
 
     /// Makes a fresh id whatever `GXCL_COMM_ID` says, for a program that hands out the ids of several communicators.
     pub fn fresh() -> Result<Self> {
-        Self::for_any_host(&Settings::from_process()?, None)
+        Self::for_any_host(&log::read_settings()?, None)
     }
 
     /// Fails if the bytes are not an id.

@@ -5,6 +5,7 @@ use crate::backend::{Device, ExchangeProgress, SharedState};
 use crate::bootstrap::GrowId;
 use crate::config::Settings;
 use crate::error::{Result, ensure};
+use crate::log;
 use crate::sys::thread::Thread;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
@@ -61,7 +62,7 @@ impl CommInfo {
     pub fn child_settings(&self) -> Result<Settings> {
         self.check_reconfigurable()?;
         let trace = self.shared.recorder().map(|recorder| recorder.place_of_child());
-        let settings = Settings::from_process()?;
+        let settings = log::read_settings()?;
         let encryption = self.shared.address_table().map_or(settings.encryption, |table| table.encryption);
         Ok(Settings { timeouts: self.shared.timeouts(), trace, encryption, ..settings })
     }

@@ -12,6 +12,7 @@ use crate::backend::{DeviceInit, DevicePreference, SharedState};
 use crate::bootstrap::{InitArguments, Join, UniqueId};
 use crate::config::{Environment, Settings};
 use crate::error::{Result, ensure};
+use crate::log;
 use crate::types::MAX_RANKS;
 use std::sync::Arc;
 use std::time::Duration;
@@ -97,7 +98,7 @@ impl CommHandle {
     ) -> Result<Status> {
         let ranks = check_size(ranks)?;
         let launch = InitArguments::new(&id, check_own_rank(rank, ranks)?, ranks)?;
-        start(new_state(launch, options, &Settings::from_process()?)?, output, group)
+        start(new_state(launch, options, &log::read_settings()?)?, output, group)
     }
 
     /// Joins the job that a launcher has started this process in.
@@ -106,8 +107,8 @@ impl CommHandle {
         output: HandleOutput,
         group: Option<&mut Group>,
     ) -> Result<Status> {
-        let settings = Settings::from_process()?;
-        let launch = InitArguments::read(&Environment::PROCESS, &settings)?;
+        let settings = log::read_settings()?;
+        let launch = InitArguments::read(&Environment::of_process(), &settings)?;
         start(new_state(launch, options, &settings)?, output, group)
     }
 
@@ -123,7 +124,7 @@ impl CommHandle {
     ) -> Result<Status> {
         let ranks = check_size(ranks)?;
         let rank = check_own_rank(rank, ranks)?;
-        let settings = Settings::from_process()?;
+        let settings = log::read_settings()?;
         ensure!(
             settings.encryption.is_none(),
             InvalidUsage,
@@ -141,7 +142,7 @@ impl CommHandle {
         device_of: impl Fn(usize) -> DevicePreference,
     ) -> Result<Vec<Self>> {
         let ranks = check_size(ranks)?;
-        let settings = Settings::from_process()?;
+        let settings = log::read_settings()?;
         let id = UniqueId::for_this_host(&settings)?;
         let mut handles = vec![0; ranks];
         let mut group = Group::default();

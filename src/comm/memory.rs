@@ -22,7 +22,7 @@ pub unsafe fn host_free(start: *mut u8) -> Result<()> {
 
 /// Allocates device memory where an init with this preference would make a device communicator, and else [`host_alloc`]'s.
 pub fn device_or_host_alloc(bytes: usize, preference: DevicePreference) -> Result<*mut u8> {
-    match Context::choose(preference, wants_cuda(&Environment::PROCESS)?)? {
+    match Context::choose(preference, wants_cuda(&Environment::of_process())?)? {
         Some(context) => Ok(context.allocate(bytes)? as *mut u8),
         None => host_alloc(bytes),
     }

@@ -1,23 +1,85 @@
-//! Finds environment variables, and parses their values into errors that name the variable.
+//! Finds variables in the environment and in NCCL's configuration files, and parses their values into errors that name the
+//! variable.
 
+use super::conf_file::{self, Assignment};
 use crate::error::{Error, Result, error};
+use std::cell::{OnceCell, RefCell};
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-/// A source of variables, so that tests can supply their own. A variable with an empty value counts as unset.
+const SYSTEM_CONF_FILE: &str = "/etc/nccl.conf";
+
+/// Returns the value of an environment variable.
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+/// A source of variables. A variable with an empty value counts as unset.
 pub(crate) struct Environment<'a> {
-    pub lookup: &'a dyn Fn(&str) -> Option<OsString>,
+    lookup: Lookup<'a>,
+    system_conf_file: Option<&'a Path>,
+    /// The files are read when an `NCCL_` variable is first missing from the environment. The first assignment counts.
+    assignments_in_files: OnceCell<Vec<Assignment>>,
+    warnings: RefCell<Vec<String>>,
 }
 
-impl Environment<'_> {
-    pub const PROCESS: Environment<'static> = Environment { lookup: &|name| std::env::var_os(name) };
+impl<'a> Environment<'a> {
+    pub fn of_process() -> Self {
+        Self::on_this_host(&|name| std::env::var_os(name))
+    }
 
+    /// Returns what a process with these variables would see on this host.
+    pub fn on_this_host(lookup: Lookup<'a>) -> Self {
+        Self::new(lookup, Some(Path::new(SYSTEM_CONF_FILE)))
+    }
+
+    pub(super) fn new(lookup: Lookup<'a>, system_conf_file: Option<&'a Path>) -> Self {
+        Self { lookup, system_conf_file, assignments_in_files: OnceCell::new(), warnings: RefCell::default() }
+    }
+
+    /// Returns a message for each thing that has been ignored so far.
+    pub fn into_warnings(self) -> Vec<String> {
+        self.warnings.into_inner()
+    }
+
+    fn warn(&self, warning: String) {
+        self.warnings.borrow_mut().push(warning);
+    }
+
+    /// Deals with a variable that cannot be used. That fails an init only in the `GXCL_` spelling, because NCCL goes on.
+    pub fn fail_or_warn(&self, name: &str, failure: Error) -> Result<()> {
+        if !has_nccl_spelling(name) {
+            return Err(failure);
+        }
+        self.warn(format!("{}; the variable is ignored", failure.message()));
+        Ok(())
+    }
+
+    /// As in NCCL, an empty value in the environment hides the one in a file.
     fn raw_value(&self, name: &str) -> Option<OsString> {
-        (self.lookup)(name).filter(|value| !value.is_empty())
+        let value = (self.lookup)(name).or_else(|| self.value_in_files(name));
+        value.filter(|value| !value.is_empty())
+    }
+
+    fn value_in_files(&self, name: &str) -> Option<OsString> {
+        if !has_nccl_spelling(name) {
+            return None;
+        }
+        let assignments = self.assignments_in_files.get_or_init(|| {
+            self.conf_files().flat_map(|path| conf_file::read(&path, |warning| self.warn(warning))).collect()
+        });
+        let (_, value) = assignments.iter().find(|(assigned, _)| assigned == name)?;
+        Some(value.clone())
+    }
+
+    /// Returns the user's file and then the system's. Only one that the user has named is expected to exist.
+    fn conf_files(&self) -> impl Iterator<Item = PathBuf> {
+        let named = (self.lookup)("NCCL_CONF_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let in_home = || self.path("HOME").map(|home| home.join(".nccl.conf")).filter(|path| path.exists());
+        let of_system = self.system_conf_file.filter(|path| path.exists()).map(PathBuf::from);
+        named.or_else(in_home).into_iter().chain(of_system)
     }
 
     /// Returns a variable's value as a path, which need not be UTF-8.
@@ -54,6 +116,10 @@ impl Environment<'_> {
             None => Ok(None),
         }
     }
+}
+
+pub(super) fn has_nccl_spelling(name: &str) -> bool {
+    name.starts_with("NCCL_")
 }
 
 /// A variable that is set. It keeps its name for error messages.

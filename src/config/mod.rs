@@ -1,12 +1,16 @@
-//! The settings that come from environment variables.
+//! The settings that come from environment variables, and from NCCL's configuration files.
 //!
 //! They are read once for each communicator, on the program's thread that creates it. The library's own threads must never
 //! read the environment, because the program may be changing it.
 //!
 //! Read `settings.rs` first, which lists every setting. `environment.rs` finds variables and parses their values.
 
+mod conf_file;
+#[cfg(test)]
+mod conf_file_tests;
 mod encryption;
 mod environment;
+mod log_file;
 mod log_level;
 mod name_filter;
 mod nccl_number;
@@ -18,6 +22,7 @@ mod transports;
 pub use encryption::set_encryption_key;
 pub(crate) use encryption::{Encryption, refuse_encryption};
 pub(crate) use environment::{Environment, Variable};
+pub(crate) use log_file::LogFilePattern;
 pub(crate) use log_level::LogLevel;
 pub(crate) use name_filter::filter_selects;
 pub(crate) use settings::{Settings, Timeouts, TraceDestination, wants_cuda};

@@ -1,10 +1,10 @@
 //! Reads the number in an `NCCL_` variable as NCCL does, so that a value that works there never fails an init here.
 
-use super::environment::Variable;
+use super::environment::{Variable, has_nccl_spelling};
 
 impl Variable {
     pub(super) fn has_nccl_spelling(&self) -> bool {
-        self.name.starts_with("NCCL_")
+        has_nccl_spelling(&self.name)
     }
 
     /// Reads the value as C's `strtoll` does with base 0. `0x` makes it hexadecimal and a leading `0` octal. Whatever

@@ -65,12 +65,6 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// Reads the process's environment, for a communicator that is being created. It also updates the log level.
-    pub fn from_process() -> Result<Self> {
-        LogLevel::refresh();
-        Self::read(&Environment::PROCESS)
-    }
-
     pub fn read(environment: &Environment) -> Result<Self> {
         // The log level belongs to the process. It is read here only so that a bad value makes init fail.
         LogLevel::read(environment)?;

@@ -12,7 +12,7 @@ pub fn with_variables<T>(pairs: &[(&str, &str)], read: impl FnOnce(&Environment)
         let (_, value) = pairs.iter().find(|&&(name, _)| name == wanted)?;
         Some(OsString::from(value))
     };
-    read(&Environment { lookup: &lookup })
+    read(&Environment::new(&lookup, None))
 }
 
 fn settings(pairs: &[(&str, &str)]) -> Result<Settings> {
@@ -39,7 +39,7 @@ fn nccl_spelling_counts_where_the_gxcl_one_is_unset() {
 #[test]
 fn a_folder_need_not_be_utf_8() {
     let folder: OsString = std::os::unix::ffi::OsStringExt::from_vec(b"a\xff".to_vec());
-    let read = Settings::read(&Environment { lookup: &|name| (name == "GXCL_TRACE").then(|| folder.clone()) });
+    let read = Settings::read(&Environment::new(&|name| (name == "GXCL_TRACE").then(|| folder.clone()), None));
     assert_eq!(read.unwrap().trace.unwrap().folder, folder);
 }
 

@@ -22,6 +22,7 @@ mod host_alloc;
 mod init_from_env;
 mod lifecycle;
 mod log_callback;
+mod log_file;
 mod matching;
 mod mismatches;
 mod network;

@@ -135,7 +135,7 @@ impl RelayBackend {
 
 /// Reads the number of rails. The variable is ruCCL's, since all ranks of a session need the same value.
 fn rails_from_environment() -> Result<usize> {
-    let Some(variable) = Environment::PROCESS.trimmed("GX1_P2P_RAILS") else { return Ok(1) };
+    let Some(variable) = Environment::of_process().trimmed("GX1_P2P_RAILS") else { return Ok(1) };
     match variable.value.parse() {
         Ok(rails @ 1..=MAX_RAILS) => Ok(rails),
         _ => Err(variable.invalid(format_args!("a number from 1 to {MAX_RAILS}"))),

@@ -7,6 +7,7 @@ use crate::bootstrap::id::UniqueId;
 use crate::bootstrap::rendezvous::{Rendezvous, token_from};
 use crate::config::{Environment, Settings, Variable};
 use crate::error::{Result, ensure, error};
+use crate::log;
 use crate::types::MAX_RANKS;
 use crate::wire::handshake::digest;
 use std::ops::RangeInclusive;
@@ -16,7 +17,7 @@ const FALLBACK_PORTS: usize = 3;
 
 /// Whether a launcher has given this process a rank, or has started it beside others.
 pub fn is_launched() -> bool {
-    !matches!(Place::read(&Environment::PROCESS), Ok(None))
+    !matches!(Place::read(&Environment::of_process()), Ok(None))
 }
 
 /// The job that a launcher has started this process in.
@@ -31,9 +32,9 @@ pub struct Launch {
 
 /// Tells what an init from the environment would join, without joining it. It is `None` without a launcher.
 pub fn query_launch() -> Result<Option<Launch>> {
-    let environment = &Environment::PROCESS;
+    let environment = &Environment::of_process();
     let Some(place) = Place::read(environment)? else { return Ok(None) };
-    let rendezvous = place.rendezvous(environment, &Settings::from_process()?)?;
+    let rendezvous = place.rendezvous(environment, &log::read_settings()?)?;
     let can_span_hosts = rendezvous.is_some_and(|rendezvous| !rendezvous.is_confined_to_host());
     Ok(Some(Launch { rank: place.rank, ranks: place.ranks, can_span_hosts }))
 }

@@ -88,6 +88,8 @@ fn set_default_env() {
         return;
     }
     set_env("GXCL_TEST_CHILD", 1);
+    // The user's ~/.nccl.conf must not change the tests.
+    set_env("NCCL_CONF_FILE", "/dev/null");
     // Only tests on a virtual network let the library choose among interfaces.
     set_env("GXCL_SOCKET_IFNAME", "=lo");
     set_env("GXCL_IB_DISABLE", 1);

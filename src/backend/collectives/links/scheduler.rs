@@ -26,7 +26,7 @@ impl Scheduler {
         }
         let schedule = choose_link_schedule(call, parameters);
         self.last_choice = Some((*call.descriptor, parameters, schedule));
-        if LogLevel::Info.is_on() {
+        if log::is_on(LogLevel::Info) {
             self.log_if_new(call, parameters, &schedule);
         }
         schedule

@@ -1,12 +1,11 @@
-//! The library's log lines, as far as `GXCL_DEBUG` asks for them. They go to stderr, or to the program's callback.
+//! Makes log lines, and gives them to the program's callback if it has set one.
 
+use super::output;
 use crate::config::LogLevel;
 use crate::sys::lock;
 use crate::sys::process::PerProcess;
-use crate::sys::thread::without_sigpipe;
 use std::cell::Cell;
 use std::fmt::Display;
-use std::io::Write;
 use std::sync::Mutex;
 
 /// How much a log line matters. The numbers are those of NCCL's levels.
@@ -45,11 +44,11 @@ pub fn set_log_callback(callback: Option<LogCallback>) -> crate::error::Result<(
 }
 
 fn write(level: LogLevel, severity: Severity, message: impl Display) {
-    if !level.is_on() {
+    if !output::is_on(level) {
         return;
     }
     let line = message.to_string();
-    // A line that the callback itself causes goes to stderr.
+    // A line that the callback itself causes goes to stderr or the file.
     if !IS_IN_CALLBACK.get()
         && let Some(callback) = &mut *lock(CALLBACK.get())
     {
@@ -58,7 +57,7 @@ fn write(level: LogLevel, severity: Severity, message: impl Display) {
         IS_IN_CALLBACK.set(false);
         return;
     }
-    let _ = without_sigpipe(|| std::io::stderr().write_all(format!("gxcl: {line}\n").as_bytes()));
+    output::write(&format!("gxcl: {line}\n"));
 }
 
 /// A warning that is on by default, for what no return value could tell.
