@@ -109,11 +109,12 @@ impl<'a> Environment<'a> {
         self.trimmed(&format!("GXCL_{suffix}")).or_else(|| self.trimmed(&format!("NCCL_{suffix}")))
     }
 
-    /// Parses [`Self::gxcl_or_nccl`] if it is set.
+    /// Parses [`Self::gxcl_or_nccl`] if it is set. A bad value in the `NCCL_` spelling counts as unset.
     pub(super) fn parse<T>(&self, suffix: &str, parse: impl FnOnce(&Variable) -> Result<T>) -> Result<Option<T>> {
-        match self.gxcl_or_nccl(suffix) {
-            Some(variable) => Ok(Some(parse(&variable)?)),
-            None => Ok(None),
+        let Some(variable) = self.gxcl_or_nccl(suffix) else { return Ok(None) };
+        match parse(&variable) {
+            Ok(value) => Ok(Some(value)),
+            Err(failure) => self.fail_or_warn(&variable.name, failure).map(|()| None),
         }
     }
 }

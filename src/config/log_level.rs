@@ -16,10 +16,11 @@ pub(crate) enum LogLevel {
 
 impl LogLevel {
     pub fn read(environment: &Environment) -> Result<Self> {
-        const LEVELS: [(&str, LogLevel); 6] = [
+        const LEVELS: [(&str, LogLevel); 7] = [
             ("NONE", LogLevel::None),
             ("VERSION", LogLevel::Version),
             ("WARN", LogLevel::Warn),
+            ("ATTN", LogLevel::Warn),
             ("INFO", LogLevel::Info),
             ("ABORT", LogLevel::Info),
             ("TRACE", LogLevel::Info),

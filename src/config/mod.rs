@@ -13,6 +13,7 @@ mod environment;
 mod log_file;
 mod log_level;
 mod name_filter;
+mod nccl_list;
 mod nccl_number;
 mod settings;
 #[cfg(test)]
@@ -21,9 +22,11 @@ mod transports;
 
 pub use encryption::set_encryption_key;
 pub(crate) use encryption::{Encryption, refuse_encryption};
-pub(crate) use environment::{Environment, Variable};
+pub(crate) use environment::{Environment, Lookup, Variable};
 pub(crate) use log_file::LogFilePattern;
 pub(crate) use log_level::LogLevel;
 pub(crate) use name_filter::filter_selects;
-pub(crate) use settings::{Settings, Timeouts, TraceDestination, wants_cuda};
+pub(crate) use settings::{
+    Settings, Timeouts, TraceDestination, init_timeout, liveness_timeout, port_range, wants_cuda,
+};
 pub(crate) use transports::{RdmaSettings, Transports};

@@ -68,30 +68,45 @@ impl Settings {
     pub fn read(environment: &Environment) -> Result<Self> {
         // The log level belongs to the process. It is read here only so that a bad value makes init fail.
         LogLevel::read(environment)?;
-        let timeout = |suffix, default: Option<Duration>| -> Result<Option<Duration>> {
-            Ok(environment.parse(suffix, Variable::timeout)?.unwrap_or(default))
-        };
         Ok(Self {
-            init_timeout: timeout("INIT_TIMEOUT_MS", Some(DEFAULT_INIT_TIMEOUT))?,
+            init_timeout: init_timeout(environment)?,
             timeouts: Timeouts {
-                liveness: timeout("LIVENESS_MS", Some(DEFAULT_LIVENESS_TIMEOUT))?,
-                arrival: timeout("TIMEOUT_MS", None)?,
+                liveness: liveness_timeout(environment)?,
+                arrival: timeout(environment, "TIMEOUT_MS", None)?,
                 arrival_spares_transfers: false,
-                hop_budget: timeout("HOP_BUDGET_MS", Some(DEFAULT_HOP_BUDGET))?,
+                hop_budget: timeout(environment, "HOP_BUDGET_MS", Some(DEFAULT_HOP_BUDGET))?,
             },
             transports: Transports::read(environment)?,
             rdma: RdmaSettings::read(environment)?,
-            interfaces: environment.gxcl_or_nccl("SOCKET_IFNAME"),
-            ports: environment.parse("PORT_RANGE", Variable::port_range)?,
-            comm_id: environment.gxcl_or_nccl("COMM_ID"),
+            interfaces: environment.gxcl_or_nccl("SOCKET_IFNAME").and_then(Variable::into_interface_filter),
+            ports: port_range(environment)?,
+            comm_id: environment.gxcl_or_nccl("COMM_ID").map(Variable::into_address),
             secret: environment.exact("GXCL_SECRET").map(|variable| variable.value).unwrap_or_default(),
             encryption: Encryption::read(environment)?,
-            blocking: environment.parse("COMM_BLOCKING", Variable::flag)?,
+            blocking: environment.parse("COMM_BLOCKING", Variable::flag_in_either_spelling)?,
             wants_cuda: wants_cuda(environment)?,
-            orders_graphs: environment.parse("GRAPH_MIXING_SUPPORT", Variable::flag)?.unwrap_or(true),
+            orders_graphs: environment
+                .parse("GRAPH_MIXING_SUPPORT", Variable::flag_in_either_spelling)?
+                .unwrap_or(true),
             trace: environment.path("GXCL_TRACE").map(|folder| TraceDestination { folder, stem: None }),
         })
     }
+}
+
+fn timeout(environment: &Environment, suffix: &str, default: Option<Duration>) -> Result<Option<Duration>> {
+    Ok(environment.parse(suffix, Variable::timeout)?.unwrap_or(default))
+}
+
+pub(crate) fn init_timeout(environment: &Environment) -> Result<Option<Duration>> {
+    timeout(environment, "INIT_TIMEOUT_MS", Some(DEFAULT_INIT_TIMEOUT))
+}
+
+pub(crate) fn liveness_timeout(environment: &Environment) -> Result<Option<Duration>> {
+    timeout(environment, "LIVENESS_MS", Some(DEFAULT_LIVENESS_TIMEOUT))
+}
+
+pub(crate) fn port_range(environment: &Environment) -> Result<Option<RangeInclusive<u16>>> {
+    environment.parse("PORT_RANGE", Variable::port_range)
 }
 
 /// Returns whether `GXCL_DEVICE` asks for CUDA rather than the host, or `None` if it is unset.

@@ -1,6 +1,7 @@
 //! Tests of the settings, and a way for other tests to supply variables.
 
 use super::environment::Environment;
+use super::log_level::LogLevel;
 use super::settings::Settings;
 use super::transports::{RdmaSettings, Transports};
 use crate::error::Result;
@@ -67,10 +68,82 @@ fn a_bad_value_names_its_variable() {
         "GXCL_IB_TIMEOUT",
         "GXCL_IB_RETRY_CNT",
         "GXCL_IB_DISABLE",
-        "NCCL_COMM_BLOCKING",
+        "GXCL_COMM_BLOCKING",
+        "GXCL_GRAPH_MIXING_SUPPORT",
     ] {
         let error = settings(&[(name, "-7")]).err().unwrap();
         assert!(error.message().contains(name), "{error}");
+    }
+}
+
+#[test]
+fn nccl_flags_are_numbers_of_which_only_0_and_1_count() {
+    for (value, meaning) in [
+        ("0", Some(false)),
+        ("00", Some(false)),
+        ("0x1", Some(true)),
+        ("+1 (the default)", Some(true)),
+        ("4294967296", Some(false)),
+        ("2", None),
+        ("-1", None),
+        ("true", None),
+        ("99999999999999999999", None),
+    ] {
+        let read = settings(&[("NCCL_COMM_BLOCKING", value), ("NCCL_GRAPH_MIXING_SUPPORT", value)]).unwrap();
+        assert_eq!((read.blocking, read.orders_graphs), (meaning, meaning.unwrap_or(true)), "{value}");
+    }
+}
+
+#[test]
+fn a_bad_value_of_a_variable_that_nccl_lacks_is_a_warning() {
+    let defaults = settings(&[]).unwrap();
+    for suffix in ["INIT_TIMEOUT_MS", "LIVENESS_MS", "TIMEOUT_MS", "HOP_BUDGET_MS", "PORT_RANGE"] {
+        let variable = format!("NCCL_{suffix}");
+        let lookup = |name: &str| (name == variable).then(|| "-7".into());
+        let environment = Environment::new(&lookup, None);
+        let read = Settings::read(&environment).unwrap();
+        assert_eq!((read.init_timeout, read.timeouts, read.ports), (defaults.init_timeout, defaults.timeouts, None));
+        let warnings = environment.into_warnings();
+        assert!(matches!(&warnings[..], [only] if only.contains(&variable)), "{warnings:?}");
+    }
+}
+
+#[test]
+fn every_level_of_nccl_has_a_meaning() {
+    for (value, level) in [("attn", LogLevel::Warn), ("TRACE", LogLevel::Info), ("3", LogLevel::Alert)] {
+        assert_eq!(with_variables(&[("NCCL_DEBUG", value)], LogLevel::read).unwrap(), level);
+    }
+}
+
+#[test]
+fn nccl_filters_are_read_as_nccl_reads_them() {
+    let interfaces = |name, value| settings(&[(name, value)]).unwrap().interfaces.map(|filter| filter.value);
+    for (value, expected) in [("=eth0:1", "=eth0"), ("^=lo:,,:2,docker0", "^=lo,docker0"), ("eth,ib", "eth,ib")] {
+        assert_eq!(interfaces("NCCL_SOCKET_IFNAME", value).unwrap(), expected);
+        assert_eq!(interfaces("GXCL_SOCKET_IFNAME", value).unwrap(), value);
+    }
+    for value in ["x", "=", "^", ",,", "=,", ":1"] {
+        assert_eq!(interfaces("NCCL_SOCKET_IFNAME", value), None, "{value}");
+    }
+    assert_eq!(rdma("NCCL_IB_HCA", "=mlx5_0:01;,mlx5_1::0:0,m").devices.unwrap(), "=mlx5_0:1,mlx5_1,m");
+    assert_eq!(rdma("NCCL_IB_HCA", "=").devices, None);
+}
+
+#[test]
+fn an_nccl_address_is_read_as_nccl_reads_it() {
+    let address = |name, value| settings(&[(name, value)]).unwrap().comm_id.unwrap().value;
+    for (value, expected) in [
+        ("head:7000/", "head:7000"),
+        ("head: 7000:1", "head:7000"),
+        ("10.0.0.1:7000,10.0.0.2:7000", "10.0.0.1:7000"),
+        ("head:72536", "head:7000"),
+        ("head", "head:65535"),
+        ("[fd00::1%eth0]:7000x", "[fd00::1]:7000"),
+        ("::1:7000", "::1:7000"),
+        ("head:none", "head:none"),
+    ] {
+        assert_eq!(address("NCCL_COMM_ID", value), expected);
+        assert_eq!(address("GXCL_COMM_ID", value), value);
     }
 }
 
@@ -104,7 +177,7 @@ fn nccl_numbers_for_rdma_never_fail() {
     let defaults = settings(&[]).unwrap().rdma;
     assert_eq!(rdma("NCCL_IB_GID_INDEX", "256"), defaults);
     for suffix in ["GID_INDEX", "TC", "SL", "PKEY", "TIMEOUT", "RETRY_CNT"] {
-        for value in ["-1", "-7", "99999999999999999999"] {
+        for value in ["-1", "-7", "auto", "99999999999999999999"] {
             assert_eq!(rdma(&format!("NCCL_IB_{suffix}"), value), defaults, "{suffix}={value}");
         }
     }
@@ -124,7 +197,7 @@ fn gxcl_numbers_for_rdma_are_strict() {
 fn relaxed_ordering_is_on_unless_it_is_turned_off() {
     assert!(settings(&[]).unwrap().rdma.relaxed_ordering);
     assert!(!rdma("GXCL_IB_PCI_RELAXED_ORDERING", "0").relaxed_ordering);
-    for (value, is_on) in [("0", false), ("1", true), ("2", true), ("3", false)] {
+    for (value, is_on) in [("0", false), ("1", true), ("2", true), ("3", false), ("auto", true)] {
         assert_eq!(rdma("NCCL_IB_PCI_RELAXED_ORDERING", value).relaxed_ordering, is_on, "{value}");
     }
 }

@@ -92,7 +92,10 @@ impl RdmaSettings {
         let timeout = read_number(environment, "IB_TIMEOUT", u8::MAX, Excess::Clamp)?;
         let retries = read_number(environment, "IB_RETRY_CNT", u8::MAX, Excess::Clamp)?;
         Ok(Self {
-            devices: environment.gxcl_or_nccl("IB_HCA").map(|variable| variable.value),
+            devices: environment
+                .gxcl_or_nccl("IB_HCA")
+                .and_then(Variable::into_device_filter)
+                .map(|filter| filter.value),
             roce_gid_index: gid_index,
             infiniband_gid_index: if has_gxcl_gid_index { gid_index } else { None },
             traffic_class: read_number(environment, "IB_TC", u8::MAX, Excess::Truncate)?.unwrap_or(0),

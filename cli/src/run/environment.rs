@@ -1,4 +1,4 @@
-//! The environment variables that the user gives the ranks, and the settings that the tool itself takes from them.
+//! The environment variables that the user gives the ranks.
 #![allow(unsafe_code)]
 
 use anyhow::{Context, Result, ensure};
@@ -6,9 +6,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
 pub const SECRET: &str = "GXCL_SECRET";
 
@@ -45,15 +43,10 @@ impl Variables {
         }
     }
 
-    /// Reads one of the library's timeouts, such as `LIVENESS_MS`. `None` is no limit.
-    pub fn timeout(&self, suffix: &str, default: Duration) -> Result<Option<Duration>> {
-        let Some((name, value)) = setting(suffix, |name| self.get(name).map(OsStr::to_owned)) else {
-            return Ok(Some(default));
-        };
-        let milliseconds: u32 = value.parse().ok().with_context(|| {
-            format!("{name}={value:?} is not valid: expected a whole number of milliseconds, or 0 for no limit")
-        })?;
-        Ok((milliseconds > 0).then(|| Duration::from_millis(milliseconds.into())))
+    /// Returns the value that a rank on this host would have, which may be one that it inherits.
+    pub fn value_for_rank(&self, name: &str) -> Option<OsString> {
+        let given = self.0.iter().rfind(|(candidate, _)| candidate == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
     }
 }
 
@@ -65,24 +58,6 @@ fn parse_option(option: &OsStr) -> Result<(OsString, OsString)> {
     let value = parts.next().map(OsStr::to_owned).or_else(|| std::env::var_os(name));
     let value = value.with_context(|| format!("-x names {}, which is not set", name.display()))?;
     Ok((name.to_owned(), value))
-}
-
-/// Returns the name and the trimmed value of `GXCL_<suffix>`, or of `NCCL_<suffix>` if that is unset.
-fn setting(suffix: &str, lookup: impl Fn(&str) -> Option<OsString>) -> Option<(String, String)> {
-    [format!("GXCL_{suffix}"), format!("NCCL_{suffix}")].into_iter().find_map(|name| {
-        let value = lookup(&name)?.to_string_lossy().trim().to_owned();
-        if value.is_empty() { None } else { Some((name, value)) }
-    })
-}
-
-/// Reads `GXCL_PORT_RANGE` from this process's environment.
-pub fn port_range() -> Result<Option<RangeInclusive<u16>>> {
-    let Some((name, value)) = setting("PORT_RANGE", |name| std::env::var_os(name)) else { return Ok(None) };
-    let (low, high) = value.split_once('-').unwrap_or((&value, &value));
-    match (low.trim().parse(), high.trim().parse()) {
-        (Ok(low), Ok(high)) if 0 < low && low <= high => Ok(Some(low..=high)),
-        _ => anyhow::bail!("{name}={value:?} is not valid: expected low-high, with ports from 1 to 65535"),
-    }
 }
 
 /// Returns 128 random bits as hexadecimal digits.

@@ -26,6 +26,14 @@ fn ranks_are_numbered_host_by_host() {
 }
 
 #[test]
+fn only_the_gxcl_spelling_of_a_bad_setting_stops_the_launch() {
+    for suffix in ["INIT_TIMEOUT_MS", "LIVENESS_MS", "PORT_RANGE"] {
+        run_script("a,b", &["-x", &format!("NCCL_{suffix}=soon")], "true").assert_success();
+        run_script("a,b", &["-x", &format!("GXCL_{suffix}=soon")], "true").assert_refusal(&format!("GXCL_{suffix}"));
+    }
+}
+
+#[test]
 fn bad_host_lists_get_a_message() {
     for (hosts, message) in [
         (",", "names no host"),

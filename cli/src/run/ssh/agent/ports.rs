@@ -1,6 +1,5 @@
 //! Chooses the job's ports on the first host, and answers the other hosts' probes until rank 0 takes over.
 
-use crate::run::environment;
 use crate::run::ssh::protocol::Ports;
 use anyhow::{Context, Result, bail};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
@@ -86,7 +85,7 @@ fn offered_addresses() -> Result<Vec<IpAddr>> {
 }
 
 fn find_free_port(only_address: Option<IpAddr>) -> Result<FreePort> {
-    let candidates: Vec<u16> = match environment::port_range()? {
+    let candidates: Vec<u16> = match gxcl::host::port_range()? {
         // The ranks take their own ports from the bottom of the range, perhaps before rank 0 has opened this one.
         Some(range) => range.rev().collect(),
         None => vec![0; ATTEMPTS_WITHOUT_RANGE],

@@ -31,9 +31,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// These are the library's defaults.
-const DEFAULT_INIT_TIMEOUT: Duration = Duration::from_secs(600);
-const DEFAULT_LIVENESS: Duration = Duration::from_secs(30);
 /// A session may be silent this much longer than an outage can explain, for the sake of busy hosts.
 const SILENCE_MARGIN: Duration = Duration::from_secs(10);
 
@@ -48,10 +45,11 @@ pub fn launch(
     let hosts = hosts.assign(options.ranks)?;
     let remote_command = RemoteCommand::new(options, invocation)?;
     let master = options.master.as_ref().map(|master| Rendezvous::at_master(master, options.gloo)).transpose()?;
+    let lookup = |name: &str| variables.value_for_rank(name);
     let limits = Limits {
-        step: variables.timeout("INIT_TIMEOUT_MS", DEFAULT_INIT_TIMEOUT)?,
+        step: gxcl::host::init_timeout(&lookup)?,
         // TCP doubles the pause between its attempts, so a session can stay silent for twice as long as an outage lasted.
-        silence: variables.timeout("LIVENESS_MS", DEFAULT_LIVENESS)?.map(|liveness| 2 * liveness + SILENCE_MARGIN),
+        silence: gxcl::host::liveness_timeout(&lookup)?.map(|liveness| 2 * liveness + SILENCE_MARGIN),
     };
     let folder = match &options.workdir {
         Some(folder) => folder.clone(),
