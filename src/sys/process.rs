@@ -21,7 +21,7 @@ pub(super) fn install_fork_handler() {
         return;
     }
     // Two threads may both install it, which does no harm.
-    // SAFETY: the handler is async-signal-safe, and the library is never unloaded.
+    // SAFETY: the handler is async-signal-safe, and the C library forgets it if this one is unloaded.
     if unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) } == 0 {
         IS_INSTALLED.store(true, Release);
     }

@@ -1,5 +1,6 @@
 //! Cleans up after a thread when it ends.
 
+use super::no_unload::prevent_unloading;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
@@ -28,8 +29,9 @@ impl AtThreadExit {
     }
 
     fn create_key(&self) -> Option<libc::pthread_key_t> {
+        prevent_unloading();
         let mut key = 0;
-        // SAFETY: the library is never unloaded, so the action stays callable.
+        // SAFETY: the library can no longer be unloaded, so the action stays callable.
         let status = unsafe { libc::pthread_key_create(&mut key, Some(self.action)) };
         (status == 0).then_some(key)
     }

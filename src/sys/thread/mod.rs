@@ -8,6 +8,7 @@
 
 mod at_exit;
 mod channel;
+mod no_unload;
 mod signals;
 mod spawn;
 mod worker;

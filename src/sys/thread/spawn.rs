@@ -1,5 +1,6 @@
 //! Starts threads that take no signals, and reports a shortage of memory as an error.
 
+use super::no_unload::prevent_unloading;
 use super::signals::BlockedSignals;
 use crate::error::{OrSystem, Result};
 use std::ffi::{CStr, c_void};
@@ -23,6 +24,7 @@ unsafe impl Send for Thread {}
 impl Thread {
     /// Starts a thread that has all signals blocked. If `body` panics, only that thread ends.
     pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> Result<Self> {
+        prevent_unloading();
         let named_body: Body = Box::new(move || {
             let _ = rustix::thread::set_name(name);
             body();
