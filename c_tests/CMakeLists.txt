@@ -69,6 +69,17 @@ foreach(transports shm tcp)
     PASS_REGULAR_EXPRESSION "gxcl: version [0-9.]+ is in use, for 4 ranks. transports: ${transports}.*passed")
 endforeach()
 
+file(CONFIGURE OUTPUT nccl_device.cpp CONTENT "#include \"${CMAKE_CURRENT_SOURCE_DIR}/nccl_device.c\"\n")
+add_executable(nccl_device_c99 nccl_device.c)
+add_executable(nccl_device_cxx "${CMAKE_CURRENT_BINARY_DIR}/nccl_device.cpp")
+foreach(test nccl_device_c99 nccl_device_cxx)
+  target_link_libraries(${test} PRIVATE gxcl::nccl)
+  target_compile_options(${test} PRIVATE ${GXCL_C_WARNINGS})
+  set_target_properties(${test} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF CXX_STANDARD 11 CXX_EXTENSIONS OFF)
+  add_test(NAME ${test} COMMAND ${test})
+  set_tests_properties(${test} PROPERTIES TIMEOUT 60 ENVIRONMENT GXCL_SOCKET_IFNAME==lo)
+endforeach()
+
 # These need a CUDA driver, so scripts/test and scripts/gpu-check run them.
 foreach(name conformance timing)
   add_executable(device_${name} device/${name}.c)

@@ -4,7 +4,9 @@
 # the build tree as in an installation, so one run path serves both.
 
 set(GXCL_NCCL_ROOT "${GXCL_LIB_DIR}/gxcl/nccl")
-configure_file(capi/nccl/nccl.h "${GXCL_NCCL_ROOT}/include/nccl.h" COPYONLY)
+foreach(header nccl.h nccl_device.h nccl_device/kernel_calls.h)
+  configure_file(capi/nccl/${header} "${GXCL_NCCL_ROOT}/include/${header}" COPYONLY)
+endforeach()
 
 add_library(gxcl_nccl SHARED capi/nccl/forwarded.c capi/nccl/absent.c)
 add_library(gxcl::nccl ALIAS gxcl_nccl)

@@ -3,7 +3,9 @@
 #ifndef CLIENT_H
 #define CLIENT_H
 
+#ifndef _DEFAULT_SOURCE
 #define _DEFAULT_SOURCE
+#endif
 #include <nccl.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -38,7 +38,7 @@ DEFINE(ncclResult_t, CommRevoke, (ncclComm_t comm, int flags)) {
     return (ncclResult_t)gxclCommRevoke((void *)comm, flags);
 }
 
-/* NCCL declares this call and its struct in the headers of the device-side API, so nccl.h has no type for it. */
+/* NCCL declares this call and its struct in nccl_device.h, so nccl.h has no type for it. */
 FORWARD(CommQueryProperties, (ncclComm_t comm, void *properties), ((void *)comm, properties))
 
 FORWARD(GetUniqueId, (ncclUniqueId *uniqueId), ((void *)uniqueId))

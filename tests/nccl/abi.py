@@ -1,4 +1,4 @@
-"""Checks that gxcl's nccl.h and gxcl.h have the ABI of NVIDIA's header.
+"""Checks that gxcl's nccl.h, nccl_device.h and gxcl.h have the ABI of NVIDIA's headers.
 
 Usage: abi.py NVIDIA_INCLUDE CUDA_INCLUDE
 
@@ -90,6 +90,21 @@ def declaration_expressions(header_text):
     yield from ["NCCL_VERSION(2, 8, 4)", "NCCL_VERSION(2, 9, 6)", "NCCL_VERSION(3, 0, 1)", "sizeof(NCCL_SUFFIX)"]
 
 
+def device_expressions(header_text):
+    """Yields expressions for the host's part of the device-side API, without the calls that gxcl does not declare."""
+    own_names = set(re.findall(r"\w+", read_without_comments(REPOSITORY / "capi/nccl/nccl_device.h")))
+    absent_calls = set(FUNCTION_NAME.findall(header_text)) - own_names
+    yield from layout_expressions(header_text)
+    for expression in declaration_expressions(header_text):
+        # The initial value of an array is not a number.
+        is_array_value = expression.startswith("as_number") and "ginSupport" in expression
+        if absent_calls.isdisjoint(re.findall(r"\w+", expression)) and not is_array_value:
+            yield expression
+    yield "sizeof(ncclDevComm)"
+    for field in ["rank", "nRanks", "lsaRank", "lsaSize", "lsaMultimem", "lsaBarrier", "railGinBarrier"]:
+        yield f"offsetof(ncclDevComm, {field})"
+
+
 def compile_source(include_folders, source, *options):
     include_options = [f"-I{folder}" for folder in include_folders]
     command = ["c++", "-std=c++17", "-w", "-DNCCL_OS_LINUX", *include_options, "-xc++", "-", *options]
@@ -143,8 +158,12 @@ def main():
     assert_values([shim_folder], "nccl.h", layouts | declarations)
     assert_values([shim_folder, *cuda_folders], "nccl.h", layouts | declarations)
 
-    # gxcl.h also has a struct that NVIDIA declares with its device-side API.
     device_header_text = read_without_comments(nvidia_include / "nccl_device/host.h")
+    device_facts = evaluate(nvidia_folders, "nccl_device.h", device_expressions(device_header_text))
+    assert len(device_facts) > 200, "the header was not understood"
+    assert_values([shim_folder], "nccl_device.h", device_facts)
+
+    # gxcl.h also has a struct that NVIDIA declares with its device-side API.
     properties_struct = PROPERTIES_STRUCT.search(device_header_text)[0]
     layouts |= evaluate(nvidia_folders, "nccl_device.h", layout_expressions(properties_struct))
     gxcl_layouts = translate_to_gxcl(layouts)
