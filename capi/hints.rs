@@ -2,7 +2,7 @@
 
 use super::boundary::{Output, call};
 use super::types::*;
-use crate::error::ensure;
+use crate::error::{Result, ensure};
 use crate::raw::Registration;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -45,8 +45,14 @@ pub extern "C" fn gxclCommDeregister(comm: gxclComm_t, handle: *mut c_void) -> g
     call("CommDeregister", || super::types::handle(comm).deregister_memory(Registration::Buffer, handle as usize))
 }
 
+/// A program that gets a window on a GPU goes on to one-sided and device-side calls, which gxcl lacks.
+fn has_windows(comm: gxclComm_t) -> Result<bool> {
+    Ok(handle(comm).cuda_device()?.is_none())
+}
+
 /// As gxclCommRegister, for a buffer that is not empty. The flags are ignored, and it does not wait for other ranks.
-/// The buffer stays the caller's. It does not block.
+/// The buffer stays the caller's. On a device communicator it registers nothing and stores NULL, as NCCL does where it
+/// has no symmetric memory. It does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommWindowRegister(
     comm: gxclComm_t,
@@ -64,6 +70,9 @@ pub unsafe extern "C" fn gxclCommWindowRegister(
             ensure!(!buff.is_null() && size > 0, InvalidArgument, "the window's buffer is NULL or empty");
             Ok(output)
         })?;
+        if !has_windows(comm)? {
+            return Ok(());
+        }
         // SAFETY: the caller keeps the buffer mapped while it is registered.
         let token = unsafe { handle(comm).register_memory(Registration::Window, buff as usize, size) }?;
         output.set(token as _);
@@ -77,7 +86,7 @@ pub extern "C" fn gxclCommWindowDeregister(comm: gxclComm_t, win: gxclWindow_t) 
     call("CommWindowDeregister", || handle(comm).deregister_memory(Registration::Window, win as usize))
 }
 
-/// Stores the address of a window's buffer. It does not block.
+/// Stores the address of a window's buffer, or NULL on a device communicator. It does not block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclWinGetUserPtr(
     comm: gxclComm_t,
@@ -87,7 +96,7 @@ pub unsafe extern "C" fn gxclWinGetUserPtr(
     call("WinGetUserPtr", || {
         // SAFETY: the caller's pointer is NULL or valid.
         let output = check_arguments(comm, || unsafe { Output::new("outUserPtr", outUserPtr) })?;
-        let address = handle(comm).address_of_window(win as usize)?;
+        let address = if has_windows(comm)? { handle(comm).address_of_window(win as usize)? } else { 0 };
         output.set(address as _);
         Ok(())
     })

@@ -730,13 +730,14 @@ enum gxclResult_t gxclCommRegister(gxclComm_t comm, void *buff, size_t size, voi
 enum gxclResult_t gxclCommDeregister(gxclComm_t comm, void *handle);
 
 // As gxclCommRegister, for a buffer that is not empty. The flags are ignored, and it does not wait for other ranks.
-// The buffer stays the caller's. It does not block.
+// The buffer stays the caller's. On a device communicator it registers nothing and stores NULL, as NCCL does where it
+// has no symmetric memory. It does not block.
 enum gxclResult_t gxclCommWindowRegister(gxclComm_t comm, void *buff, size_t size, gxclWindow_t *win, int winFlags);
 
 // As gxclCommDeregister, for a window. It does not block.
 enum gxclResult_t gxclCommWindowDeregister(gxclComm_t comm, gxclWindow_t win);
 
-// Stores the address of a window's buffer. It does not block.
+// Stores the address of a window's buffer, or NULL on a device communicator. It does not block.
 enum gxclResult_t gxclWinGetUserPtr(gxclComm_t comm, gxclWindow_t win, void **outUserPtr);
 
 // With GXCL_SUSPEND_MEM among the flags, makes this rank refuse calls that communicate, until gxclCommResume. NCCL

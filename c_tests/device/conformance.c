@@ -135,12 +135,26 @@ static void test_graph_replays(void) {
     destroy_graph(graph);
 }
 
+/* Without symmetric memory NCCL gives no window, and callers then keep to the ordinary calls. */
+static void test_windows(void) {
+    ncclWindow_t window = (ncclWindow_t)&window;
+    void *address = &address;
+    CHECK(ncclCommWindowRegister(device.comm, NULL, 0, &window, NCCL_WIN_DEFAULT) == ncclInvalidArgument);
+    window = (ncclWindow_t)&window;
+    OK(ncclCommWindowRegister(device.comm, device.send, BUFFER_BYTES, &window, NCCL_WIN_COLL_SYMMETRIC));
+    CHECK(window == NULL);
+    OK(ncclWinGetUserPtr(device.comm, window, &address));
+    CHECK(address == NULL);
+    OK(ncclCommWindowDeregister(device.comm, window));
+}
+
 static void run_rank(ncclUniqueId device_id, ncclUniqueId host_id) {
     alarm(200);
     srandom((unsigned)rank + 1);
     set_up_device(device_id);
     set_up_host(host_id);
     FAILS(ncclBcast(device.send, 1, ncclInt, 0, host.comm, NULL), ncclInvalidArgument, "no device memory");
+    test_windows();
     for (int kind = 0; kind < KIND_COUNT; kind++) test_every_type_and_operator((Kind)kind);
     test_graph_replays();
     OK(ncclCommDestroy(device.comm));
