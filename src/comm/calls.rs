@@ -120,9 +120,9 @@ impl CommHandle {
         created.map_err(|refusal| guard.shared.with_rank_context(refusal))
     }
 
-    /// Destroys a created operator of either kind. Calls that use it already are not affected.
+    /// Destroys a created operator of either kind. Calls that use it already are not affected, and may be in progress.
     pub fn destroy_operator(self, id: i32) -> Result<()> {
-        let mut guard = self.lock_for_call()?;
+        let mut guard = self.lock_as_caller()?;
         guard.argument_context.operators.destroy(id).map_err(|refusal| guard.shared.with_rank_context(refusal))
     }
 

@@ -20,15 +20,21 @@ impl CommHandle {
     /// Locks the communicator for a new call. Fails if another thread is in a call, or an earlier one is not complete.
     #[inline(always)]
     pub(in crate::comm) fn lock_for_call(self) -> Result<Guard> {
-        let slot = self.live_slot().ok_or_else(|| self.unknown())?;
-        if slot.handover.try_lock(Holder::Caller).is_err() && !self.lock_with_priority(slot, Holder::Caller) {
-            return Err(self.busy_error(Busy::LockHeld));
-        }
-        let guard = self.guard(slot, OnLeaving::HandOver).ok_or_else(|| self.unknown())?;
+        let guard = self.lock_as_caller()?;
         if guard.queue.has_current_call() {
             return Err(self.busy_error(Busy::UnfinishedCall));
         }
         Ok(guard)
+    }
+
+    /// Locks the communicator even if a non-blocking call is in progress. Fails if another thread is in a call.
+    #[inline(always)]
+    pub(in crate::comm) fn lock_as_caller(self) -> Result<Guard> {
+        let slot = self.live_slot().ok_or_else(|| self.unknown())?;
+        if slot.handover.try_lock(Holder::Caller).is_err() && !self.lock_with_priority(slot, Holder::Caller) {
+            return Err(self.busy_error(Busy::LockHeld));
+        }
+        self.guard(slot, OnLeaving::HandOver).ok_or_else(|| self.unknown())
     }
 
     /// [`Self::lock_for_call`] for a process that is exiting. It waits only briefly for a poller, since that may be this
