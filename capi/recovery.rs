@@ -48,8 +48,8 @@ pub extern "C" fn gxclCommSetHopBudget(comm: gxclComm_t, milliseconds: i64) -> g
 
 /// Ends this rank's calls on the communicator, from any thread, without freeing it. A call that is under way returns
 /// gxclInvalidUsage, as later ones do, and has let go of its buffers when this returns; peers that wait for this rank
-/// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain. It blocks
-/// for that, and briefly to tell the peers. The caller still owns comm.
+/// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, grow, destroy and abort remain. It
+/// blocks for that, and briefly to tell the peers. The caller still owns comm.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommRevoke(comm: gxclComm_t, revokeFlags: c_int) -> gxclResult_t {
     call("CommRevoke", || {

@@ -836,8 +836,8 @@ enum gxclResult_t gxclCommSetHopBudget(gxclComm_t comm, int64_t milliseconds);
 
 // Ends this rank's calls on the communicator, from any thread, without freeing it. A call that is under way returns
 // gxclInvalidUsage, as later ones do, and has let go of its buffers when this returns; peers that wait for this rank
-// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, destroy and abort remain. It blocks
-// for that, and briefly to tell the peers. The caller still owns comm.
+// get gxclRemoteError. gxclCommGetAsyncError then reports success. Shrink, split, grow, destroy and abort remain. It
+// blocks for that, and briefly to tell the peers. The caller still owns comm.
 enum gxclResult_t gxclCommRevoke(gxclComm_t comm, int revokeFlags);
 
 // Stores in *count how many ranks this one knows to be gone or silent, and in ranks the first `capacity` of them, in

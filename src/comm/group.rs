@@ -185,7 +185,7 @@ impl Group {
         ensure!(
             self.inits.iter().all(|init| init.output.is_some()),
             InvalidUsage,
-            "the split of a revoked communicator cannot be a request; use gxclGroupEnd"
+            "the split or grow of a revoked communicator cannot be a request; use gxclGroupEnd"
         );
         if self.calls.is_empty() || self.try_fast_path() == FastPathOutcome::Complete {
             return Ok(Request::DONE);

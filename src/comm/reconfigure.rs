@@ -34,22 +34,27 @@ impl CommHandle {
             let refusal = error!(InvalidArgument, "color {color} is negative; only GXCL_SPLIT_NOCOLOR (-1) may be");
             return Err(parent.shared.with_rank_context(refusal));
         }
-        let new_split = || SplitOperation::split(&parent, color, key, blocking, output);
+        self.make_child(group, |parent| SplitOperation::split(parent, color, key, blocking, output))
+    }
+
+    /// Runs a split or a grow, also on a communicator that has been revoked.
+    fn make_child(
+        self,
+        group: Option<&mut Group>,
+        new_operation: impl FnOnce(&CommInfo) -> Result<SplitOperation>,
+    ) -> Result<Status> {
+        let parent = self.info()?;
         if !parent.shared.is_revoked() {
-            return self.issue(None, group, |_| Ok(Call::Split(Box::new(new_split()?))));
+            return self.issue(None, group, |_| Ok(Call::Split(Box::new(new_operation(&parent)?))));
         }
-        // A revoked communicator has no collectives. So all its ranks first meet in a temporary one, and split that.
+        // A revoked communicator has no collectives. So all its ranks first meet in a temporary one, and use that.
         let add_temporary = |group: &mut Group| {
-            let split = new_split()?;
+            let operation = new_operation(&parent)?;
             let everyone: Vec<_> = (0..parent.shared.ranks).collect();
-            let join = meet_again(
-                &parent,
-                &everyone,
-                ChosenBy::Program,
-                Settings { trace: None, ..split.child_settings().clone() },
-            )?;
+            let settings = Settings { trace: None, ..operation.child_settings().clone() };
+            let join = meet_again(&parent, &everyone, ChosenBy::Program, settings)?;
             let temporary = State::joining(join, true, DeviceInit::default(), false);
-            group.add_init(temporary, true, None, Some(Call::Split(Box::new(split))))
+            group.add_init(temporary, true, None, Some(Call::Split(Box::new(operation))))
         };
         in_group(group, |group| add_temporary(group).map_err(|refusal| parent.shared.with_rank_context(refusal)))
     }
@@ -148,9 +153,9 @@ impl CommHandle {
         output: HandleOutput,
         group: Option<&mut Group>,
     ) -> Result<Status> {
-        self.issue(None, group, |state| {
+        self.make_child(group, |parent| {
             let ranks = check_size(ranks)?;
-            let present = state.shared.ranks;
+            let present = parent.shared.ranks;
             ensure!(
                 ranks > present,
                 InvalidArgument,
@@ -159,7 +164,7 @@ impl CommHandle {
             if let Some(id) = id {
                 id.check()?;
             }
-            Ok(Call::Split(Box::new(SplitOperation::grow(&state.info, ranks, id, blocking, output)?)))
+            SplitOperation::grow(parent, ranks, id, blocking, output)
         })
     }
 }
