@@ -56,7 +56,7 @@ foreach(transports shm tcp)
     FAIL_REGULAR_EXPRESSION "replacement failed|exited")
 endforeach()
 
-add_executable(nccl_client nccl/main.c nccl/ranks.c nccl/alone.c)
+add_executable(nccl_client nccl/main.c nccl/ranks.c nccl/pytorch.c nccl/alone.c)
 target_link_libraries(nccl_client PRIVATE gxcl::nccl)
 target_compile_options(nccl_client PRIVATE ${GXCL_C_WARNINGS})
 set_target_properties(nccl_client PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

@@ -40,6 +40,10 @@ void test_split(ncclComm_t comm, int rank);
 void test_shrink_and_grow(ncclComm_t comm, int rank);
 void test_deregister_after_revoke_and_then_abort(ncclComm_t comm);
 
+/* Each of RANKS processes runs these too, from pytorch.c. */
+void test_pytorch_process_group(ncclComm_t world, int rank);
+void test_pytorch_reconfiguration(ncclComm_t world, int rank);
+
 /* One process runs these, from alone.c. */
 void test_one_thread_drives_all_ranks(void);
 void test_groups(void);

@@ -1,4 +1,4 @@
-/* Runs the tests of ranks.c in one process for each rank, and then those of alone.c. */
+/* Runs the tests of ranks.c and pytorch.c in one process for each rank, and then those of alone.c. */
 #include "client.h"
 #include <sys/wait.h>
 #include <unistd.h>
@@ -27,6 +27,8 @@ static void run_rank(int rank, ncclUniqueId id, ncclUniqueId *scalable_ids) {
     test_split(scalable, rank);
     test_shrink_and_grow(scalable, rank);
     test_deregister_after_revoke_and_then_abort(scalable);
+    test_pytorch_process_group(comm, rank);
+    test_pytorch_reconfiguration(comm, rank);
 
     OK(ncclCommFinalize(comm));
     CHECK(ncclCommFinalize(comm) == ncclInvalidArgument);
