@@ -25,11 +25,7 @@ impl LogLevel {
             ("ABORT", LogLevel::Info),
             ("TRACE", LogLevel::Info),
         ];
-        let Some(variable) = environment.gxcl_or_nccl("DEBUG") else { return Ok(Self::Alert) };
-        match variable.keyword(&LEVELS) {
-            // An unknown value of NCCL's variable is not an error, because it may be meant for NCCL itself.
-            Err(_) if variable.name.starts_with("NCCL") => Ok(Self::Alert),
-            level => level,
-        }
+        let level = environment.parse("DEBUG", |variable| variable.keyword(&LEVELS))?;
+        Ok(level.unwrap_or(Self::Alert))
     }
 }

@@ -109,9 +109,12 @@ fn a_bad_value_of_a_variable_that_nccl_lacks_is_a_warning() {
 }
 
 #[test]
-fn every_level_of_nccl_has_a_meaning() {
+fn every_level_of_nccl_has_a_meaning_and_an_unknown_one_is_a_warning() {
     for (value, level) in [("attn", LogLevel::Warn), ("TRACE", LogLevel::Info), ("3", LogLevel::Alert)] {
-        assert_eq!(with_variables(&[("NCCL_DEBUG", value)], LogLevel::read).unwrap(), level);
+        let lookup = |name: &str| (name == "NCCL_DEBUG").then(|| value.into());
+        let environment = Environment::new(&lookup, None);
+        assert_eq!(LogLevel::read(&environment).unwrap(), level);
+        assert_eq!(environment.into_warnings().len(), usize::from(level == LogLevel::Alert), "{value}");
     }
 }
 
