@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 # The sizes of the Rust types in the declarations. A type that starts with one of EIGHT_BYTE_TYPES has 8 bytes.
-SIZES = {"c_void": 0, "c_char": 1, "u8": 1, "i32": 4, "u32": 4, "[u8; 16]": 16, "IpcHandle": 64}
+SIZES = {"c_void": 0, "c_char": 1, "u8": 1, "i32": 4, "u32": 4, "[u8; 16]": 16, "IpcHandle": 64, "DeviceResource": 144}
 EIGHT_BYTE_TYPES = ("u64", "usize", "Handle", "Destructor", "*")
 PRELUDE = """
 #include <cuda.h>

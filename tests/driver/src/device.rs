@@ -1,8 +1,8 @@
 //! The GPUs. Each has a thread that gives the submitted jobs their turns, and a primary context, which is its only one.
 
-use crate::handle::Handle;
+use crate::handle::{Handle, new_handle};
 use crate::job::{Completion, Job, Progress, Work};
-use crate::regions::AddressSpace;
+use crate::regions::{AddressSpace, Region};
 use crate::settings::SETTINGS;
 use crate::status::*;
 use std::cell::RefCell;
@@ -29,6 +29,10 @@ pub struct Device {
     pub address_space: AddressSpace,
     /// The error code of the job that has faulted, or 0. As in CUDA, the error never goes away.
     fault: AtomicU32,
+    /// A reset sets this, and the next retain of the primary context clears it.
+    is_destroyed: AtomicBool,
+    /// What has a lower handle than this is from before the last reset. It is also the context's id.
+    first_valid_handle: AtomicUsize,
     pending_jobs: AtomicUsize,
     /// This stands for the driver's lock. It is held to submit work, and by some calls while they wait for the device.
     submission_lock: Mutex<()>,
@@ -50,7 +54,8 @@ fn back_off(tries: u32) {
 
 impl Device {
     fn new(ordinal: usize) -> Self {
-        Self { ordinal, address_space: AddressSpace::of_device(ordinal), ..Self::default() }
+        let first_valid_handle = AtomicUsize::new(new_handle());
+        Self { ordinal, address_space: AddressSpace::of_device(ordinal), first_valid_handle, ..Self::default() }
     }
 
     pub fn with_ordinal(ordinal: i32) -> Outcome<&'static Self> {
@@ -65,8 +70,33 @@ impl Device {
     pub fn current() -> Outcome<&'static Self> {
         let context = CONTEXT_STACK.with_borrow(|stack| stack.last().copied()).ok_or(INVALID_CONTEXT)?;
         let device = Self::of_context(context)?;
+        device.context_id()?;
         device.check_fault()?;
         Ok(device)
+    }
+
+    pub fn context_id(&self) -> Outcome<u64> {
+        require(!self.is_destroyed.load(SeqCst), CONTEXT_IS_DESTROYED)?;
+        Ok(self.first_valid_handle.load(SeqCst) as u64)
+    }
+
+    /// Fails for the handle of a stream, an event or a function that a reset has destroyed.
+    pub fn check_handle(&self, handle: Handle) -> Outcome {
+        require(handle as u64 > self.context_id()?, CONTEXT_IS_DESTROYED)
+    }
+
+    /// Destroys the primary context. It keeps its handle, which stays current wherever it is.
+    pub fn reset(&self) -> Outcome {
+        self.synchronize_exclusively()?;
+        Region::remove_all_of(self.ordinal);
+        self.first_valid_handle.store(new_handle(), SeqCst);
+        self.is_destroyed.store(true, SeqCst);
+        Ok(())
+    }
+
+    pub fn retain_context(&self) -> Handle {
+        self.is_destroyed.store(false, SeqCst);
+        self.context()
     }
 
     pub fn context(&self) -> Handle {

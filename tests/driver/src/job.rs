@@ -105,7 +105,10 @@ impl Job {
         let blocks = launch.blocks();
         let mut has_moved = false;
         // At most one block starts in a turn, so that late blocks find what the early ones have done.
-        if self.started_blocks < blocks && *free_multiprocessors > 0 {
+        if self.started_blocks < blocks
+            && *free_multiprocessors > 0
+            && self.running_blocks.len() < launch.multiprocessors
+        {
             let position = fastrand::usize(..=self.running_blocks.len());
             self.running_blocks.insert(position, Block::new(launch, self.started_blocks, memory));
             self.started_blocks += 1;

@@ -3,7 +3,7 @@
 //! - Device pointers are addresses that the CPU cannot touch.
 //! - Work on streams starts late, at random, and in any order that its dependencies allow.
 //! - Kernels run in an interpreter of their PTX, which checks every access. Each block has a cache that only a release
-//!   or an acquire of system scope crosses, and warps run in random order.
+//!   or an acquire crosses. Strong stores can arrive late, warps run in random order, and blocks pause.
 //! - A free waits for the device, and keeps other threads from submitting work meanwhile.
 //!
 //! `settings` lists the variables that make it more hostile still.
@@ -14,6 +14,7 @@
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
 mod api;
+mod counts;
 mod device;
 mod graph;
 mod handle;

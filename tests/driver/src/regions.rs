@@ -54,6 +54,11 @@ impl Region {
         start
     }
 
+    /// Forgets all memory of a device, as a reset does.
+    pub fn remove_all_of(device: usize) {
+        REGIONS.write().unwrap().retain(|_, region| region.kind != MemoryKind::Device { owner: device });
+    }
+
     pub fn remove(start: u64) {
         REGIONS.write().unwrap().remove(&start);
     }
@@ -78,6 +83,10 @@ pub struct AddressSpace {
 impl AddressSpace {
     pub fn of_device(ordinal: usize) -> Self {
         Self { ordinal, peers: AtomicU64::new(0) }
+    }
+
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
     }
 
     pub fn enable_peer_access(&self, peer: usize) -> Outcome {

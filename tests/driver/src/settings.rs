@@ -1,6 +1,5 @@
 //! The `TEST_CUDA_` environment variables, which are read at the first call.
 
-use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::from_environment);
@@ -16,10 +15,19 @@ pub struct Settings {
     pub short_queue: bool,
     /// With `syncing`, loading a module, allocating and opening peers' memory wait for the device, as a free does.
     pub syncing: bool,
-    /// With `deaf-peers`, writes to a peer's memory are lost.
-    pub loses_peer_writes: bool,
+    /// With `no-peers`, a GPU cannot open another's memory, like most consumer cards.
+    pub lacks_peer_access: bool,
+    /// With `deaf-peers`, every write to a peer's memory is lost, and with `lossy-peers` one in this many.
+    pub peer_writes_per_loss: Option<u32>,
+    /// With `unordered-peers`, a flag now and then overtakes the data that was written to a peer before it.
+    pub reorders_peer_writes: bool,
+    /// With `extreme`, caches fetch again at once what an acquire has invalidated, and blocks start and end very late.
+    /// That is slow, and shows a missing fence that another one would hide.
+    pub is_extreme: bool,
+    /// With `counts`, see `counts.rs`.
+    pub counts: bool,
     pub forced_result: Option<ForcedResult>,
-    pub mutation: Option<Mutation>,
+    pub mutations: Vec<Mutation>,
 }
 
 /// `TEST_CUDA_RESULT=call,code,first_use` makes a call do nothing and return the code.
@@ -30,12 +38,12 @@ pub struct ForcedResult {
     pub first_use: usize,
 }
 
-/// `TEST_CUDA_MUTATE=old|new|first|last` replaces some occurrences of a text in gxcl's PTX, to plant a fault.
+/// `TEST_CUDA_MUTATE=old|new|mark` plants a fault in gxcl's PTX. It replaces a text in the lines that end with the mark,
+/// which may be empty. `&` joins several of those.
 pub struct Mutation {
     old: String,
     new: String,
-    /// Occurrences count from 0.
-    occurrences: RangeInclusive<usize>,
+    mark: String,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -56,9 +64,13 @@ impl Settings {
             one_queue: has_mode("one-queue"),
             short_queue: has_mode("short-queue"),
             syncing: has_mode("syncing"),
-            loses_peer_writes: has_mode("deaf-peers"),
+            lacks_peer_access: has_mode("no-peers"),
+            peer_writes_per_loss: has_mode("deaf-peers").then_some(1).or(has_mode("lossy-peers").then_some(500)),
+            reorders_peer_writes: has_mode("unordered-peers"),
+            is_extreme: has_mode("extreme"),
+            counts: has_mode("counts"),
             forced_result: variable("RESULT").as_deref().map(ForcedResult::parse),
-            mutation: variable("MUTATE").as_deref().map(Mutation::parse),
+            mutations: variable("MUTATE").iter().flat_map(|text| text.split('&')).map(Mutation::parse).collect(),
         }
     }
 }
@@ -74,18 +86,15 @@ impl ForcedResult {
 impl Mutation {
     fn parse(text: &str) -> Self {
         let fields: Vec<_> = text.split('|').collect();
-        let [old, new, first, last] = fields[..] else { panic!("TEST_CUDA_MUTATE needs four fields") };
-        Self { old: old.into(), new: new.into(), occurrences: number(first)..=number(last) }
+        let [old, new, mark] = fields[..] else { panic!("TEST_CUDA_MUTATE needs three fields") };
+        Self { old: old.into(), new: new.into(), mark: mark.into() }
     }
 
     pub fn apply(&self, ptx: &str) -> String {
-        assert!(ptx.matches(&self.old).count() > *self.occurrences.start(), "the PTX has too few of {}", self.old);
-        let mut pieces = ptx.split(&self.old);
-        let mut mutated = pieces.next().unwrap_or_default().to_owned();
-        for (occurrence, piece) in pieces.enumerate() {
-            mutated += if self.occurrences.contains(&occurrence) { &self.new } else { &self.old };
-            mutated += piece;
-        }
+        let mutate =
+            |line: &str| if line.ends_with(&self.mark) { line.replace(&self.old, &self.new) } else { line.into() };
+        let mutated = ptx.lines().map(mutate).collect::<Vec<_>>().join("\n");
+        assert!(mutated.trim() != ptx.trim(), "the PTX has no {} to mutate", self.old);
         mutated
     }
 }

@@ -26,6 +26,8 @@ pub struct Stream {
     pub device: &'static Device,
     /// Whether the stream takes turns with the legacy stream.
     pub is_blocking: bool,
+    /// A stream of a green context runs on only so many multiprocessors.
+    pub green_multiprocessors: Option<usize>,
     /// The jobs that the stream's next job waits for.
     pub tail: Vec<Completion>,
     /// This is set while the stream is being captured.
@@ -35,7 +37,7 @@ pub struct Stream {
 impl Stream {
     /// Returns an empty stream that takes turns with the legacy stream.
     pub fn blocking(device: &'static Device) -> Self {
-        Self { device, is_blocking: true, tail: Vec::new(), captured_tail: None }
+        Self { device, is_blocking: true, green_multiprocessors: None, tail: Vec::new(), captured_tail: None }
     }
 }
 
@@ -100,6 +102,9 @@ impl Streams {
         }
         let stream = self.streams.get(&key).ok_or(INVALID_HANDLE)?;
         require(stream.device.ordinal == device.ordinal, INVALID_HANDLE)?;
+        if handle > 2 {
+            device.check_handle(handle)?;
+        }
         if self.is_legacy(key) {
             let waits_for_capture = self.implicit_dependencies(key).any(|stream| stream.captured_tail.is_some());
             require(!waits_for_capture, STREAM_CAPTURE_IMPLICIT)?;
@@ -107,12 +112,23 @@ impl Streams {
         Ok(key)
     }
 
+    /// Returns a stream of any context. Unlike [`Self::resolve`], this is only a query, which no capture forbids.
+    pub fn find(&mut self, handle: Handle) -> Outcome<&Stream> {
+        if handle > 2 {
+            return self.streams.get(&handle).ok_or(INVALID_HANDLE);
+        }
+        let device = Device::current()?;
+        Ok(self.streams.entry(legacy_key(device)).or_insert(Stream::blocking(device)))
+    }
+
     pub fn stream(&mut self, key: Handle) -> &mut Stream {
         self.streams.get_mut(&key).expect("a key that has been resolved has a stream")
     }
 
     pub fn event(&mut self, handle: Handle) -> Outcome<&mut Event> {
-        self.events.get_mut(&handle).ok_or(INVALID_HANDLE)
+        let event = self.events.get_mut(&handle).ok_or(INVALID_HANDLE)?;
+        event.device.check_handle(handle)?;
+        Ok(event)
     }
 
     pub fn is_legacy(&self, key: Handle) -> bool {

@@ -47,7 +47,15 @@ exports! {
     }
 
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32) {
-        store(context, Device::with_ordinal(device)?.context())
+        store(context, Device::with_ordinal(device)?.retain_context())
+    }
+
+    fn cuDevicePrimaryCtxRelease_v2(device: i32) {
+        Device::with_ordinal(device).map(drop)
+    }
+
+    fn cuDevicePrimaryCtxReset_v2(device: i32) {
+        Device::with_ordinal(device)?.reset()
     }
 
     fn cuCtxGetCurrent(context: *mut Handle) {
@@ -84,13 +92,14 @@ exports! {
     }
 
     fn cuCtxGetId(context: Handle, id: *mut u64) {
-        store(id, Device::of_context(context)?.ordinal as u64 + 1)
+        store(id, Device::of_context(context)?.context_id()?)
     }
 
     fn cuCtxEnablePeerAccess(peer: Handle, flags: u32) {
         let own = Device::current()?;
         let peer = Device::of_context(peer)?;
         require(flags == 0 && peer.ordinal != own.ordinal, INVALID_DEVICE)?;
+        require(!SETTINGS.lacks_peer_access, PEER_ACCESS_UNSUPPORTED)?;
         own.address_space.enable_peer_access(peer.ordinal)
     }
 

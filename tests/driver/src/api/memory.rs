@@ -5,6 +5,7 @@ use crate::device::{Device, MEMORY_BYTES};
 use crate::handle::Handle;
 use crate::job::Work;
 use crate::regions::{MemoryKind, Region, backing_of};
+use crate::settings::SETTINGS;
 use crate::status::*;
 use crate::streams::{check_allowed_by_captures, enqueue, synchronize};
 use std::ffi::{c_int, c_void};
@@ -214,6 +215,7 @@ exports! {
     fn cuIpcOpenMemHandle_v2(address: *mut u64, handle: IpcHandle, _flags: u32) {
         check_allowed_by_captures()?;
         require(handle.process != u64::from(std::process::id()), INVALID_CONTEXT)?;
+        require(!SETTINGS.lacks_peer_access, PEER_ACCESS_UNSUPPORTED)?;
         Device::current()?.synchronize_if_hostile()?;
         let path = format!("/proc/{}/fd/{}", handle.process, handle.fd);
         let file = File::options().read(true).write(true).open(path).map_err(|_| INVALID_HANDLE)?;

@@ -5,6 +5,7 @@
 mod context;
 mod entry;
 mod graph;
+mod green_context;
 mod memory;
 mod module;
 mod stream;

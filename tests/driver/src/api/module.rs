@@ -1,13 +1,13 @@
 //! The entry points that load and launch kernels.
 
 use super::entry::{exports, store};
-use crate::device::Device;
+use crate::device::{Device, MULTIPROCESSORS};
 use crate::handle::{Handle, new_handle};
 use crate::job::Work;
 use crate::ptx::{Kernel, Launch, parse};
 use crate::settings::SETTINGS;
 use crate::status::*;
-use crate::streams::{check_allowed_by_captures, enqueue};
+use crate::streams::{Streams, check_allowed_by_captures, enqueue};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Arc, Mutex};
@@ -22,16 +22,41 @@ struct Function {
     kernel: Arc<Kernel>,
 }
 
-/// Parses a module. If it is gxcl's, the mutation that the settings ask for is made first.
+/// Parses a module. If it is gxcl's, the mutations that the settings ask for are made first.
 fn parse_module(ptx: &str) -> Outcome<Vec<Kernel>> {
-    let kernels = match &SETTINGS.mutation {
-        Some(mutation) if ptx.contains("gxcl_run_commands") => parse(&mutation.apply(ptx)),
-        _ => parse(ptx),
-    };
-    kernels.map_err(|cause| {
+    let mut ptx = ptx.to_owned();
+    if ptx.contains("gxcl_run") {
+        for mutation in &SETTINGS.mutations {
+            ptx = mutation.apply(&ptx);
+        }
+    }
+    parse(&ptx).map_err(|cause| {
         eprintln!("test driver: {cause}");
         INVALID_PTX
     })
+}
+
+/// Copies the arguments of a launch, from an array of pointers or else from a buffer, which may be cut short.
+unsafe fn copy_arguments(kernel: &Kernel, pointers: *mut *mut c_void, extra: *mut *mut c_void) -> Outcome<Vec<u8>> {
+    const BUFFER_POINTER: usize = 1;
+    const BUFFER_SIZE: usize = 2;
+    require(pointers.is_null() != extra.is_null(), INVALID_VALUE)?;
+    // SAFETY: the program vouches for the pointers.
+    unsafe {
+        if pointers.is_null() {
+            let [BUFFER_POINTER, start, BUFFER_SIZE, size, 0] = extra.cast::<[usize; 5]>().read() else {
+                return Err(INVALID_VALUE);
+            };
+            let len = (size as *const usize).read();
+            require(len <= kernel.parameter_sizes.iter().sum(), INVALID_VALUE)?;
+            return Ok(std::slice::from_raw_parts(start as *const u8, len).to_vec());
+        }
+        let mut bytes = Vec::new();
+        for (index, &len) in kernel.parameter_sizes.iter().enumerate() {
+            bytes.extend_from_slice(std::slice::from_raw_parts(pointers.add(index).read().cast::<u8>(), len));
+        }
+        Ok(bytes)
+    }
 }
 
 exports! {
@@ -64,13 +89,11 @@ exports! {
     ) {
         let Function { ordinal, kernel, .. } = FUNCTIONS.lock().unwrap().get(&function).cloned().ok_or(INVALID_HANDLE)?;
         require(ordinal == Device::current()?.ordinal, INVALID_HANDLE)?;
-        require([grid_z, block_y, block_z] == [1; 3] && shared_bytes == 0 && extra.is_null(), INVALID_VALUE)?;
+        Device::current()?.check_handle(function)?;
+        require([grid_z, block_y, block_z] == [1; 3] && shared_bytes == 0, INVALID_VALUE)?;
         require(grid_x * grid_y > 0 && (1..=kernel.max_threads).contains(&threads), INVALID_VALUE)?;
-        let mut bytes = Vec::new();
-        for (index, &len) in kernel.parameter_sizes.iter().enumerate() {
-            let argument = arguments.add(index).read();
-            bytes.extend_from_slice(std::slice::from_raw_parts(argument.cast::<u8>(), len));
-        }
-        enqueue(stream, Work::Kernel(Arc::new(Launch { kernel, grid_x, grid_y, threads, arguments: bytes })))
+        let arguments = copy_arguments(&kernel, arguments, extra)?;
+        let multiprocessors = Streams::lock().find(stream)?.green_multiprocessors.unwrap_or(MULTIPROCESSORS);
+        enqueue(stream, Work::Kernel(Arc::new(Launch { kernel, grid_x, grid_y, threads, arguments, multiprocessors })))
     }
 }

@@ -19,6 +19,13 @@ exports! {
         store(stream, key)
     }
 
+    fn cuStreamGetCtx(stream: Handle, context: *mut Handle) {
+        let mut streams = Streams::lock();
+        let stream = streams.find(stream)?;
+        require(stream.green_multiprocessors.is_none(), NOT_SUPPORTED)?;
+        store(context, stream.device.context())
+    }
+
     fn cuStreamSynchronize(stream: Handle) {
         check_allowed_by_captures()?;
         synchronize(stream)

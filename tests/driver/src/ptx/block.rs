@@ -1,72 +1,92 @@
 //! Running one block: its warps take turns in random order, and go on together when all have reached a barrier.
 
+use super::access::BlockMemory;
 use super::cache::Cache;
 use super::program::{Launch, WARP_SIZE};
-use super::warp::{BlockState, Warp};
+use super::warp::Warp;
 use crate::regions::AddressSpace;
+use crate::settings::SETTINGS;
 use crate::status::*;
 use std::sync::Arc;
 
+/// A block that pauses sits out up to this many turns.
+const LONGEST_PAUSE: u32 = 100;
+
 pub struct Block {
     warps: Vec<Warp>,
-    state: BlockState,
+    memory: BlockMemory,
+    /// The turns that the block has yet to sit out.
+    pause: u32,
+    has_ended: bool,
+}
+
+/// Returns a pause once in `period` times, and otherwise 0.
+fn random_pause(period: u32) -> u32 {
+    if fastrand::u32(..period) == 0 { fastrand::u32(..LONGEST_PAUSE) } else { 0 }
+}
+
+/// Returns the pause before a block starts, or after its threads have ended.
+fn pause_at_edge() -> u32 {
+    if SETTINGS.is_extreme && fastrand::bool() { fastrand::u32(..10 * LONGEST_PAUSE) } else { random_pause(4) }
 }
 
 impl Block {
     /// `index` counts the launch's blocks row by row.
-    pub fn new(launch: Arc<Launch>, index: usize, memory: &'static AddressSpace) -> Self {
-        let warps =
-            (0..launch.threads).step_by(WARP_SIZE).map(|first_thread| Warp::new(&launch, first_thread)).collect();
-        let state = BlockState {
-            index_x: index as u64 % u64::from(launch.grid_x),
-            index_y: index as u64 / u64::from(launch.grid_x),
-            // Shared memory starts as rubbish.
-            shared_memory: vec![0xcd; launch.kernel.shared_bytes],
-            cache: Cache::new(memory),
-            barrier_vote: false,
-            has_stored: false,
-            launch,
-        };
-        Self { warps, state }
+    pub fn new(launch: Arc<Launch>, index: usize, address_space: &'static AddressSpace) -> Self {
+        let first_threads = (0..launch.threads).step_by(WARP_SIZE);
+        let warps = first_threads.map(|first_thread| Warp::new(&launch, index as u32, first_thread)).collect();
+        // Shared memory starts as rubbish.
+        let shared = vec![0xcd; launch.kernel.program.shared_bytes];
+        let memory = BlockMemory { shared, cache: Cache::new(address_space), has_stored: false, launch };
+        Self { warps, memory, pause: pause_at_edge(), has_ended: false }
     }
 
     pub fn has_ended(&self) -> bool {
-        self.warps.iter().all(Warp::has_ended)
+        self.has_ended
     }
 
     /// Gives about three warps in four a turn. Returns whether the block did more than wait.
     pub fn step(&mut self) -> Outcome<bool> {
-        let kernel = self.state.launch.kernel.clone();
-        self.state.has_stored = false;
-        fastrand::shuffle(&mut self.warps);
+        let has_late_stores = self.memory.cache.advance_late_stores();
+        if self.pause > 0 {
+            self.pause -= 1;
+            return Ok(true);
+        }
+        if self.warps.iter().all(Warp::has_ended) {
+            self.memory.cache.write_back_all();
+            self.has_ended = true;
+            return Ok(true);
+        }
+        let program = self.memory.launch.kernel.program.clone();
+        self.memory.has_stored = false;
+        let first = fastrand::usize(..self.warps.len());
+        self.warps.rotate_left(first);
         for warp in &mut self.warps {
-            if fastrand::u8(..4) > 0 {
-                warp.run(&kernel.code, &mut self.state)?;
+            if warp.can_run() && fastrand::u8(..4) > 0 {
+                warp.run(&program.code, &mut self.memory)?;
             }
         }
         if self.warps.iter().any(Warp::can_run) {
-            return Ok(self.state.has_stored);
+            return Ok(self.memory.has_stored || has_late_stores);
         }
-        if self.has_ended() {
-            self.state.cache.release();
-        } else {
-            self.pass_barrier()?;
-        }
+        // What a block has written last can stay in its cache for a while after its threads have ended.
+        self.pause = if self.warps.iter().all(Warp::has_ended) { pause_at_edge() } else { random_pause(32) };
+        self.pass_barrier()?;
         Ok(true)
     }
 
     /// Lets all threads go on. Every thread that has not returned must be waiting at the same barrier.
     fn pass_barrier(&mut self) -> Outcome {
-        let kernel = &self.state.launch.kernel;
+        let kernel = &self.memory.launch.kernel;
         let barriers = || self.warps.iter().flat_map(Warp::barriers);
         if barriers().min() != barriers().max() {
             eprintln!("test driver: threads of {} wait at different barriers", kernel.name);
             return Err(ILLEGAL_STATE);
         }
+        let vote = self.warps.iter().any(|warp| warp.barrier_vote);
         for warp in &mut self.warps {
-            warp.pass_barrier(&kernel.code, self.state.barrier_vote);
+            warp.pass_barrier(&kernel.program.code, vote);
         }
-        self.state.barrier_vote = false;
         Ok(())
     }
 }

@@ -1,180 +1,189 @@
 //! A block's view of global memory, which is as stale as the memory model allows.
 //!
 //! What the block has read stays in the cache until an acquire, and what it has written stays there until a release.
+//! Strong accesses go past the cache, but a strong store can arrive after later ones.
 
-use crate::regions::{AddressSpace, Region};
+use super::page::{PAGE_BYTES, Page, Translation};
+use crate::counts::BlockCounts;
+use crate::regions::AddressSpace;
 use crate::settings::SETTINGS;
 use crate::status::*;
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 
-const PAGE_BYTES: usize = 4096;
+/// A late store arrives within this many turns of its block.
+const LONGEST_DELAY: u32 = 64;
 
-/// A bit for each byte of a page.
-type ByteMask = [u64; PAGE_BYTES / 64];
+const MAX_CLEAN_PAGES: usize = 512;
 
-/// Where a page of the GPU's addresses really is.
-struct Translation {
-    /// The offsets in the page that belong to an allocation.
-    valid: Range<usize>,
-    /// The address at which offset 0 would be backed.
-    backing: usize,
-    loses_writes: bool,
-}
-
-impl Translation {
-    fn of(address: u64, memory: &AddressSpace) -> Outcome<Self> {
-        let region = Region::at(address).filter(|region| memory.can_access(region)).ok_or(ILLEGAL_ADDRESS)?;
-        let page_start = address as usize / PAGE_BYTES * PAGE_BYTES;
-        let region_start = region.start as usize;
-        Ok(Self {
-            valid: region_start.saturating_sub(page_start)..PAGE_BYTES.min(region_start + region.len - page_start),
-            backing: (region.backing + page_start).wrapping_sub(region_start),
-            loses_writes: SETTINGS.loses_peer_writes && memory.is_peer_memory(&region),
-        })
-    }
-
-    fn pointer(&self, offset: usize) -> *mut u8 {
-        self.backing.wrapping_add(offset) as *mut u8
-    }
-}
-
-struct Page {
-    translation: Translation,
-    data: [u8; PAGE_BYTES],
-    /// The bytes that have been written since the last release.
-    dirty: ByteMask,
-    is_dirty: bool,
-    /// Whether the other bytes have been read from memory since the last acquire.
-    is_filled: bool,
-}
-
-/// Calls `action` with each run of valid offsets whose bits are set.
-fn for_each_run(mask: ByteMask, valid: &Range<usize>, mut action: impl FnMut(Range<usize>)) {
-    for (index, mut bits) in mask.into_iter().enumerate() {
-        while bits != 0 {
-            let first_bit = bits.trailing_zeros();
-            let end_bit = first_bit + (bits >> first_bit).trailing_ones();
-            let start = (index * 64 + first_bit as usize).max(valid.start);
-            let end = (index * 64 + end_bit as usize).min(valid.end);
-            if start < end {
-                action(start..end);
-            }
-            bits &= u64::MAX.checked_shl(end_bit).unwrap_or(0);
-        }
-    }
-}
-
-impl Page {
-    fn new(translation: Translation) -> Self {
-        Self { translation, data: [0; _], dirty: [0; _], is_dirty: false, is_filled: false }
-    }
-
-    /// Reads from memory the bytes that the block has not written.
-    fn fill(&mut self) {
-        let clean = self.dirty.map(|bits| !bits);
-        for_each_run(clean, &self.translation.valid, |run| {
-            let memory = self.translation.pointer(run.start);
-            let cached = &mut self.data[run];
-            // SAFETY: the run lies in an allocation, and freeing that waits for the running kernels.
-            unsafe { cached.as_mut_ptr().copy_from(memory, cached.len()) };
-        });
-        self.is_filled = true;
-    }
-
-    /// Writes to memory the bytes that the block has written.
-    fn write_back(&mut self) {
-        if !self.translation.loses_writes {
-            for_each_run(self.dirty, &self.translation.valid, |run| {
-                let memory = self.translation.pointer(run.start);
-                let cached = &self.data[run];
-                // SAFETY: the run lies in an allocation, and freeing that waits for the running kernels.
-                unsafe { memory.copy_from(cached.as_ptr(), cached.len()) };
-            });
-        }
-        self.dirty = [0; _];
-        self.is_dirty = false;
-    }
-}
-
-fn offset_in_page(address: u64) -> usize {
-    address as usize % PAGE_BYTES
+/// A strong store that has yet to arrive.
+struct LateStore {
+    address: u64,
+    word: &'static AtomicU64,
+    value: u64,
+    turns_left: u32,
 }
 
 pub struct Cache {
     memory: &'static AddressSpace,
-    pages: FxHashMap<u64, Box<Page>>,
+    pages: Vec<Page>,
+    /// The index in `pages` for each page number, and the pair that has been used last.
+    page_indices: FxHashMap<u64, usize>,
+    latest_page: Option<(u64, usize)>,
+    /// The page of the latest strong access, which the next is likely to use too.
+    latest_translation: Option<(u64, Translation)>,
+    late_stores: Vec<LateStore>,
+    counts: BlockCounts,
 }
 
 impl Cache {
     pub fn new(memory: &'static AddressSpace) -> Self {
-        Self { memory, pages: FxHashMap::default() }
-    }
-
-    /// Returns the page for an access, and checks its bounds. An aligned access never spans two pages.
-    fn page(&mut self, address: u64, len: usize) -> Outcome<&mut Page> {
-        let page = match self.pages.entry(address / PAGE_BYTES as u64) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Box::new(Page::new(Translation::of(address, self.memory)?))),
-        };
-        let offset = offset_in_page(address);
-        let valid = &page.translation.valid;
-        require(valid.start <= offset && offset + len <= valid.end, ILLEGAL_ADDRESS)?;
-        Ok(page)
-    }
-
-    pub fn read(&mut self, address: u64, len: usize) -> Outcome<&[u8]> {
-        let page = self.page(address, len)?;
-        if !page.is_filled {
-            page.fill();
+        let counts = BlockCounts::new(memory.ordinal());
+        Self {
+            memory,
+            pages: Vec::new(),
+            page_indices: FxHashMap::default(),
+            latest_page: None,
+            latest_translation: None,
+            late_stores: Vec::new(),
+            counts,
         }
-        Ok(&page.data[offset_in_page(address)..][..len])
     }
 
-    /// Returns bytes that the caller must overwrite.
-    pub fn write(&mut self, address: u64, len: usize) -> Outcome<&mut [u8]> {
-        let page = self.page(address, len)?;
-        let offset = offset_in_page(address);
-        page.dirty[offset / 64] |= ((1 << len) - 1) << (offset % 64);
-        page.is_dirty = true;
-        Ok(&mut page.data[offset..][..len])
+    /// Returns the page for a weak access. An aligned access never spans two pages.
+    #[inline]
+    pub fn page(&mut self, address: u64) -> Outcome<&mut Page> {
+        let number = address / PAGE_BYTES as u64;
+        let index = match self.latest_page {
+            Some((latest, index)) if latest == number => index,
+            _ => self.find_page(address)?,
+        };
+        Ok(&mut self.pages[index])
+    }
+
+    #[inline(never)]
+    fn find_page(&mut self, address: u64) -> Outcome<usize> {
+        let number = address / PAGE_BYTES as u64;
+        let index = match self.page_indices.entry(number) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => {
+                self.pages.push(Page::new(Translation::of(address, self.memory)?));
+                *entry.insert(self.pages.len() - 1)
+            }
+        };
+        self.latest_page = Some((number, index));
+        Ok(index)
+    }
+
+    fn translation(&mut self, address: u64) -> Outcome<&Translation> {
+        let number = address / PAGE_BYTES as u64;
+        let latest = match self.latest_translation.take() {
+            Some(latest) if latest.0 == number => latest,
+            _ => (number, Translation::of(address, self.memory)?),
+        };
+        Ok(&self.latest_translation.insert(latest).1)
     }
 
     /// Loads an aligned word past the cache.
-    pub fn load_word(&self, address: u64) -> Outcome<u64> {
-        let translation = Translation::of(address, self.memory)?;
-        Ok(atomic_word(&translation, address)?.load(SeqCst))
+    pub fn load_word(&mut self, address: u64) -> Outcome<u64> {
+        if let Some(own) = self.late_stores.iter().find(|store| store.address == address) {
+            return Ok(own.value);
+        }
+        let translation = self.translation(address)?;
+        let value = translation.word(address)?.load(SeqCst);
+        let is_registered = translation.is_registered;
+        self.counts.note_load(address, value, is_registered);
+        Ok(value)
     }
 
-    /// Stores an aligned word past the cache, and returns its old value. If the write is lost, it returns 0.
-    pub fn swap_word(&self, address: u64, value: u64) -> Outcome<u64> {
-        let translation = Translation::of(address, self.memory)?;
-        let word = atomic_word(&translation, address)?;
-        Ok(if translation.loses_writes { 0 } else { word.swap(value, SeqCst) })
+    /// Stores an aligned word past the cache.
+    pub fn store_word(&mut self, address: u64, value: u64, is_late: bool) -> Outcome {
+        self.counts.note_store(address, value);
+        let translation = self.translation(address)?;
+        let word = translation.word(address)?;
+        if translation.is_peer_memory {
+            BlockCounts::note_peer_write(8);
+        }
+        if translation.loses_write() {
+            return Ok(());
+        }
+        self.late_stores.retain(|store| store.address != address);
+        if is_late {
+            self.late_stores.push(LateStore { address, word, value, turns_left: fastrand::u32(..LONGEST_DELAY) });
+        } else {
+            word.store(value, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Changes an aligned word atomically, and returns its old value.
+    pub fn update_word(&mut self, address: u64, update: impl Fn(u64) -> u64) -> Outcome<u64> {
+        let word = self.translation(address)?.word(address)?;
+        for earlier in self.late_stores.extract_if(.., |store| store.address == address) {
+            word.store(earlier.value, SeqCst);
+        }
+        Ok(word.fetch_update(SeqCst, SeqCst, |old| Some(update(old))).unwrap_or_else(|old| old))
+    }
+
+    /// Lets the late stores arrive whose time has come. Returns whether there were any at all.
+    pub fn advance_late_stores(&mut self) -> bool {
+        if self.late_stores.is_empty() {
+            return false;
+        }
+        for due in self.late_stores.extract_if(.., |store| store.turns_left == 0) {
+            due.word.store(due.value, SeqCst);
+        }
+        for store in &mut self.late_stores {
+            store.turns_left -= 1;
+        }
+        true
     }
 
     /// Forgets all that the block has read.
     pub fn acquire(&mut self) {
-        self.pages.retain(|_, page| {
+        if SETTINGS.is_extreme {
+            return self.pages.iter_mut().filter(|page| page.is_filled).for_each(Page::fill);
+        }
+        let mut is_any_dirty = false;
+        for page in &mut self.pages {
             page.is_filled = false;
-            page.is_dirty
-        });
+            is_any_dirty |= page.is_dirty;
+        }
+        if !is_any_dirty {
+            self.forget_pages();
+        }
     }
 
-    /// Makes all that the block has written visible.
+    fn forget_pages(&mut self) {
+        self.pages.clear();
+        self.page_indices.clear();
+        self.latest_page = None;
+    }
+
+    /// Makes all that the block has written visible. A link that reorders writes now and then lets the next store pass.
     pub fn release(&mut self) {
-        for page in self.pages.values_mut().filter(|page| page.is_dirty) {
+        self.counts.note_fence();
+        let is_overtaken = SETTINGS.reorders_peer_writes && fastrand::u8(..8) == 0;
+        self.write_back(|page| !(is_overtaken && page.translation.is_peer_memory));
+    }
+
+    /// The end of a kernel makes all its writes visible.
+    pub fn write_back_all(&mut self) {
+        self.write_back(|_| true);
+    }
+
+    fn write_back(&mut self, is_chosen: impl Fn(&Page) -> bool) {
+        for page in self.pages.iter_mut().filter(|page| page.is_dirty && is_chosen(page)) {
             page.write_back();
+        }
+        for store in self.late_stores.drain(..) {
+            store.word.store(store.value, SeqCst);
+        }
+        // Stale pages would be legal, but a long call would pile them up.
+        if self.pages.len() > MAX_CLEAN_PAGES && !self.pages.iter().any(|page| page.is_dirty) {
+            self.forget_pages();
         }
         fence(SeqCst);
     }
-}
-
-fn atomic_word(translation: &Translation, address: u64) -> Outcome<&AtomicU64> {
-    let offset = offset_in_page(address);
-    require(offset + 8 <= translation.valid.end, ILLEGAL_ADDRESS)?;
-    // SAFETY: the word lies in an allocation, and the warp has checked its alignment.
-    Ok(unsafe { AtomicU64::from_ptr(translation.pointer(offset).cast()) })
 }
