@@ -19,8 +19,21 @@ pub struct Collective<'a> {
     pub scalar: Option<Scalar<'a>>,
     /// Where the blocks are, for a collective with variable counts.
     pub layout: Option<&'a Layout>,
-    /// The user's call, if this collective is only part of it: a staged chunk, or the summaries of an exchange.
-    pub whole: Option<&'a Descriptor>,
+    pub origin: Origin<'a>,
+}
+
+/// What a collective is run for, which decides how it counts among the rank's calls.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    /// It is a call in its own right.
+    Call,
+    /// It carries the summaries of this exchange, and counts as the exchange.
+    Exchange(&'a Descriptor),
+    /// It is a chunk of a staged call, which has been recorded already, or a vote during init.
+    Step,
+    /// The same, but only the ranks of this rank's rail take part, which `links/participants.rs` explains. It is an
+    /// all-reduce whose send buffer holds a partial result.
+    RailStep,
 }
 
 /// The factor of a pre-multiplied sum, which is one element.
@@ -86,13 +99,17 @@ impl BlockCounts {
 impl<'a> Collective<'a> {
     /// A collective with fixed counts that only moves data.
     pub fn without_reduction(descriptor: Descriptor, send: View<'a>, recv: ViewMut<'a>) -> Self {
-        Self { descriptor, send, recv, kernel: None, scalar: None, layout: None, whole: None }
+        Self { descriptor, send, recv, kernel: None, scalar: None, layout: None, origin: Origin::Call }
     }
 
-    /// The descriptor that goes into the history hash and the flight recorder, and so into error messages.
+    /// The descriptor that goes into the history hash and the flight recorder, and so into error messages. A step has none.
     #[inline(always)]
-    pub fn recorded(&self) -> &Descriptor {
-        self.whole.unwrap_or(&self.descriptor)
+    pub fn recorded(&self) -> Option<&Descriptor> {
+        match self.origin {
+            Origin::Call => Some(&self.descriptor),
+            Origin::Exchange(exchange) => Some(exchange),
+            Origin::Step | Origin::RailStep => None,
+        }
     }
 
     /// Where the block for `rank` lies, in a send buffer that has a block for each rank.
@@ -130,7 +147,7 @@ impl<'a> Collective<'a> {
 
 /// A [`Collective`] in a queue. Like a [`Buffer`](super::Buffer), it lends its views only for as long as it lives.
 pub struct CollectiveCall {
-    /// Its `layout` is always `None`, since it cannot refer to the field below.
+    /// Its `layout` is always `None`, since it cannot refer to the field below. Nor is it ever an exchange's.
     collective: Collective<'static>,
     layout: Option<Box<Layout>>,
 }
@@ -140,7 +157,8 @@ impl CollectiveCall {
     /// The buffers and the scalar of `collective` must stay valid for as long as the result lives.
     #[inline(always)]
     pub unsafe fn new(collective: Collective, layout: Option<Box<Layout>>) -> Self {
-        let collective = Collective { layout: None, whole: None, ..collective };
+        let origin = if collective.recorded().is_some() { Origin::Call } else { Origin::Step };
+        let collective = Collective { layout: None, origin, ..collective };
         // SAFETY: only the lifetime changes. The caller keeps the memory valid, and no other reference is left.
         let collective = unsafe { std::mem::transmute::<Collective<'_>, Collective<'static>>(collective) };
         Self { collective, layout }

@@ -25,7 +25,7 @@ pub struct InitBackend {
 
 enum Stage {
     Rendezvous(Box<Join>, DeviceInit),
-    /// The ranks have met, and those with GPUs may be testing their peer access.
+    /// The ranks have met, and those with GPUs may be testing the kernel path.
     DeviceSetup(Box<DeviceSetup>),
     /// The successor is waiting to be taken.
     Complete(Box<dyn Backend>),
@@ -33,8 +33,7 @@ enum Stage {
 }
 
 impl InitBackend {
-    pub fn new(shared: Arc<SharedState>, mut join: Join, device: DeviceInit, parent_is_oversubscribed: bool) -> Self {
-        device.describe_to_peers(&mut join);
+    pub fn new(shared: Arc<SharedState>, join: Join, device: DeviceInit, parent_is_oversubscribed: bool) -> Self {
         Self { shared, stage: Stage::Rendezvous(Box::new(join), device), parent_is_oversubscribed }
     }
 
@@ -70,6 +69,9 @@ impl Backend for InitBackend {
 
     fn poll(&mut self, queue: &mut Queue) -> Result<bool> {
         if let Stage::Rendezvous(join, device) = &mut self.stage {
+            if !device.describe_to_peers(join)? {
+                return Ok(false);
+            }
             let Some(membership) = join.poll(clock::now())? else { return Ok(false) };
             let device = std::mem::take(device);
             self.stage = Stage::DeviceSetup(Box::new(self.start_device_setup(membership, device)?));

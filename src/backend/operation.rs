@@ -11,7 +11,7 @@ use super::wait::WaitStyle;
 use crate::error::{Error, Result, error};
 use crate::service::Membership;
 use crate::sys::socket::PollSet;
-use crate::types::Progress;
+use crate::types::{Descriptor, Progress};
 use std::fmt;
 use std::sync::Arc;
 
@@ -122,6 +122,9 @@ pub struct ExchangeCall {
 pub trait Split: Send {
     /// The collective that must complete before the next [`Self::advance`], if there is one.
     fn collective(&mut self) -> Option<Collective<'_>>;
+
+    /// Before the split has begun, lists all the collectives that it will make.
+    fn descriptors(&self) -> Vec<Descriptor>;
 
     fn advance(&mut self, parent: &Membership) -> Result<Progress>;
 

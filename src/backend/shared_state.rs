@@ -8,7 +8,7 @@ use crate::service::Membership;
 use crate::sys::{Waker, lock};
 use crate::transport::ExitReason;
 use crate::transport::connection::AddressTable;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub struct SharedState {
@@ -20,6 +20,8 @@ pub struct SharedState {
     pub is_blocking: bool,
     /// Set once the communicator has a background thread, which sleeps on it.
     pub background_waker: OnceLock<Waker>,
+    /// The GPU memory that the communicator takes, once its init is complete.
+    pub device_bytes: AtomicUsize,
     id: OnceLock<[u8; 16]>,
     peers: OnceLock<Peers>,
     recorder: OnceLock<Recorder>,
@@ -52,6 +54,7 @@ impl SharedState {
             rank_in_parent: None,
             is_blocking,
             background_waker: OnceLock::new(),
+            device_bytes: AtomicUsize::new(0),
             id: OnceLock::new(),
             peers: OnceLock::new(),
             recorder: OnceLock::new(),

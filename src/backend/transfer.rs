@@ -1,7 +1,7 @@
 //! Sends and receives, with checked arguments.
 
 use super::buffer::Buffer;
-use crate::error::{Blame, Result, error};
+use crate::error::{Blame, Error, Result, error};
 use crate::sys::View;
 use crate::types::{ElementType, Message};
 
@@ -48,14 +48,18 @@ impl ReceiveCall {
         if bytes == expected {
             return Ok(());
         }
-        let tag = self.tag;
-        let mismatch = error!(
-            InvalidUsage,
-            "a send and its receive differ: rank {sender} called Send({bytes} bytes, tag {tag}), but rank {receiver} \
-             called Recv({expected} bytes, tag {tag}); both must name the same number of bytes"
-        );
-        Err(mismatch.blaming(Blame::MismatchedSend(sender)))
+        Err(lengths_differ(sender, bytes, receiver, expected, self.tag))
     }
+}
+
+/// The error for a send of `bytes` bytes that has matched a receive of `expected` bytes.
+pub fn lengths_differ(sender: usize, bytes: usize, receiver: usize, expected: usize, tag: u64) -> Error {
+    let mismatch = error!(
+        InvalidUsage,
+        "a send and its receive differ: rank {sender} called Send({bytes} bytes, tag {tag}), but rank {receiver} \
+         called Recv({expected} bytes, tag {tag}); both must name the same number of bytes"
+    );
+    mismatch.blaming(Blame::MismatchedSend(sender))
 }
 
 /// Stores the rank that a message came from, if the caller has asked for it.

@@ -76,8 +76,9 @@ fn new_state(launch: InitArguments, options: InitOptions, settings: &Settings) -
     let join_settings = Settings { init_timeout: options.timeout.or(settings.init_timeout), ..settings.clone() };
     let ranks = launch.ranks;
     let join = Join::new(launch, join_settings)?;
-    let device = DeviceInit::choose(options.device, ranks, settings)?;
-    Ok(State::joining(join, options.blocking.resolve(settings), device, false))
+    let is_blocking = options.blocking.resolve(settings);
+    let device = DeviceInit::choose(options.device, ranks, settings, is_blocking)?;
+    Ok(State::joining(join, is_blocking, device, false))
 }
 
 fn start(state: State, output: HandleOutput, group: Option<&mut Group>) -> Result<Status> {

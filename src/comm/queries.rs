@@ -54,7 +54,7 @@ impl CommHandle {
 
     /// The GPU memory that the communicator takes, in bytes.
     pub fn device_bytes(self) -> Result<usize> {
-        Ok(self.info()?.device.map_or(0, |device| device.bytes))
+        Ok(self.info()?.shared.device_bytes.load(Acquire))
     }
 
     /// The outer error is for a bad handle. The inner one is the error that has ended the communicator.

@@ -33,11 +33,13 @@ impl ChildConfig {
     /// its parent's mode.
     pub fn new(parent: &CommInfo, ranks: usize, blocking: Option<Blocking>) -> Result<Self> {
         let settings = parent.child_settings()?;
+        let is_blocking = blocking.map_or(parent.shared.is_blocking, |blocking| blocking.resolve(&settings));
         let device = match parent.device {
-            Some(device) if ranks > 0 => device.init_child(ranks, &settings)?,
+            Some(device) if ranks > 0 => {
+                device.init_child(ranks, &settings, is_blocking && parent.shared.is_blocking)?
+            }
             _ => DeviceInit::on_host(),
         };
-        let is_blocking = blocking.map_or(parent.shared.is_blocking, |blocking| blocking.resolve(&settings));
         Ok(Self { is_blocking, settings, device })
     }
 }
@@ -53,16 +55,19 @@ impl AllGather {
         Ok(Self { all: heap::zeroed(own.len() * ranks)?, own })
     }
 
-    fn collective(&mut self) -> Collective<'_> {
-        let kind = CollectiveKind::Split;
-        let descriptor = Descriptor {
-            kind,
+    fn descriptor(count: usize) -> Descriptor {
+        Descriptor {
+            kind: CollectiveKind::Split,
             element: ElementType::U8,
             operator: None,
             root: 0,
-            count: self.own.len(),
+            count,
             layout_hash: 0,
-        };
+        }
+    }
+
+    fn collective(&mut self) -> Collective<'_> {
+        let descriptor = Self::descriptor(self.own.len());
         Collective::without_reduction(descriptor, View::of(&self.own), ViewMut::of(&mut self.all))
     }
 
@@ -221,6 +226,14 @@ impl Split for SplitOperation {
         match &mut self.stage {
             Stage::GatheringColors(gather) | Stage::GatheringIds(gather) => Some(gather.collective()),
             Stage::Joining(_) | Stage::Done => None,
+        }
+    }
+
+    fn descriptors(&self) -> Vec<Descriptor> {
+        let of_ids = AllGather::descriptor(size_of::<UniqueId>());
+        match &self.stage {
+            Stage::GatheringColors(colors) => vec![AllGather::descriptor(colors.own.len()), of_ids],
+            _ => vec![of_ids],
         }
     }
 

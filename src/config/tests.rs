@@ -24,7 +24,7 @@ fn settings(pairs: &[(&str, &str)]) -> Result<Settings> {
 fn keywords_ignore_case_and_spaces_and_secrets_do_not() {
     let read = settings(&[("GXCL_TRANSPORTS", " SHM , rdma"), ("GXCL_SECRET", " a "), ("GXCL_DEBUG", "warn ")]);
     let read = read.unwrap();
-    assert_eq!(read.transports, Transports { shm: true, tcp: false, rdma: true, cuda_peer: false });
+    assert_eq!(read.transports, Transports { shm: true, tcp: false, rdma: true, cuda_peer: false, cuda_host: false });
     assert_eq!(read.secret, " a ");
 }
 

@@ -9,8 +9,10 @@ pub(crate) struct Transports {
     pub shm: bool,
     pub tcp: bool,
     pub rdma: bool,
-    /// Whether GPUs may access each other's memory directly.
+    /// Whether the kernels of a host's GPUs may work together through scratch memory in those GPUs.
     pub cuda_peer: bool,
+    /// Whether they may do so through scratch memory in the host.
+    pub cuda_host: bool,
 }
 
 impl Transports {
@@ -22,7 +24,10 @@ impl Transports {
         let disables_shm = read_flag(environment, "SHM_DISABLE", |number| number == 1)?;
         let disables_rdma = read_flag(environment, "IB_DISABLE", |number| number != 0)?;
         let wants_sockets = environment.trimmed("NCCL_NET").is_some_and(|net| net.value.eq_ignore_ascii_case("Socket"));
-        Ok(Self { shm: !disables_shm, tcp: true, rdma: !disables_rdma && !wants_sockets, cuda_peer: false })
+        let uses_kernels =
+            !read_flag(environment, "P2P_DISABLE", |number| number == 1)? && !has_local_p2p_level(environment);
+        let rdma = !disables_rdma && !wants_sockets;
+        Ok(Self { shm: !disables_shm, tcp: true, rdma, cuda_peer: uses_kernels, cuda_host: uses_kernels })
     }
 
     fn from_list(variable: &Variable) -> Result<Self> {
@@ -32,22 +37,31 @@ impl Transports {
             Tcp,
             Rdma,
             CudaPeer,
+            CudaHost,
         }
         let listed = variable.keywords(&[
             ("shm", Kind::Shm),
             ("tcp", Kind::Tcp),
             ("rdma", Kind::Rdma),
             ("cuda-peer", Kind::CudaPeer),
+            ("cuda-host", Kind::CudaHost),
         ])?;
         let cuda_peer = listed.contains(&Kind::CudaPeer);
+        let cuda_host = listed.contains(&Kind::CudaHost);
         Ok(Self {
-            // GPUs that access each other's memory need shared memory too, to agree on each call.
-            shm: listed.contains(&Kind::Shm) || cuda_peer,
+            // Kernels that work together need shared memory too, for their ranks' status and for the other calls.
+            shm: listed.contains(&Kind::Shm) || cuda_peer || cuda_host,
             tcp: listed.contains(&Kind::Tcp),
             rdma: listed.contains(&Kind::Rdma),
             cuda_peer,
+            cuda_host,
         })
     }
+}
+
+/// To NCCL, this level is another way to say that no two GPUs may access each other.
+fn has_local_p2p_level(environment: &Environment) -> bool {
+    environment.trimmed("NCCL_P2P_LEVEL").is_some_and(|level| level.value == "LOC" || level.nccl_number() == Some(0))
 }
 
 /// Reads a flag that is off by default. `is_on_in_nccl` says which numbers turn it on in its `NCCL_` spelling.

@@ -1,6 +1,6 @@
 //! Finds out how many CPUs this process may use.
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::fs::read_to_string;
 use std::path::Path;
 
@@ -13,6 +13,19 @@ pub fn allowed() -> Vec<usize> {
         Ok(set) => all_cpus.filter(|&cpu| set.is_set(cpu)).collect(),
         Err(_) => all_cpus.collect(),
     }
+}
+
+/// Lets the calling thread run on every CPU of its cgroup, if it has inherited a mask of only one.
+pub fn leave_single_cpu() {
+    if allowed().len() > 1 {
+        return;
+    }
+    let mut all = CpuSet::new();
+    for cpu in 0..CpuSet::MAX_CPU {
+        all.set(cpu);
+    }
+    // The kernel drops the CPUs that the cgroup forbids. If it refuses, the thread is only slower.
+    let _ = sched_setaffinity(None, &all);
 }
 
 /// Returns the tightest cgroup quota that applies to this process, in whole CPUs, or `None` if there is none.

@@ -122,14 +122,20 @@ impl Descriptor {
         })
     }
 
-    /// Returns the history hash after this call.
+    /// Returns the words that this call adds to the history hash.
     ///
     /// Calls that only move data need to agree on their bytes and not on their element type, so that is left out.
     #[inline(always)]
-    pub fn extend_history_hash(&self, hash_of_earlier_calls: u64) -> u64 {
+    pub fn hash_inputs(&self) -> [u64; 2] {
         let ignored_bits = if self.operator.is_some() { 0 } else { 0xff << ELEMENT_SHIFT };
-        let hash = mix(hash_of_earlier_calls, self.packed() & !ignored_bits);
-        mix(hash, self.bytes() as u64 ^ self.layout_hash)
+        [self.packed() & !ignored_bits, self.bytes() as u64 ^ self.layout_hash]
+    }
+
+    /// Returns the history hash after this call.
+    #[inline(always)]
+    pub fn extend_history_hash(&self, hash_of_earlier_calls: u64) -> u64 {
+        let [first, second] = self.hash_inputs();
+        mix(mix(hash_of_earlier_calls, first), second)
     }
 }
 

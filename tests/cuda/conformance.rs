@@ -27,9 +27,9 @@ pub fn check_calls(comm: Comm, gpu: Gpu, allocate: fn(Gpu, usize) -> Buffer, cal
     assert_eq!(comm.status(), gxclSuccess, "{}", last_error());
 }
 
-/// Returns the calls that can run over peer memory. Their sizes are for one chunk, for several channels, for two shots,
-/// and for several steps in one channel.
-pub fn peer_memory_calls(largest_count: usize) -> impl Iterator<Item = Call> {
+/// Returns the calls that engines make most. Their sizes are for lines, for several channels, for two shots, and for
+/// several steps in one channel.
+pub fn sums_and_gathers(largest_count: usize) -> impl Iterator<Item = Call> {
     let mut calls = Vec::new();
     let mut case = 0;
     for kind in [Kind::AllReduce, Kind::ReduceScatter, Kind::AllGather] {
@@ -56,7 +56,7 @@ pub fn peer_memory_calls(largest_count: usize) -> impl Iterator<Item = Call> {
 pub fn sample_of_calls() -> impl Iterator<Item = Call> {
     of_counts([0, 5, 1000, 150_001])
         .chain(of_every_type_and_operator().step_by(37))
-        .chain(peer_memory_calls(200_003).step_by(3))
+        .chain(sums_and_gathers(200_003).step_by(3))
 }
 
 pub fn check_sample(comm: Comm, gpu: Gpu) {
@@ -64,13 +64,13 @@ pub fn check_sample(comm: Comm, gpu: Gpu) {
 }
 
 pub fn check_all(comm: Comm, gpu: Gpu) {
-    let calls = of_every_type_and_operator().chain(of_every_size(100_000)).chain(peer_memory_calls(700_001));
+    let calls = of_every_type_and_operator().chain(of_every_size(100_000)).chain(sums_and_gathers(700_001));
     check_calls(comm, gpu, Gpu::device, calls);
 }
 
 #[test]
 fn staged_in_threads() {
-    gpu_threads(3, check_all);
+    staged(|| gpu_threads(3, check_all));
 }
 
 #[test]
@@ -81,6 +81,7 @@ fn on_peer_memory_in_threads() {
 #[test]
 fn in_processes() {
     on_each_path(|| gpu_processes(2, check_sample));
+    on_host_scratch(|| gpu_processes(2, check_sample));
 }
 
 #[test]
@@ -94,21 +95,24 @@ fn one_rank() {
 }
 
 #[test]
-fn sums_on_peer_memory_follow_the_reduction_tree() {
-    for ranks in [5, 8] {
-        on_peer_memory(|| {
-            gpu_threads(ranks, |comm, gpu| check_calls(comm, gpu, Gpu::device, peer_memory_calls(70_001)))
-        });
+fn the_kernels_follow_the_reduction_tree_with_any_number_of_ranks() {
+    for ranks in 4..=8 {
+        let small_calls = || of_every_type_and_operator().filter(|call| call.count == 130).skip(ranks).step_by(17);
+        let calls = || {
+            small_calls().chain(of_counts([70_001]).step_by(5)).chain(sums_and_gathers(70_001).skip(ranks).step_by(5))
+        };
+        on_peer_memory(|| gpu_threads(ranks, |comm, gpu| check_calls(comm, gpu, Gpu::device, calls())));
     }
 }
 
-/// This also shows that one rank's host buffers take all ranks off peer memory.
+/// The rank with pageable memory has proxied launches, while the others have direct ones.
 #[test]
 fn each_rank_with_another_kind_of_memory() {
     let allocators = [Gpu::device, Gpu::managed, Gpu::pinned, Gpu::pageable];
-    on_peer_memory(|| {
-        gpu_threads(4, |comm, gpu| check_calls(comm, gpu, allocators[comm.rank], sample_of_calls().step_by(3)))
-    });
+    let test =
+        || gpu_threads(4, |comm, gpu| check_calls(comm, gpu, allocators[comm.rank], sample_of_calls().step_by(3)));
+    on_peer_memory(test);
+    staged(test);
 }
 
 #[test]

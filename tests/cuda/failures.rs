@@ -19,11 +19,11 @@ fn check_unmatched_calls_fail(rank_1_action: impl Fn(Comm), rank_0_action: impl 
                 return;
             }
             let input = gpu.floats(100_000, 1.0);
-            let memory = gpu.floats(103_000, 0.0);
+            let memory = gpu.floats(112_000, 0.0);
             let stream = gpu.stream();
             let sum = memory.slice(0, 400_000);
             // There are more receive buffers than the kernel's arguments hold, with gaps between them.
-            let pieces: Vec<_> = (0..70).map(|index| memory.slice(400_001 + 150 * index, 67 + index)).collect();
+            let pieces: Vec<_> = (0..300).map(|index| memory.slice(400_001 + 150 * index, 67 + index % 70)).collect();
             ok(comm.sum_on(input, sum, stream));
             ok(group(|| {
                 for &piece in &pieces {
@@ -109,6 +109,20 @@ fn a_peer_that_destroys() {
     });
 }
 
+/// A staged call of many chunks counts as one, and so does a group's call on the kernels.
+#[test]
+fn a_mismatch_has_the_number_of_the_programs_call() {
+    on_each_path(|| {
+        gpu_processes(2, |comm, gpu| {
+            comm.assert_sums_on(gpu, 500_000);
+            let buffer = gpu.floats(10 + comm.rank, 1.0);
+            ok(comm.sum_on(buffer, buffer, LEGACY));
+            sync(LEGACY);
+            fails(comm.status(), gxclInvalidUsage, &["collective call 1 differs", "count 10", "count 11"]);
+        })
+    });
+}
+
 /// The first staging chunks of the two calls are alike, so only the whole calls show the mismatch.
 #[test]
 fn a_mismatch_names_both_whole_calls() {
@@ -127,6 +141,10 @@ fn a_mismatch_names_both_whole_calls() {
 
 #[test]
 fn counts_of_all_to_all_v_that_differ() {
+    on_each_path(check_counts_of_all_to_all_v_that_differ);
+}
+
+fn check_counts_of_all_to_all_v_that_differ() {
     gpu_processes(2, |comm, gpu| {
         let send = gpu.device(4 << 20);
         let recv = gpu.device(4 << 20);

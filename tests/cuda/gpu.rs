@@ -27,6 +27,13 @@ pub fn output_of<T>(call: impl FnOnce(*mut T) -> CUresult) -> T {
     unsafe { value.assume_init() }
 }
 
+/// Returns a function that only the test driver has. `F` must be the type of a pointer to it.
+pub fn function_of_test_driver<F: Copy>(name: &CStr) -> F {
+    let address = unsafe { libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), name.as_ptr()) };
+    assert!(!address.is_null(), "the driver has no {name:?}");
+    unsafe { std::mem::transmute_copy(&address) }
+}
+
 /// A GPU's primary context, with the kernels of `helpers.ptx`. The context must be current for the other methods.
 #[derive(Clone, Copy)]
 pub struct Gpu {

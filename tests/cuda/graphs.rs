@@ -139,7 +139,15 @@ fn a_graph_may_outlive_its_communicator() {
 
 #[test]
 fn replays_that_overlap_are_an_error() {
-    log_of(&[("NCCL_GRAPH_MIXING_SUPPORT", "0")], || {
+    // The counts take one block, and several.
+    for count in [10, 100_000] {
+        on_each_path(|| check_overlapping_replays(count));
+    }
+}
+
+fn check_overlapping_replays(count: usize) {
+    set_env("NCCL_GRAPH_MIXING_SUPPORT", "0");
+    isolated(|| {
         let has_failed = Counter::new();
         gpu_processes(2, |comm, gpu| {
             if comm.rank == 1 {
@@ -147,7 +155,7 @@ fn replays_that_overlap_are_an_error() {
                 return;
             }
             let streams = [gpu.stream(), gpu.stream()];
-            let buffers = [gpu.floats(10, 1.0), gpu.floats(10, 1.0)];
+            let buffers = [gpu.floats(count, 1.0), gpu.floats(count, 1.0)];
             let capture_sum = |buffer, stream| gpu.capture(stream, || ok(comm.sum_on(buffer, buffer, stream)));
             let graphs = [capture_sum(buffers[0], streams[0]), capture_sum(buffers[1], streams[1])];
             graphs[0].launch(streams[0]);

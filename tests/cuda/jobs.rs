@@ -42,12 +42,24 @@ pub fn gpu_processes(ranks: usize, body: impl Fn(Comm, Gpu)) {
 /// Runs a thread for each rank, all in one process and on the first GPU.
 #[track_caller]
 pub fn gpu_threads(ranks: usize, body: impl Fn(Comm, Gpu) + Sync) {
+    threads_on(&vec![0; ranks], body);
+}
+
+/// Runs a thread for each rank, all in one process. The ranks go round the GPUs.
+#[track_caller]
+pub fn gpu_threads_on_own_gpus(ranks: usize, body: impl Fn(Comm, Gpu) + Sync) {
+    threads_on(&Vec::from_iter(0..ranks), body);
+}
+
+#[track_caller]
+fn threads_on(devices: &[usize], body: impl Fn(Comm, Gpu) + Sync) {
     isolated(|| {
         let id = unique_id();
-        let gpu = Gpu::open(0);
+        let ranks = devices.len();
+        let gpus: Vec<_> = devices.iter().map(|&device| Gpu::open(device)).collect();
         let body = &body;
         std::thread::scope(|scope| {
-            for rank in 0..ranks {
+            for (rank, gpu) in gpus.into_iter().enumerate() {
                 scope.spawn(move || {
                     gpu.make_current();
                     body(Comm::init(id, rank, ranks), gpu);
@@ -77,19 +89,40 @@ pub fn init_all(devices: &[i32]) -> Vec<LocalRank> {
     ranks
 }
 
-/// Runs a test with cuda-peer, and returns its log. Every rank that has peers must have passed the peer-access probe.
+/// Runs a test on a kernel path, and returns its log. Every rank that has peers must have passed the probe.
 #[track_caller]
-pub fn on_peer_memory(body: impl FnOnce()) -> String {
-    let log = log_of(&[("GXCL_TRANSPORTS", "cuda-peer"), ("GXCL_DEBUG", "INFO")], body);
+fn on_kernel_path(transports: &str, body: impl FnOnce()) -> String {
+    let log = log_of(&[("GXCL_TRANSPORTS", transports), ("GXCL_DEBUG", "INFO")], body);
     let ranks_that_stage = log.matches("with host staging").count();
     let ranks_without_peers = log.matches("for 1 ranks").count();
-    assert!(log.contains("with cuda-peer") && ranks_that_stage == ranks_without_peers, "{log}");
+    assert!(log.contains("with cuda-") && ranks_that_stage == ranks_without_peers, "{log}");
     log
 }
 
-/// Runs a test three times, and returns the logs: staged through shared memory, staged through TCP, and over peer
-/// memory.
+/// All ranks must be on one GPU, or on GPUs of the test driver, since real ones may not reach each other.
+#[track_caller]
+pub fn on_peer_memory(body: impl FnOnce()) -> String {
+    on_kernel_path("cuda-peer", body)
+}
+
+#[track_caller]
+pub fn on_host_scratch(body: impl FnOnce()) -> String {
+    on_kernel_path("cuda-host", body)
+}
+
+/// Runs a test with the scratch memory in the GPUs, or in the host where they cannot reach each other.
+#[track_caller]
+pub fn on_kernels(body: impl FnOnce()) -> String {
+    on_kernel_path("cuda-peer,cuda-host", body)
+}
+
+#[track_caller]
+pub fn staged(body: impl FnOnce()) -> String {
+    log_of(&[("GXCL_TRANSPORTS", "shm")], body)
+}
+
+/// Runs a test three times, and returns the logs: staged through shared memory, staged through TCP, and on the kernels.
 #[track_caller]
 pub fn on_each_path(test: impl Fn()) -> [String; 3] {
-    [log_of(&[("GXCL_TRANSPORTS", "shm")], &test), log_of(&[("GXCL_TRANSPORTS", "tcp")], &test), on_peer_memory(&test)]
+    [staged(&test), log_of(&[("GXCL_TRANSPORTS", "tcp")], &test), on_kernels(&test)]
 }

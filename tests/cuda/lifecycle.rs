@@ -289,3 +289,52 @@ fn communicators_that_come_and_go_take_no_more_memory_or_threads() {
         assert!(staging_mappings() <= 4, "{} are mapped", staging_mappings());
     });
 }
+
+/// Gives proxy threads that are ending up to a second to do so.
+pub fn has_proxy_thread_after_a_moment() -> bool {
+    (0..100).all(|_| {
+        sleep_ms(10);
+        has_proxy_thread()
+    })
+}
+
+/// Returns the CPUs that the proxy thread may run on, as the kernel lists them.
+fn cpus_of_proxy_thread() -> Option<String> {
+    let statuses = std::fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path().join("status"));
+    let status = statuses.filter_map(|path| std::fs::read_to_string(path).ok()).find(|it| it.contains("gxcl-proxy"))?;
+    Some(status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?.trim().to_owned())
+}
+
+#[test]
+fn the_proxy_thread_does_not_inherit_a_single_cpu() {
+    isolated(|| {
+        let has_several_cpus = std::thread::available_parallelism().unwrap().get() > 1;
+        let gpu = Gpu::open(0);
+        let own_cpu = unsafe { libc::sched_getcpu() } as usize;
+        unsafe {
+            let mut only_own: libc::cpu_set_t = std::mem::zeroed();
+            libc::CPU_SET(own_cpu, &mut only_own);
+            assert_eq!(libc::sched_setaffinity(0, size_of_val(&only_own), &only_own), 0);
+        }
+        one_rank_comm().assert_sums_on(gpu, 10);
+        let cpus = cpus_of_proxy_thread().unwrap();
+        assert!(!has_several_cpus || cpus != own_cpu.to_string(), "it runs only on CPU {cpus}");
+    });
+}
+
+/// After `cudaDeviceReset` the destroyed context is still the thread's current one.
+#[test]
+fn an_init_may_follow_a_reset_of_the_device() {
+    isolated(|| {
+        Gpu::open(0);
+        for _ in 0..3 {
+            let comm = one_rank_comm();
+            assert_eq!(comm.cuda_device(), 0);
+            // The tests keep a stream for each thread, which a reset would destroy.
+            let gpu = Gpu::open(0);
+            gpu.spawn(move || comm.assert_sums_on(gpu, 10)).join().unwrap();
+            comm.destroy();
+            cuda(unsafe { cuDevicePrimaryCtxReset_v2(0) });
+        }
+    });
+}

@@ -7,7 +7,7 @@ use crate::support::*;
 const SIZES: [usize; 7] = [0, 1, 4099, 64 << 10, (64 << 10) + 1, 256 << 10, 1_300_001];
 
 /// Fills a buffer with the test message of this seed, and returns the buffer.
-fn with_message(buffer: Buffer, seed: usize) -> Buffer {
+pub fn with_message(buffer: Buffer, seed: usize) -> Buffer {
     buffer.write(&message(seed, buffer.len));
     buffer
 }
@@ -56,7 +56,8 @@ pub fn exchanges_with_all(comm: Comm, gpu: Gpu) {
 
 #[test]
 fn all_pairs_in_one_group() {
-    on_each_transport(|_| gpu_threads(5, exchanges_with_all));
+    on_each_path(|| gpu_threads(5, exchanges_with_all));
+    on_host_scratch(|| gpu_processes(2, exchanges_with_all));
 }
 
 #[test]
@@ -86,6 +87,10 @@ fn between_a_host_rank_and_a_device_rank() {
 
 #[test]
 fn tags_out_of_order_and_any_source() {
+    on_each_path(check_tags_out_of_order_and_any_source);
+}
+
+fn check_tags_out_of_order_and_any_source() {
     const LEN: usize = 999;
     gpu_processes(2, |comm, gpu| unsafe {
         let buffers = [0, 1].map(|tag| with_message(gpu.device(LEN), tag + 2 * comm.rank));
@@ -113,7 +118,7 @@ fn tags_out_of_order_and_any_source() {
 /// There are more messages than slots, so the last ones wait in the link of a rank that has gone.
 #[test]
 fn what_a_rank_sent_before_it_went_is_delivered() {
-    on_each_transport(|_| {
+    on_each_path(|| {
         let has_gone = Counter::new();
         gpu_processes(2, |comm, gpu| {
             let buffers: Vec<_> = (0..30).map(|index| with_message(gpu.device(4001), index + comm.rank)).collect();

@@ -11,7 +11,7 @@ use crate::service::Membership;
 use crate::sys::socket::PollSet;
 use crate::transport::shm::Awaited;
 use crate::transport::{Link, LinkStatus};
-use crate::types::Progress;
+use crate::types::{Descriptor, Progress};
 
 /// Runs a rank's collectives, one at a time.
 #[expect(clippy::large_enum_variant, reason = "a box would be one more load in every small call")]
@@ -122,6 +122,35 @@ impl Collectives {
         match self {
             Self::Shm(engine, _) => engine.history_hash(),
             Self::Links(engine) => engine.history_hash(),
+        }
+    }
+
+    /// Adds to the rank's calls one that runs as steps, or on the GPU. `history_hash` includes the call.
+    pub fn record(&mut self, call: &Descriptor, history_hash: u64) {
+        match self {
+            Self::Shm(engine, _) => engine.record(call, history_hash),
+            Self::Links(engine) => engine.record(call, history_hash),
+        }
+    }
+
+    /// Follows the last step of a call that has been given to [`Self::record`].
+    pub fn note_call_completed(&mut self) {
+        if let Self::Links(engine) = self {
+            engine.note_call_completed();
+        }
+    }
+
+    /// Says that the GPU has found all peers to have this rank's history hash, so a finalize need not wait for them.
+    pub fn confirm_history(&mut self) {
+        if let Self::Shm(engine, _) = self {
+            engine.confirm_history();
+        }
+    }
+
+    /// Readies the engine for steps on a rail, where each group has so many consecutive ranks.
+    pub fn set_rail(&mut self, group_size: usize) {
+        if let Self::Links(engine) = self {
+            engine.set_rail(group_size);
         }
     }
 

@@ -4,6 +4,7 @@ use super::batch::Batch;
 use super::batch_table::BatchTable;
 use super::device::{Capture, ColocatedRank, Context, LaunchEntry, ResourceGuard};
 use super::proxy::Proxy;
+use super::work::{BlockCounts, GpuGroup};
 use crate::backend::host::HostBackend;
 use crate::backend::interface::Backend;
 use crate::backend::operation::{Call, Operation, exchange_needs_host_ranks, no_relay_session};
@@ -15,13 +16,9 @@ use crate::error::{Error, Result, ensure, error};
 use crate::sys::socket::PollSet;
 use crate::sys::wait_until;
 use crate::transport::ExitReason;
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// A launch gets one channel for every this many bytes of device buffers, up to `max_channels`.
-const BYTES_PER_CHANNEL: usize = 32 << 10;
 /// After a failure, the streams get this long to reach the calls that are on them, which then poison their outputs.
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
 
@@ -30,9 +27,11 @@ pub struct CudaBackend {
     proxy: Arc<Proxy>,
     /// The other ranks of the communicator that are in this process and in the same context.
     colocated_ranks: Arc<[ColocatedRank]>,
-    max_channels: usize,
+    /// Set if this rank's kernel works together with those of its peers.
+    group: Option<GpuGroup>,
+    max_blocks: usize,
     is_oversubscribed: bool,
-    /// The caller waits until the proxy thread has finished this many launches.
+    /// The caller waits until the proxy thread has finished this many batches.
     awaited_launch: Option<u64>,
     /// An error of the context, after which no kernel starts.
     pending_error: Option<Error>,
@@ -41,6 +40,7 @@ pub struct CudaBackend {
 /// A batch that has been checked, and not yet launched.
 pub(super) struct PreparedBatch {
     pub batch: Batch,
+    /// It has neither work nor blocks yet.
     pub entry: LaunchEntry,
     pub streams: Vec<Stream>,
     pub capture: Option<Capture>,
@@ -52,14 +52,16 @@ impl CudaBackend {
         host: HostBackend,
         resources: Arc<ResourceGuard>,
         colocated_ranks: Arc<[ColocatedRank]>,
-        max_channels: usize,
+        group: Option<GpuGroup>,
+        max_blocks: usize,
     ) -> Result<Self> {
         Ok(Self {
             is_oversubscribed: host.is_oversubscribed(),
             proxy: Proxy::spawn(shared.clone(), host, BatchTable::new(resources))?,
             shared,
             colocated_ranks,
-            max_channels,
+            group,
+            max_blocks,
             awaited_launch: None,
             pending_error: None,
         })
@@ -80,47 +82,64 @@ impl CudaBackend {
         streams.dedup();
         let context = self.context();
         let _current = context.enter()?;
+        let green_limits = streams.iter().map(|&stream| context.check_stream(stream)).collect::<Result<Vec<_>>>()?;
         let captures = streams.iter().map(|&stream| Capture::of(context, stream)).collect::<Result<Vec<_>>>()?;
         let capture = captures.first().copied().flatten();
         for &other in &captures {
             check_same_capture(capture, other)?;
         }
-        let (batch, outputs) = Batch::new(operations, &self.shared, context, capture.is_some())?;
-        let device_bytes: usize = batch.on_device.iter().map(Range::len).sum();
+        let (batch, outputs) = Batch::new(operations, &self.shared, context, self.group, capture.is_some())?;
         // A non-blocking call without a stream, such as a split, must not wait at the launch barrier. It can skip the
         // barrier because its kernel ends at once.
         let uses_barrier = self.shared.is_blocking || !streams.is_empty();
         let entry = LaunchEntry {
-            guard: self.resources().clone(),
-            batch_number: 0,
-            channels: (device_bytes / BYTES_PER_CHANNEL).clamp(1, self.max_channels),
+            multiprocessors: green_limits.into_iter().flatten().min(),
             outputs,
             collectives: batch.collectives(),
             colocated_ranks: if uses_barrier { self.colocated_ranks.clone() } else { Arc::default() },
+            ..LaunchEntry::new(self.resources().clone(), BlockCounts::default())
         };
         Ok(PreparedBatch { batch, entry, streams, capture })
     }
 
-    /// Gives the batch to the proxy thread. Its kernel must be launched next, or the communicator must fail.
-    pub(super) fn register(&mut self, prepared: PreparedBatch) -> Result<LaunchEntry> {
-        let PreparedBatch { batch, entry, capture, .. } = prepared;
+    /// Makes the launch a direct one if it can be, with at most `room` words of work. Otherwise it gives the batch to
+    /// the proxy thread. The kernel must be launched next, or the communicator must fail.
+    pub(super) fn register(&mut self, prepared: PreparedBatch, room: usize) -> Result<LaunchEntry> {
+        let PreparedBatch { batch, mut entry, capture, .. } = prepared;
         if batch.finalizes() && entry.collectives == 0 {
             self.resources().stop_launching();
         }
         let caller_waits = batch.caller_waits;
-        let number = self.proxy.batches.insert(batch);
+        let direct_work =
+            self.group.and_then(|group| batch.direct_work(group)).filter(|work| work.word_count() <= room);
+        let mut batch_number = None;
+        if let Some(work) = direct_work {
+            entry.blocks = work.blocks;
+            entry.work = work;
+        } else {
+            entry.blocks = batch.proxied_blocks(self.group);
+            entry.batch_number = self.proxy.batches.insert(batch);
+            batch_number = Some(entry.batch_number);
+        }
+        entry.blocks = entry.blocks.limited_to(self.max_blocks);
+
+        self.awaited_launch = None;
         if let Some(capture) = capture {
             let _current = self.context().enter()?;
-            capture.keep_alive(self.context(), self.proxy.batches.hold(number))?;
+            capture.keep_alive(self.context(), self.proxy.batches.hold(batch_number))?;
         } else {
-            if entry.collectives == 0 {
-                self.resources().unstarted_transfer_launches.fetch_add(1, Relaxed);
+            entry.eager_number = self.resources().count_eager_launch(entry.collectives > 0);
+            if batch_number.is_some() {
+                let batches = self.proxy.note_launched_batch();
+                self.awaited_launch = caller_waits.then_some(batches);
             }
-            let launches = self.proxy.note_launch();
-            self.awaited_launch = caller_waits.then_some(launches);
         }
-        self.proxy.wake();
-        Ok(LaunchEntry { batch_number: number, ..entry })
+        if batch_number.is_some() {
+            self.proxy.wake();
+        } else {
+            self.proxy.start_watching();
+        }
+        Ok(entry)
     }
 }
 

@@ -1,8 +1,10 @@
-//! The operations of one launch on one communicator, kept until its kernel announces them.
+//! The operations of one launch on one communicator, which a proxied launch keeps until its kernel announces them.
 #![allow(unsafe_code)]
 
+use super::commands::MAX_COPY_CHANNELS;
 use super::device::Context;
 use super::device::memory::MemoryKind;
+use super::work::{BlockCounts, BufferMap, DirectWork, GpuGroup};
 use crate::backend::buffer::Buffer;
 use crate::backend::collective::Scalar;
 use crate::backend::operation::{Call, Operation};
@@ -12,11 +14,16 @@ use crate::backend::transfer::{LocalCopy, ReceiveCall, SendCall};
 use crate::error::{Result, ensure};
 use crate::sys::View;
 use std::ops::Range;
+use std::sync::Arc;
+
+/// A proxied launch gets one block for every this many bytes.
+const BYTES_PER_BLOCK: usize = 32 << 10;
 
 pub struct Batch {
     pub operations: Vec<Operation>,
-    /// The buffers that only the kernel may touch. They are sorted, and do not overlap.
-    pub on_device: Vec<Range<usize>>,
+    pub buffers: Arc<BufferMap>,
+    /// Whether the GPU can reach all of the callers' buffers.
+    is_reachable: bool,
     /// Whether the caller waits for the batch to end, as it must for pageable memory, a split or a finalize.
     pub caller_waits: bool,
     /// Whether the kernel holds up its stream until the batch ends. Otherwise the kernel ends at once.
@@ -29,11 +36,12 @@ pub struct Batch {
 /// Where the buffers of a batch live.
 #[derive(Default)]
 struct BufferSurvey {
-    on_device: Vec<Range<usize>>,
+    buffers: BufferMap,
     /// The outputs that the GPU can reach, by its own addresses.
     outputs: Vec<Range<usize>>,
     has_pinned: bool,
     has_pageable: bool,
+    has_unreachable: bool,
 }
 
 impl Batch {
@@ -42,6 +50,7 @@ impl Batch {
         operations: Vec<Operation>,
         shared: &SharedState,
         context: Context,
+        group: Option<GpuGroup>,
         is_captured: bool,
     ) -> Result<(Self, Vec<Range<usize>>)> {
         let mut survey = BufferSurvey::default();
@@ -50,13 +59,15 @@ impl Batch {
                 survey.add(buffer, context.memory_kind(buffer, is_captured)?, &operation.call, shared);
             }
         }
-        let BufferSurvey { mut on_device, mut outputs, has_pinned, has_pageable } = survey;
-        merge(&mut on_device);
+        let BufferSurvey { mut buffers, mut outputs, has_pinned, has_pageable, has_unreachable } = survey;
+        merge(&mut buffers.on_device);
+        buffers.pinned.sort_unstable();
         merge(&mut outputs);
         let has_split = operations.iter().any(|operation| matches!(operation.call, Call::Split(_)));
         let has_finalize = operations.iter().any(|operation| matches!(operation.call, Call::Finalize));
         let caller_waits = has_pageable || has_split || has_finalize;
-        let stream_waits = !caller_waits || has_pinned || !on_device.is_empty();
+        let needs_kernel = group.is_some_and(|group| operations.iter().any(|it| group.takes_part_in(&it.call)));
+        let stream_waits = !caller_waits || has_pinned || !buffers.on_device.is_empty() || needs_kernel;
         ensure!(
             !(has_split && stream_waits),
             InvalidUsage,
@@ -68,7 +79,52 @@ impl Batch {
             "a graph can hold neither calls on pageable memory nor a split or a finalize; use device, managed or \
              pinned memory"
         );
-        Ok((Self { operations, on_device, caller_waits, stream_waits, is_captured, replays: 0 }, outputs))
+        let buffers = Arc::new(buffers);
+        let is_reachable = !has_unreachable;
+        Ok((Self { operations, buffers, is_reachable, caller_waits, stream_waits, is_captured, replays: 0 }, outputs))
+    }
+
+    /// Returns the work for a direct launch, unless the batch needs the proxy thread.
+    pub fn direct_work(&self, group: GpuGroup) -> Option<DirectWork> {
+        if self.is_reachable { DirectWork::of(&self.operations, group, &self.buffers) } else { None }
+    }
+
+    /// Returns the blocks that a proxied launch could use.
+    pub fn proxied_blocks(&self, group: Option<GpuGroup>) -> BlockCounts {
+        let mut blocks = BlockCounts::default();
+        let mut staged_bytes = 0;
+        for Operation { call, .. } in &self.operations {
+            match group.filter(|group| group.takes_part_in(call)) {
+                Some(group) if call.runs_in_order() => {
+                    let wanted = (call.bytes() / BYTES_PER_BLOCK).clamp(1, group.max_channels);
+                    blocks.collective = blocks.collective.max(wanted);
+                }
+                Some(_) => blocks.transfer = 1,
+                None => {
+                    staged_bytes +=
+                        buffers_of(call).filter(|&it| self.buffers.is_on_device(it)).map(View::len).sum::<usize>()
+                }
+            }
+        }
+        // There is one bounce buffer for collectives. A call with dependencies may read a snapshot in pageable memory.
+        if !self.is_reachable || self.operations.iter().any(|operation| operation.dependencies.is_some()) {
+            blocks.collective = blocks.collective.min(1);
+        }
+        blocks.copy = (staged_bytes / BYTES_PER_BLOCK).clamp(1, MAX_COPY_CHANNELS);
+        blocks
+    }
+
+    /// Returns the history hash after the batch's calls.
+    pub fn extend_history_hash(&self, mut history_hash: u64) -> u64 {
+        for operation in &self.operations {
+            let descriptors = match &operation.call {
+                Call::Collective(call) => &[call.get().descriptor][..],
+                Call::Split(split) => &split.descriptors(),
+                _ => &[],
+            };
+            history_hash = descriptors.iter().fold(history_hash, |hash, call| call.extend_history_hash(hash));
+        }
+        history_hash
     }
 
     /// Counts the collectives and splits, which colocated ranks must launch together.
@@ -90,7 +146,7 @@ impl Batch {
             request: None,
             dependencies: operation.dependencies.as_ref().map(|node| node.for_run(self.replays)),
         };
-        Self { operations: self.operations.iter().map(replay).collect(), on_device: self.on_device.clone(), ..*self }
+        Self { operations: self.operations.iter().map(replay).collect(), buffers: self.buffers.clone(), ..*self }
     }
 }
 
@@ -98,7 +154,7 @@ impl BufferSurvey {
     fn add(&mut self, buffer: View, kind: MemoryKind, call: &Call, shared: &SharedState) {
         let gpu_address = match kind {
             MemoryKind::Device => {
-                self.on_device.push(buffer.address()..buffer.address() + buffer.len());
+                self.buffers.on_device.push(buffer.address()..buffer.address() + buffer.len());
                 buffer.address()
             }
             MemoryKind::Pinned(address) => {
@@ -111,7 +167,11 @@ impl BufferSurvey {
             }
         };
         if gpu_address == 0 {
+            self.has_unreachable = true;
             return;
+        }
+        if kind != MemoryKind::Device {
+            self.buffers.pinned.push((buffer.address(), gpu_address));
         }
         let mut add_output = |output: View| {
             let start = output.address().wrapping_sub(buffer.address());
@@ -141,9 +201,9 @@ impl BufferSurvey {
     }
 }
 
-/// The operation's buffers that are not empty, and are not the library's own.
-fn callers_buffers(operation: &Operation) -> impl Iterator<Item = View<'_>> {
-    let buffers = match &operation.call {
+/// The call's buffers that are not empty.
+fn buffers_of(call: &Call) -> impl Iterator<Item = View<'_>> {
+    let buffers = match call {
         Call::Collective(call) => {
             let call = call.get();
             let scalar = if let Some(Scalar::At(scalar)) = call.scalar { scalar } else { View::EMPTY };
@@ -154,9 +214,14 @@ fn callers_buffers(operation: &Operation) -> impl Iterator<Item = View<'_>> {
         Call::Copy(copy) => [copy.from.view(), copy.to.view(), View::EMPTY],
         _ => [View::EMPTY; 3],
     };
+    buffers.into_iter().filter(|buffer| !buffer.is_empty())
+}
+
+/// The operation's buffers that are not empty, and are not the library's own.
+fn callers_buffers(operation: &Operation) -> impl Iterator<Item = View<'_>> {
     let is_snapshot =
         |buffer: &View| operation.dependencies.as_ref().is_some_and(|it| it.is_snapshot(buffer.address()));
-    buffers.into_iter().filter(move |buffer| !buffer.is_empty() && !is_snapshot(buffer))
+    buffers_of(&operation.call).filter(move |buffer| !is_snapshot(buffer))
 }
 
 /// # Safety

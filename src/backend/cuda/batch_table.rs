@@ -11,18 +11,25 @@ use std::sync::{Arc, Mutex};
 pub struct BatchTable {
     pub resources: Arc<ResourceGuard>,
     batches: Mutex<Slab<Batch>>,
-    captured_count: AtomicUsize,
+    /// How many launches graphs hold, and how many of those are proxied.
+    captured_launches: AtomicUsize,
+    captured_batches: AtomicUsize,
 }
 
-/// A graph's hold on its batch.
-pub struct CapturedBatch {
+/// A graph's hold on the resources of its launch, and on the batch if the launch is proxied.
+pub struct CapturedLaunch {
     table: Arc<BatchTable>,
-    number: u32,
+    batch_number: Option<u32>,
 }
 
 impl BatchTable {
     pub fn new(resources: Arc<ResourceGuard>) -> Self {
-        Self { resources, batches: Mutex::default(), captured_count: AtomicUsize::new(0) }
+        Self {
+            resources,
+            batches: Mutex::default(),
+            captured_launches: AtomicUsize::new(0),
+            captured_batches: AtomicUsize::new(0),
+        }
     }
 
     /// Returns the batch's number.
@@ -30,15 +37,21 @@ impl BatchTable {
         lock(&self.batches).insert(batch) as u32
     }
 
-    /// Keeps a captured batch in the table until the result is dropped.
-    pub fn hold(self: &Arc<Self>, number: u32) -> CapturedBatch {
-        self.captured_count.fetch_add(1, SeqCst);
-        CapturedBatch { table: self.clone(), number }
+    /// Counts a captured launch, and keeps its batch in the table, until the result is dropped.
+    pub fn hold(self: &Arc<Self>, batch_number: Option<u32>) -> CapturedLaunch {
+        self.captured_launches.fetch_add(1, SeqCst);
+        self.captured_batches.fetch_add(batch_number.is_some().into(), SeqCst);
+        CapturedLaunch { table: self.clone(), batch_number }
+    }
+
+    /// Whether any graph can still replay a launch.
+    pub fn has_captured_launches(&self) -> bool {
+        self.captured_launches.load(SeqCst) > 0
     }
 
     /// Whether any graph can still replay a batch.
     pub fn has_captured_batches(&self) -> bool {
-        self.captured_count.load(SeqCst) > 0
+        self.captured_batches.load(SeqCst) > 0
     }
 
     /// The batch to run for an announcement.
@@ -66,9 +79,12 @@ impl BatchTable {
     }
 }
 
-impl Drop for CapturedBatch {
+impl Drop for CapturedLaunch {
     fn drop(&mut self) {
-        lock(&self.table.batches).try_remove(self.number as usize);
-        self.table.captured_count.fetch_sub(1, SeqCst);
+        if let Some(number) = self.batch_number {
+            lock(&self.table.batches).try_remove(number as usize);
+            self.table.captured_batches.fetch_sub(1, SeqCst);
+        }
+        self.table.captured_launches.fetch_sub(1, SeqCst);
     }
 }

@@ -1,7 +1,7 @@
 //! Puts the incoming operations of a group's device communicators on their streams, with one kernel for each context.
 
 use super::backend::{CudaBackend, PreparedBatch, check_same_capture};
-use super::device::{Capture, Gpu, KernelLaunch, LaunchEntry, PendingLaunch};
+use super::device::{Capture, ColocatedRank, Gpu, KernelLaunch, LaunchEntry, PendingLaunch, room_for_direct_work};
 use crate::backend::operation::{Call, Operation};
 use crate::backend::queue::Queue;
 use crate::error::{Result, ensure, error};
@@ -90,17 +90,27 @@ fn check_capturable(group: &ContextGroup, all_groups: &[ContextGroup]) -> Result
 }
 
 impl ContextGroup<'_> {
+    /// Counts this group's communicators, and the colocated ranks that other threads will add to its launch.
+    fn communicators_in_launch(&self) -> usize {
+        let is_in_group =
+            |rank: &&ColocatedRank| self.batches.iter().any(|prepared| rank.has_guard(&prepared.entry.guard));
+        let with_collectives = self.batches.iter().filter(|prepared| prepared.entry.collectives > 0);
+        let colocated = with_collectives.flat_map(|prepared| prepared.entry.colocated_ranks.iter());
+        self.batches.len() + colocated.filter(|rank| !is_in_group(rank)).count()
+    }
+
     /// Launches the kernel, unless that has to wait for ranks on the same GPU that other threads drive.
     fn start_launch(&mut self) -> Result<PendingLaunch> {
         let mut entries: Vec<LaunchEntry> = Vec::new();
         let mut streams = Vec::new();
+        let room = room_for_direct_work(self.communicators_in_launch());
         for (backend, prepared) in self.backends.iter_mut().zip(self.batches.drain(..)) {
             for &stream in &prepared.streams {
                 if !streams.contains(&stream) {
                     streams.push(stream);
                 }
             }
-            entries.push(backend.register(prepared)?);
+            entries.push(backend.register(prepared, room)?);
         }
         PendingLaunch::new(KernelLaunch::new(entries, streams, self.capture))
     }

@@ -1,34 +1,36 @@
-//! The proxy thread of a device communicator, which runs each batch when its kernel announces it.
+//! The proxy thread of a device communicator. It runs each batch when its kernel announces it, and in between it looks
+//! now and then at the direct launches.
 //!
 //! It makes no CUDA call, since any of those can block behind the very kernel that waits for it.
 
 use super::batch::Batch;
 use super::batch_table::BatchTable;
 use super::commands::Announcement;
-use super::staging::{self, StagedPath};
+use super::executor::Executor;
+use super::staging;
 use crate::backend::host::HostBackend;
 use crate::backend::interface::Backend;
-use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
-use crate::backend::wait::{WaitStyle, Waitable, drive};
 use crate::error::{Error, Result, error, panicked};
 use crate::log;
 use crate::sys::socket::PollSet;
 use crate::sys::thread::Thread;
-use crate::sys::{TryLock, clock, lock, wait_until};
+use crate::sys::{TryLock, Waker, clock, cpu, lock, wait_until};
 use crate::transport::shm::Segment;
-use crate::types::Progress;
-use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// How long the thread stays awake after a batch, if a launch is due or a graph may be replayed.
+/// How long the thread stays awake after a batch, if another is due or a graph may replay one.
 const AWAKE_WHEN_EXPECTING: Duration = Duration::from_millis(20);
 const AWAKE_OTHERWISE: Duration = Duration::from_micros(200);
-/// A kernel cannot wake a thread, so one that expects a kernel checks at least this often.
+/// A kernel cannot wake a thread, so one that expects a batch checks at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+/// No direct launch waits for the thread, so it looks at those only this often.
+const WATCH_INTERVAL: Duration = Duration::from_millis(4);
+/// It goes on looking for this long after the last, so that a program that keeps calling never has to wake it.
+const WATCH_AFTER_LAUNCH: Duration = Duration::from_millis(200);
 
 /// What the caller's thread and the proxy thread share.
 pub struct Proxy {
@@ -42,19 +44,28 @@ pub struct Proxy {
     finished: AtomicU64,
     /// The error of the last batch, if that has left the communicator usable.
     recoverable_error: Mutex<Option<Error>>,
+    /// The segment's doorbell would not do for the caller's wake-ups, because a shrink of the communicator drains it.
+    waker: Waker,
     is_asleep: AtomicBool,
+    is_asleep_without_limit: AtomicBool,
     wants_stop: AtomicBool,
     /// True once the thread will touch neither the executor nor a caller's buffer again.
     has_stopped: AtomicBool,
 }
 
-/// The host back end that runs the batches, with its own queue.
-struct Executor {
-    shared: Arc<SharedState>,
-    host: HostBackend,
-    queue: Queue,
-    /// The latest batch has ended well, and so has its kernel.
-    has_completed_batch: bool,
+/// When the proxy thread has last seen a count change.
+struct LastChange {
+    count: u64,
+    at: Instant,
+}
+
+impl LastChange {
+    fn time_since(&mut self, count: u64, now: Instant) -> Duration {
+        if count != self.count {
+            *self = Self { count, at: now };
+        }
+        now - self.at
+    }
 }
 
 impl Proxy {
@@ -67,25 +78,26 @@ impl Proxy {
             launched: AtomicU64::new(0),
             finished: AtomicU64::new(0),
             recoverable_error: Mutex::default(),
+            waker: Waker::new()?,
             is_asleep: AtomicBool::new(false),
+            is_asleep_without_limit: AtomicBool::new(false),
             wants_stop: AtomicBool::new(false),
             has_stopped: AtomicBool::new(false),
         });
-        let queue = Queue::untraced(shared.clone());
-        *proxy.executor.lock() = Some(Executor { shared, host, queue, has_completed_batch: false });
+        *proxy.executor.lock() = Some(Executor::new(shared, host));
         let for_thread = proxy.clone();
         Thread::spawn(c"gxcl-proxy", move || for_thread.run())?.detach();
         Ok(proxy)
     }
 
-    /// Counts a launch outside a graph, and returns the count.
-    pub fn note_launch(&self) -> u64 {
+    /// Counts a batch that is launched outside a graph, and returns the count.
+    pub fn note_launched_batch(&self) -> u64 {
         self.launched.fetch_add(1, SeqCst) + 1
     }
 
-    /// Whether so many launches outside graphs have ended.
-    pub fn has_finished(&self, launches: u64) -> bool {
-        self.finished.load(Acquire) >= launches
+    /// Whether so many batches outside graphs have ended.
+    pub fn has_finished(&self, batches: u64) -> bool {
+        self.finished.load(Acquire) >= batches
     }
 
     pub fn has_finished_all(&self) -> bool {
@@ -96,16 +108,24 @@ impl Proxy {
         lock(&self.recoverable_error).take()
     }
 
-    /// Must follow a new launch or capture, since the thread may be sleeping without a limit.
+    /// Must follow the launch or the capture of a batch.
     pub fn wake(&self) {
         if self.is_asleep.load(SeqCst) {
-            self.segment.wake_rank(self.segment.rank);
+            self.waker.wake();
+        }
+    }
+
+    /// Must follow a direct launch, or the capture of one.
+    pub fn start_watching(&self) {
+        if self.is_asleep_without_limit.load(SeqCst) {
+            self.waker.wake();
         }
     }
 
     /// Returns once the thread has let go of the callers' buffers: at once after a failure, or else after its batch.
     pub fn stop(&self) {
         self.wants_stop.store(true, SeqCst);
+        self.waker.wake();
         self.segment.wake_rank(self.segment.rank);
         wait_until(None, || self.has_stopped.load(Acquire));
     }
@@ -129,10 +149,13 @@ impl Proxy {
     }
 
     fn run(self: Arc<Self>) {
+        // On the caller's only CPU, this thread would compete with a `cudaStreamSynchronize` that spins until it has run.
+        cpu::leave_single_cpu();
         let outcome = catch_unwind(AssertUnwindSafe(|| self.serve())).unwrap_or_else(|_| Err(panicked()));
         // The failure is on record before the stream drains, so whoever sees poisoned output finds the cause.
         let failure = outcome.err().map(|failure| self.shared.fail(failure));
         let resources = &self.batches.resources;
+        let has_failed_launch = resources.has_unfinished_launches() || !self.has_finished_all();
         resources.area().abort();
         resources.stop_launching();
 
@@ -143,14 +166,10 @@ impl Proxy {
                 "on rank {rank}: a call on a stream has failed, and its output is 0xFF bytes: {cause}"
             ));
         };
-        let has_failed_launch = resources.is_running.load(Relaxed) || !self.has_finished_all();
         if has_failed_launch {
             report_poisoned_output();
         }
         if let (Some(failure), Some(executor)) = (failure, &mut *self.executor.lock()) {
-            if executor.staged_path().is_open_to_peers() {
-                resources.forbid_scratch_reuse();
-            }
             let _ = catch_unwind(AssertUnwindSafe(|| executor.fail(&failure)));
         }
         self.batches.abandon_all();
@@ -159,7 +178,7 @@ impl Proxy {
         // A graph can outlive its communicator, and a replay has no other way to say that it has failed.
         let batches = self.batches.clone();
         drop(self);
-        while !has_failed_launch && batches.has_captured_batches() {
+        while !has_failed_launch && batches.has_captured_launches() {
             clock::sleep(5 * LONGEST_SLEEP);
             if batches.resources.area().has_poisoned_outputs() {
                 return report_poisoned_output();
@@ -182,9 +201,12 @@ impl Proxy {
 
     /// Returns `None` if the thread is told to stop.
     fn await_announcement(&self, last: Announcement, poll_set: &mut PollSet) -> Result<Option<Announcement>> {
-        let area = self.batches.resources.area();
-        let mut launches_seen = self.launched.load(Relaxed);
-        let mut idle_since = clock::now();
+        let resources = &self.batches.resources;
+        let area = resources.area();
+        let start = clock::now();
+        let mut last_batch = LastChange { count: self.launched.load(Relaxed), at: start };
+        let mut last_launch = LastChange { count: resources.eager_launches(), at: start };
+        let mut last_watch = start;
         loop {
             self.shared.check()?;
             if area.has_overlapped() {
@@ -192,134 +214,70 @@ impl Proxy {
             } else if area.announcement() != last {
                 return Ok(Some(area.announcement()));
             } else if self.wants_stop.load(SeqCst) {
+                // The peers may need the last calls in the flight recorder to finalize.
+                self.watch()?;
                 return Ok(None);
             }
-            let launches = self.launched.load(Relaxed);
-            if launches != launches_seen {
-                launches_seen = launches;
-                idle_since = clock::now();
-            }
-            let idle_for = clock::now() - idle_since;
-            if idle_for < if self.expects_kernel() { AWAKE_WHEN_EXPECTING } else { AWAKE_OTHERWISE } {
+            let now = clock::now();
+            let idle_for = last_batch.time_since(self.launched.load(Relaxed), now);
+            let stays_awake = idle_for < if self.expects_batch() { AWAKE_WHEN_EXPECTING } else { AWAKE_OTHERWISE };
+            if stays_awake && now < last_watch + WATCH_INTERVAL {
                 std::thread::yield_now();
-            } else {
-                self.sleep(idle_for, poll_set)?;
+                continue;
+            }
+            last_watch = now;
+            let has_pending_output = self.watch()?;
+            if !stays_awake {
+                self.sleep(poll_set, || {
+                    if has_pending_output || self.expects_batch() {
+                        return Some((idle_for / 64).min(LONGEST_SLEEP));
+                    }
+                    let has_launched_lately =
+                        last_launch.time_since(resources.eager_launches(), now) < WATCH_AFTER_LAUNCH;
+                    let may_run = resources.has_unfinished_launches() || self.batches.has_captured_launches();
+                    (has_launched_lately || may_run).then_some(WATCH_INTERVAL)
+                });
             }
         }
     }
 
-    fn expects_kernel(&self) -> bool {
+    fn expects_batch(&self) -> bool {
         !self.has_finished_all() || self.batches.has_captured_batches()
     }
 
-    fn sleep(&self, idle_for: Duration, poll_set: &mut PollSet) -> Result<()> {
-        let has_pending_output = match &mut *self.executor.lock() {
-            Some(executor) => executor.flush()?,
-            None => false,
-        };
-        self.is_asleep.store(true, SeqCst);
-        self.segment.doorbell.drain();
-        if !self.shared.has_failed() && !self.wants_stop.load(SeqCst) {
-            let must_check_soon = has_pending_output || self.expects_kernel();
-            poll_set.clear();
-            poll_set.add(&self.segment.doorbell, false);
-            poll_set.wait(must_check_soon.then(|| (idle_for / 64).min(LONGEST_SLEEP)));
-        }
-        self.is_asleep.store(false, Relaxed);
-        Ok(())
+    /// Returns whether the host back end has something left to send.
+    fn watch(&self) -> Result<bool> {
+        let Some(executor) = &mut *self.executor.lock() else { return Ok(false) };
+        executor.watch()?;
+        Ok(executor.host.has_pending_output())
     }
 
-    fn run_batch(&self, batch: Batch, channels: usize, poll_set: &mut PollSet) -> Result<()> {
-        let resources = &self.batches.resources;
+    /// `limit` is asked only after the sleep has been announced, so a launch either shows there or wakes the thread.
+    fn sleep(&self, poll_set: &mut PollSet, limit: impl FnOnce() -> Option<Duration>) {
+        self.is_asleep.store(true, SeqCst);
+        self.is_asleep_without_limit.store(true, SeqCst);
+        self.waker.reset();
+        self.segment.doorbell.drain();
+        let limit = limit();
+        self.is_asleep_without_limit.store(limit.is_none(), SeqCst);
+        if !self.shared.has_failed() && !self.wants_stop.load(SeqCst) {
+            poll_set.clear();
+            poll_set.add(&self.waker, false);
+            poll_set.add(&self.segment.doorbell, false);
+            poll_set.wait(limit);
+        }
+        self.is_asleep_without_limit.store(false, Relaxed);
+        self.is_asleep.store(false, Relaxed);
+    }
+
+    fn run_batch(&self, batch: Batch, copy_channels: usize, poll_set: &mut PollSet) -> Result<()> {
         let Some(executor) = &mut *self.executor.lock() else { return Ok(()) };
         let is_captured = batch.is_captured;
-        resources.is_running.store(true, Relaxed);
-        if !is_captured && batch.collectives() == 0 {
-            resources.unstarted_transfer_launches.fetch_sub(1, Relaxed);
-        }
-        executor.host.check_for_mismatch()?;
-        executor.start(batch, channels);
-        drive(executor, poll_set);
-        if !executor.has_completed_batch {
-            self.shared.check()?;
-        }
-        *lock(&self.recoverable_error) = executor.queue.take_call_result().err();
-        resources.is_running.store(false, Relaxed);
+        let recoverable_error = executor.run(batch, copy_channels, poll_set)?;
+        *lock(&self.recoverable_error) = recoverable_error;
         if !is_captured {
             self.finished.fetch_add(1, Release);
         }
         Ok(())
-    }
-}
-
-impl Executor {
-    fn staged_path(&mut self) -> &mut StagedPath {
-        let staging: &mut dyn Any = self.host.staging().expect("a device rank stages its data");
-        staging.downcast_mut().expect("there is one kind of staging")
-    }
-
-    /// The batch's kernel is running, with so many blocks.
-    fn start(&mut self, batch: Batch, channels: usize) {
-        self.has_completed_batch = false;
-        self.staged_path().begin_launch(batch.on_device, channels);
-        if !batch.stream_waits {
-            self.staged_path().end_launch();
-        }
-        for operation in batch.operations {
-            self.queue.push(operation);
-        }
-    }
-
-    /// Sends what the last batch could not, such as a credit. Returns whether some of it is still left.
-    fn flush(&mut self) -> Result<bool> {
-        if self.host.has_pending_output() {
-            self.host.poll(&mut self.queue)?;
-        }
-        Ok(self.host.has_pending_output())
-    }
-
-    fn fail(&mut self, failure: &Error) {
-        self.host.exit(&self.shared.exit_reason());
-        self.queue.fail_all(failure);
-        wait_until(None, || self.host.peers_know_of_exit());
-    }
-}
-
-/// The wait ends when the batch and its kernel are done, or when the communicator has failed.
-impl Waitable for Executor {
-    fn poll(&mut self) -> Progress {
-        if self.shared.has_failed() {
-            return Progress::Done;
-        }
-        match self.host.poll(&mut self.queue) {
-            Ok(moved) => {
-                self.has_completed_batch = self.queue.is_empty() && self.staged_path().end_launch();
-                if self.has_completed_batch { Progress::Done } else { Progress::moved_if(moved) }
-            }
-            Err(failure) => {
-                self.shared.fail(failure);
-                Progress::Done
-            }
-        }
-    }
-
-    fn wait_style(&self) -> WaitStyle {
-        self.host.wait_style(&self.queue)
-    }
-
-    fn check_stall(&mut self) {
-        self.host.check_stall(&mut self.queue);
-    }
-
-    fn announce_sleep(&mut self) {
-        self.host.announce_sleep(&self.queue);
-    }
-
-    fn add_to_poll_set(&self, set: &mut PollSet) -> bool {
-        self.host.add_to_poll_set(&self.queue, set)
-    }
-
-    fn end_sleep(&mut self) {
-        self.host.end_sleep();
     }
 }

@@ -1,25 +1,25 @@
 //! The end of an init, once the ranks know each other's GPUs: it chooses the back end and the path for the data.
 
 use super::backend::CudaBackend;
-use super::commands::{MAX_PEER_RANKS, StagingArea};
-use super::device::{ColocatedRank, GpuInfo, ResourceGuard};
+use super::commands::StagingArea;
+use super::device::{ColocatedRank, GpuInfo, ResourceGuard, ScratchPlace};
 use super::init::DeviceInit;
-use super::peer_access_probe::PeerAccessProbe;
+use super::probe::{Probe, TestedGroup};
 use super::staging::{self, StagedPath};
+use super::work::GpuGroup;
 use crate::backend::host::HostBackend;
 use crate::backend::interface::Backend;
 use crate::backend::operation::{Call, Operation};
 use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
 use crate::error::Result;
+use crate::health::Fabric;
 use crate::log;
 use crate::service::Membership;
 use crate::transport::ExitReason;
 use crate::types::Progress;
 use std::sync::Arc;
-
-/// More blocks than this gain nothing over PCIe.
-const MAX_STAGED_CHANNELS: usize = 8;
+use std::sync::atomic::Ordering::Release;
 
 pub struct DeviceSetup {
     shared: Arc<SharedState>,
@@ -27,9 +27,9 @@ pub struct DeviceSetup {
     pub host: HostBackend,
     /// Holds a vote, whose buffer is the probe's. So it is dropped before the probe.
     votes: Queue,
-    /// Set while peer access is being tested.
-    probe: Option<PeerAccessProbe>,
-    has_peer_access: bool,
+    /// Set while the kernel path is being tested.
+    probe: Option<Probe>,
+    tested: Option<TestedGroup>,
     /// Set if this rank has a GPU.
     own_gpu: Option<OwnGpu>,
     any_rank_has_gpu: bool,
@@ -38,38 +38,48 @@ pub struct DeviceSetup {
 struct OwnGpu {
     resources: Arc<ResourceGuard>,
     colocated_ranks: Arc<[ColocatedRank]>,
-    max_channels: usize,
+    /// The most blocks for one launch of this rank.
+    max_blocks: usize,
+}
+
+/// Returns the probe, unless the kernel path is out of the question. All ranks decide alike.
+fn probe_for(fabric: &Fabric, gpus: &[Option<GpuInfo>], own: &OwnGpu) -> Option<Probe> {
+    let all: Vec<GpuInfo> = gpus.iter().copied().collect::<Option<_>>()?;
+    let group = GpuGroup::of(fabric.rank, &fabric.segment_owners)?;
+    let mut places = vec![ScratchPlace::Peer, ScratchPlace::Host];
+    places.retain(|place| all.iter().all(|gpu| place.is_offered_by(gpu)));
+    if places.is_empty() {
+        return None;
+    }
+    let members = all[group.ranks()].to_vec();
+    let max_channels = members.iter().map(|member| member.max_blocks(gpus)).min()?;
+    let group = GpuGroup { max_channels, ..group };
+    Some(Probe::new(
+        own.resources.clone(),
+        fabric.segment.clone(),
+        own.colocated_ranks.clone(),
+        group,
+        members,
+        &places,
+    ))
 }
 
 impl DeviceSetup {
     pub fn new(shared: Arc<SharedState>, membership: Membership, device: DeviceInit) -> Self {
         let gpus: Vec<_> = membership.gpus.iter().map(|encoded| GpuInfo::decode(encoded)).collect();
-        let any_rank_has_gpu = gpus.iter().any(Option::is_some);
-        let may_have_peer_access = membership.fabric.network.is_none()
-            && (2..=MAX_PEER_RANKS).contains(&gpus.len())
-            && gpus.iter().all(|gpu| gpu.is_some_and(|gpu| gpu.offers_peer_memory()));
-        let own_gpu = device.resources.map(|resources| OwnGpu {
+        let own_gpu = device.resources().map(|resources| OwnGpu {
             colocated_ranks: resources.colocated_ranks(&gpus).into(),
-            max_channels: resources.max_channels(&gpus),
+            max_blocks: resources.gpu_info().max_blocks(&gpus),
             resources,
         });
-        let probe = own_gpu.as_ref().filter(|_| may_have_peer_access).map(|own| {
-            PeerAccessProbe::new(
-                own.resources.clone(),
-                shared.rank,
-                gpus,
-                own.colocated_ranks.clone(),
-                own.max_channels,
-            )
-        });
         Self {
+            probe: own_gpu.as_ref().and_then(|own| probe_for(&membership.fabric, &gpus, own)),
             host: HostBackend::new(shared.clone(), membership, device.host_memory, None),
             votes: Queue::untraced(shared.clone()),
             shared,
-            probe,
-            has_peer_access: false,
+            tested: None,
             own_gpu,
-            any_rank_has_gpu,
+            any_rank_has_gpu: gpus.iter().any(Option::is_some),
         }
     }
 
@@ -81,7 +91,7 @@ impl DeviceSetup {
         let Some(probe) = &mut self.probe else { return Ok(false) };
         let progress = probe.poll()?;
         if progress == Progress::Done {
-            self.has_peer_access = probe.has_passed();
+            self.tested = probe.outcome();
             self.probe = None;
         } else if progress == Progress::Moved {
             // SAFETY: the queue is emptied or dropped before the probe is.
@@ -110,20 +120,35 @@ impl DeviceSetup {
     }
 
     pub fn into_backend(self) -> Result<Box<dyn Backend>> {
-        let Self { shared, mut host, has_peer_access, own_gpu, any_rank_has_gpu, .. } = self;
+        let Self { shared, mut host, tested, own_gpu, any_rank_has_gpu, .. } = self;
         let fabric = host.fabric().clone();
-        let Some(OwnGpu { resources, colocated_ranks, max_channels }) = own_gpu else {
+        let Some(OwnGpu { resources, colocated_ranks, max_blocks }) = own_gpu else {
             if any_rank_has_gpu {
                 let area = Arc::new(StagingArea::new(staging::HOST_SLOT_BYTES)?);
                 host.set_staging(Box::new(StagedPath::for_host_rank(fabric, area)));
             }
             return Ok(Box::new(host));
         };
-        let path = if has_peer_access { "cuda-peer and host staging" } else { "host staging" };
-        log::info(format_args!("rank {}: GPU {}, with {path}", shared.rank, resources.gpu.context.ordinal));
+        log_path(shared.rank, resources.gpu.context.ordinal, tested);
+        if tested.is_none_or(|tested| tested.place != ScratchPlace::Peer) {
+            resources.give_up_scratch();
+        }
+        shared.device_bytes.store(resources.device_bytes(), Release);
+        let group = tested.map(|tested| tested.group);
+        if let Some(group) = group.filter(|group| !group.is_whole) {
+            host.collectives().set_rail(group.size);
+        }
         let area = resources.area().clone();
-        host.set_staging(Box::new(StagedPath::for_device_rank(fabric, area, colocated_ranks.clone(), has_peer_access)));
-        let max_channels = if has_peer_access { max_channels } else { max_channels.min(MAX_STAGED_CHANNELS) };
-        Ok(Box::new(CudaBackend::new(shared, host, resources, colocated_ranks, max_channels)?))
+        host.set_staging(Box::new(StagedPath::for_device_rank(fabric, area, colocated_ranks.clone(), group)));
+        Ok(Box::new(CudaBackend::new(shared, host, resources, colocated_ranks, group, max_blocks)?))
     }
+}
+
+fn log_path(rank: usize, ordinal: i32, tested: Option<TestedGroup>) {
+    let kernel_path = match tested {
+        None => String::new(),
+        Some(TestedGroup { group, place }) if group.is_whole => format!("{} and ", place.name()),
+        Some(TestedGroup { group, place }) => format!("{} in groups of {}, and ", place.name(), group.size),
+    };
+    log::info(format_args!("rank {rank}: GPU {ordinal}, with {kernel_path}host staging"));
 }

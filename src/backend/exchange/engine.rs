@@ -5,6 +5,7 @@ use super::layout::PayloadSummary;
 use super::outgoing::OutgoingPayload;
 use super::pool::Pool;
 use super::raw::RawPayload;
+use crate::backend::collective::Origin;
 use crate::backend::{Collective, Collectives};
 use crate::error::{Error, Result, ensure};
 use crate::health::{Fabric, WaitDescription};
@@ -141,7 +142,7 @@ impl Exchange {
             kernel: None,
             scalar: None,
             layout: None,
-            whole: Some(&self.descriptor),
+            origin: Origin::Exchange(&self.descriptor),
         })
     }
 

@@ -2,8 +2,9 @@
 
 use super::engines::Engines;
 use super::shutdown::Shutdown;
-use super::staging::Staging;
+use super::staging::{KernelWork, Staging};
 use super::stall::StallDetector;
+use crate::backend::collectives::Collectives;
 use crate::backend::fast_path::FastPath;
 use crate::backend::host_memory::HostMemoryCheck;
 use crate::backend::interface::Backend;
@@ -68,6 +69,10 @@ impl HostBackend {
         self.engines.staging.as_deref_mut()
     }
 
+    pub(in crate::backend) fn collectives(&mut self) -> &mut Collectives {
+        &mut self.engines.collectives
+    }
+
     /// The queue must be empty, and all ranks must do the same between the same two collectives.
     pub fn set_staging(&mut self, staging: Box<dyn Staging>) {
         self.has_fast_path = false;
@@ -95,7 +100,8 @@ impl HostBackend {
     fn publish_progress(&mut self, queue: &Queue) {
         self.end_sleep();
         self.segment.wake_sleepers();
-        StatusTable::new(&self.segment).own().activity.note_progress(queue.is_empty());
+        let is_done = queue.is_empty() && !self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch);
+        StatusTable::new(&self.segment).own().activity.note_progress(is_done);
         if queue.is_empty() {
             self.stall_detector.reset();
         }
@@ -136,6 +142,11 @@ impl Backend for HostBackend {
             self.publish_progress(queue);
         }
         match pending_error {
+            // A kernel polls by itself, and may not have done so since the check.
+            Some(error) if !moved && !self.engines.kernels().is_none_or(KernelWork::is_stalled) => {
+                self.pending_error = Some(error);
+                Ok(false)
+            }
             Some(error) if !moved => Err(error),
             // With requests queued, the progress may be another operation's, so it does not cancel a timeout.
             Some(error) if error.kind() == ErrorKind::Timeout && queue.has_requests() => Err(error),
@@ -164,8 +175,22 @@ impl Backend for HostBackend {
     }
 
     fn check_stall(&mut self, queue: &mut Queue) {
-        if !queue.is_empty() || self.engines.staging.is_some() {
-            self.pending_error = self.stall_detector.check(&mut self.engines, queue, self.shared.timeouts());
+        if queue.is_empty() && self.engines.staging.is_none() {
+            return;
+        }
+        let timeouts = self.shared.timeouts();
+        if let Some(kernels) = self.engines.kernels_mut()
+            && !kernels.is_stalled()
+        {
+            return kernels.check_for_silence(timeouts.hop_budget);
+        }
+        // An error that has waited for the kernel's reports is now due, and the next poll returns it.
+        if self.pending_error.is_some() && self.engines.kernels().is_some() {
+            return;
+        }
+        self.pending_error = self.stall_detector.check(&mut self.engines, queue, timeouts);
+        if let Some(kernels) = self.engines.kernels_mut() {
+            kernels.await_fresh_reports();
         }
     }
 

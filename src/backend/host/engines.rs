@@ -1,7 +1,7 @@
 //! The state machines of one rank, and how each kind of operation uses them.
 #![allow(unsafe_code)]
 
-use super::staging::Staging;
+use super::staging::{KernelWork, Staging};
 use crate::backend::collectives::Collectives;
 use crate::backend::operation::{Call, ExchangeCall, Split};
 use crate::backend::p2p::{PacketStaging, PointToPoint};
@@ -49,6 +49,9 @@ impl Engines {
         }
         if let Some(staging) = &mut self.staging {
             moved |= staging.copy_packets()?;
+            if let Some(kernels) = staging.kernels_mut() {
+                moved |= kernels.poll(queue, &mut self.collectives)?;
+            }
             if !self.undelivered.is_empty() && staging.has_delivered_all() {
                 for id in self.undelivered.drain(..) {
                     queue.complete(id, Ok(()));
@@ -64,6 +67,7 @@ impl Engines {
         let mut moved = false;
         while let Some(event) = queue.next_transfer_event() {
             match event {
+                TransferEvent::Post(id) | TransferEvent::Release(id) if self.give_to_kernels(&event, id, queue) => {}
                 TransferEvent::Post(id) => self.p2p.post(id, queue, packet_staging(&mut self.staging))?,
                 TransferEvent::Release(id) => self.p2p.release(id, queue, packet_staging(&mut self.staging))?,
                 TransferEvent::Copy(id) => self.copy_locally(id, queue),
@@ -78,6 +82,28 @@ impl Engines {
             moved = true;
         }
         Ok(moved)
+    }
+
+    /// Returns whether the kernels carry this send or receive. They see for themselves when it is released.
+    #[inline]
+    fn give_to_kernels(&mut self, event: &TransferEvent, id: OperationId, queue: &Queue) -> bool {
+        let Some(kernels) = self.kernels_mut().filter(|kernels| kernels.carries(&queue.operation(id).call)) else {
+            return false;
+        };
+        if matches!(event, TransferEvent::Post(_)) {
+            kernels.post(id, queue);
+        }
+        true
+    }
+
+    #[inline]
+    pub fn kernels(&self) -> Option<&dyn KernelWork> {
+        self.staging.as_ref()?.kernels()
+    }
+
+    #[inline]
+    pub fn kernels_mut(&mut self) -> Option<&mut dyn KernelWork> {
+        self.staging.as_mut()?.kernels_mut()
     }
 
     fn copy_locally(&mut self, id: OperationId, queue: &mut Queue) {

@@ -14,4 +14,5 @@ mod staging;
 mod stall;
 
 pub use backend::HostBackend;
-pub use staging::Staging;
+pub use snapshot::MAX_CALLS_IN_LAUNCH;
+pub use staging::{KernelWork, Staging};

@@ -1,6 +1,7 @@
 //! Describes a rank's outstanding operations to the deadlock search.
 
 use super::engines::Engines;
+use super::staging::KernelWork;
 use crate::backend::operation::{Call, ExchangeCall, Operation};
 use crate::backend::queue::Queue;
 use crate::health::deadlock::{
@@ -8,8 +9,8 @@ use crate::health::deadlock::{
 };
 use crate::health::{CollectiveState, Monitor, PeerWait};
 
-/// A staged collective takes a sequence number for each of its chunks, and never has more chunks than this.
-pub const MAX_STAGED_CHUNKS: u64 = u32::MAX as u64;
+/// The host does not know how many calls a direct launch has after the one that is running, but they are fewer than this.
+pub const MAX_CALLS_IN_LAUNCH: u64 = u16::MAX as u64;
 
 pub struct StalledHostRank<'a> {
     pub engines: &'a Engines,
@@ -31,10 +32,6 @@ impl StalledHostRank<'_> {
             matches!(self.current_collective(), Some(Call::Exchange(ExchangeCall { reporter: Some(_), .. })));
         self.is_blocking && self.engines.staging.is_none() && !is_overlapped
     }
-
-    fn most_sequence_numbers(&self, call: &Call) -> u64 {
-        if self.engines.staging.is_some() { MAX_STAGED_CHUNKS } else { call.sequence_numbers() }
-    }
 }
 
 impl StalledRank for StalledHostRank<'_> {
@@ -43,7 +40,7 @@ impl StalledRank for StalledHostRank<'_> {
     }
 
     fn outstanding_operations(&self) -> usize {
-        self.queue.operation_count()
+        self.queue.operation_count() + usize::from(self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch))
     }
 
     fn snapshot(&self) -> Option<QueueSnapshot> {
@@ -64,10 +61,13 @@ impl StalledRank for StalledHostRank<'_> {
         for id in self.queue.operation_ids() {
             let operation = self.queue.operation(id);
             if operation.call.runs_in_order() {
-                collective_end += self.most_sequence_numbers(&operation.call);
+                collective_end += operation.call.sequence_numbers();
                 snapshot.collective_ends.push(collective_end);
             }
             snapshot.operations.push(operation_snapshot(operation, transfers.get(&id).copied()));
+        }
+        if let Some(kernels) = self.engines.kernels() {
+            kernels.add_to_snapshot(self.queue, &mut snapshot);
         }
         Some(snapshot)
     }

@@ -4,7 +4,8 @@
 //! If the stall lasts, the deadlock search looks for a cycle among the single operations.
 
 use super::engines::Engines;
-use super::snapshot::{MAX_STAGED_CHUNKS, StalledHostRank};
+use super::snapshot::{MAX_CALLS_IN_LAUNCH, StalledHostRank};
+use super::staging::KernelWork;
 use crate::backend::operation::Call;
 use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
@@ -56,15 +57,18 @@ impl StallDetector {
         wait.is_one_call = !queue.has_requests() && !queue.has_blocked_operations();
 
         let mut peer_exit = describe_collective(engines, queue, wait);
-        wait.collectives_issued = most_collectives_issued(engines, queue, wait.collective_state);
         // What a peer sent before it went may be waiting for a staging slot.
         if !engines.staging.as_ref().is_some_and(|staging| staging.is_copying()) {
             peer_exit = peer_exit.or_else(|| engines.p2p.pending_error());
             engines.p2p.describe_wait(queue, wait);
         }
+        if let Some(kernels) = engines.kernels() {
+            kernels.describe_wait(queue, wait);
+            peer_exit = peer_exit.or_else(|| kernels.pending_error());
+        }
+        wait.collectives_issued = most_collectives_issued(engines, queue, wait.collective_state);
         let mut gpu_error = None;
         if let Some(staging) = &mut engines.staging {
-            staging.describe_wait(wait);
             gpu_error = staging.pending_error(wait, timeouts);
         }
         let fabric = &engines.membership.fabric;
@@ -94,10 +98,12 @@ impl StallDetector {
 /// Returns an upper bound on the number of collective calls that the rank will have begun once its queue is empty.
 fn most_collectives_issued(engines: &Engines, queue: &Queue, state: CollectiveState) -> u64 {
     let begun = engines.membership.fabric.own_status().flight_recorder.collectives_begun();
-    let staged_chunks = if engines.staging.is_some() && queue.has_collectives() { MAX_STAGED_CHUNKS } else { 0 };
+    let is_running = state == CollectiveState::Collective;
+    if is_running && engines.kernels().is_some_and(KernelWork::is_in_direct_launch) {
+        return begun + MAX_CALLS_IN_LAUNCH;
+    }
     // A collective that is running is both in the flight recorder and in the queue.
-    let counted_twice = u64::from(state == CollectiveState::Collective);
-    begun + queue.sequence_numbers() + staged_chunks - counted_twice
+    begun + queue.sequence_numbers() - u64::from(is_running)
 }
 
 /// Adds what the current collective waits for. Returns the exit of a peer that it needs, if one is known.
@@ -121,10 +127,15 @@ fn describe_collective(engines: &mut Engines, queue: &mut Queue, wait: &mut Wait
             wait.collective_state = CollectiveState::Collective;
             return call.exchange.describe_wait(collectives, wait);
         }
+        // A staged call has begun even while it is between two steps.
+        Call::Collective(_) if !has_begun && staging.as_ref().is_some_and(|staging| staging.is_in_call()) => {
+            wait.collective_state = CollectiveState::Collective;
+            return None;
+        }
         _ if !has_begun => return None,
         Call::Collective(call) => {
             let call = call.get();
-            let step = staging.as_ref().map_or(call, |staging| staging.current_step(&call));
+            let step = staging.as_ref().and_then(|staging| staging.current_step(&call)).unwrap_or(call);
             collectives.describe_wait(fabric, Some(&step), wait);
         }
         Call::Exchange(call) => collectives.describe_wait(fabric, call.exchange.summary_collective().as_ref(), wait),

@@ -1,8 +1,8 @@
 //! The bytes in which snapshots travel. Every number is a LEB128 varint, since most are small and there can be many.
 
 use super::snapshot::{
-    AwaitedPeer, CallName, GroupNode, LinkSnapshot, OperationSnapshot, ProcessSnapshot, ProgressMark, QueueSnapshot,
-    RankId, RankSnapshot, RunningCollective, TransferSnapshot, TransferWait, WaitingThread,
+    AwaitedPeer, CallName, GroupNode, IdleDirection, LinkSnapshot, OperationSnapshot, ProcessSnapshot, ProgressMark,
+    QueueSnapshot, RankId, RankSnapshot, RunningCollective, TransferSnapshot, TransferWait, WaitingThread,
 };
 use crate::types::{Descriptor, Message};
 
@@ -135,10 +135,11 @@ encode_fields!(ProgressMark: progress_count, collectives_begun);
 encode_fields!(RankSnapshot: id, mark, collectives_sent, calling_thread, queue, running_collective);
 encode_fields!(RunningCollective: waits_for_all_ranks, awaits_only_peers, awaited_peers);
 encode_fields!(AwaitedPeer: rank, is_reading, quiet_at);
-encode_fields!(QueueSnapshot: operations, collective_ends, links, has_any_source_receive, call_blocks_thread);
+encode_fields!(QueueSnapshot: operations, collective_ends, links, idle_directions, has_any_source_receive, call_blocks_thread);
 encode_fields!(OperationSnapshot: call, request, group_node, predecessors, transfer);
 encode_fields!(GroupNode: graph, run, node);
 encode_fields!(TransferSnapshot: peer, announcement, awaits);
+encode_fields!(IdleDirection: peer, is_send, tiles, blocked_operation);
 encode_fields!(LinkSnapshot: peer, packets_queued, packets_read, is_expecting, has_unexpected_messages);
 encode_fields!(Message: is_send, peer, bytes, tag);
 
@@ -149,8 +150,16 @@ impl Encoding for TransferWait {
 
     fn decode(input: &mut &[u8]) -> Option<Self> {
         let code = u64::decode(input)?;
-        let all =
-            [Self::Message, Self::ReceiveRelease, Self::Payload, Self::ClearToSend, Self::Credit, Self::SendRelease];
+        let all = [
+            Self::Message,
+            Self::ReceiveRelease,
+            Self::Payload,
+            Self::ClearToSend,
+            Self::Credit,
+            Self::SendRelease,
+            Self::Tile,
+            Self::Slot,
+        ];
         all.into_iter().find(|&wait| wait as u64 == code)
     }
 }

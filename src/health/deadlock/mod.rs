@@ -38,6 +38,7 @@ pub use detector::{DeadlockDetector, StalledRank};
 pub use process::current_warning;
 pub use publication::latest_publication;
 pub use snapshot::{
-    CallName, GroupNode, LinkSnapshot, OperationSnapshot, ProgressMark, QueueSnapshot, TransferSnapshot, TransferWait,
+    CallName, GroupNode, IdleDirection, LinkSnapshot, OperationSnapshot, ProgressMark, QueueSnapshot, TransferSnapshot,
+    TransferWait,
 };
 pub use threads::{RequestWait, note_calling_thread};

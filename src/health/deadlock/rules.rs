@@ -122,7 +122,9 @@ impl<'a> Rules<'a> {
             let release = Event::Release { rank, operation: index };
             self.add_indexed_edge(Event::Credit { rank, sender: rank.peer(peer) }, release);
         }
-        if let Some(announcement) = announcement {
+        if let Some(announcement) = announcement
+            && !matches!(awaits, TransferWait::Tile | TransferWait::Slot)
+        {
             let is_receive = matches!(awaits, TransferWait::ReceiveRelease | TransferWait::Payload);
             let message = if is_receive {
                 AnnouncedMessage { owner: rank, sender: peer, receiver: rank.rank, announcement }
@@ -298,6 +300,17 @@ impl<'a> Rules<'a> {
             }
             TransferWait::Credit => {
                 has_no_answer_coming(own, peer).then_some(Event::Credit { rank: peer.id, sender: own.id })
+            }
+            TransferWait::Tile | TransferWait::Slot => {
+                let is_send = transfer.awaits == TransferWait::Tile;
+                let mut directions = peer.queue.idle_directions.iter();
+                let other_end = directions.find(|it| it.peer == own.id.rank && it.is_send == is_send)?;
+                match other_end.blocked_operation {
+                    _ if other_end.tiles > transfer.announcement? => None,
+                    Some(operation) if operation >= peer.queue.operations.len() => None,
+                    Some(operation) => Some(Event::Release { rank: peer.id, operation }),
+                    None => Some(next_call),
+                }
             }
             TransferWait::ReceiveRelease | TransferWait::SendRelease => None,
         }

@@ -102,6 +102,8 @@ pub struct QueueSnapshot {
     pub collective_ends: Vec<u64>,
     /// The point-to-point links that are open, sorted by peer.
     pub links: Vec<LinkSnapshot>,
+    /// Where kernels carry the sends and receives, the directions in which this rank's kernel has nothing to do.
+    pub idle_directions: Vec<IdleDirection>,
     pub has_any_source_receive: bool,
     /// The thread that made the current call does nothing else until that is complete.
     pub call_blocks_thread: bool,
@@ -148,7 +150,8 @@ impl fmt::Display for CallName {
 #[derive(Clone, Copy)]
 pub struct TransferSnapshot {
     pub peer: usize,
-    /// The number of the message's request to send, while its payload is with the sender.
+    /// The number of the message's request to send, while its payload is with the sender. Between kernels it is the
+    /// number of the tile that the peer must send or receive.
     pub announcement: Option<u64>,
     pub awaits: TransferWait,
 }
@@ -168,6 +171,21 @@ pub enum TransferWait {
     Credit,
     /// A send is blocked, and may need nothing from the peer once it is released.
     SendRelease,
+    /// A kernel's receive waits for a tile.
+    Tile,
+    /// A kernel's send waits until the peer has received an earlier tile, and so has freed its slot.
+    Slot,
+}
+
+/// The sends to one peer, or the receives from it. Kernels carry those in order.
+#[derive(Clone, Copy)]
+pub struct IdleDirection {
+    pub peer: usize,
+    pub is_send: bool,
+    /// How many tiles the rank has sent or received.
+    pub tiles: u64,
+    /// The index of the operation whose turn it is, but which is blocked.
+    pub blocked_operation: Option<usize>,
 }
 
 /// One end of a point-to-point link. Comparing the counts of both ends shows whether anything is in flight.

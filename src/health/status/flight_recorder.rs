@@ -43,6 +43,12 @@ impl FlightRecorder {
         self.ring.push(RecordedCall { number: 0, call: *call, history_hash }.words());
     }
 
+    /// Counts a call of which nothing is known, because a GPU has made many more before the host could look.
+    pub fn record_unknown(&self) {
+        // No descriptor packs to all ones, so readers find no call here.
+        self.ring.push([u64::MAX; 4]);
+    }
+
     /// Returns the calls that have not been overwritten, oldest first.
     pub fn recent_calls(&self) -> Vec<RecordedCall> {
         self.ring.kept().filter_map(|number| self.get(number)).collect()

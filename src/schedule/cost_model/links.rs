@@ -160,7 +160,10 @@ fn workload_of<'a>(call: &RankCall<'a>, algorithm: LinkAlgorithm) -> Workload<'a
         };
         return Workload { topology, grouping: Grouping::Singles, encodings: Encodings::BYTES, elements };
     };
-    let encodings = Encodings::of(descriptor.element, operator);
+    let mut encodings = Encodings::of(descriptor.element, operator);
+    if call.has_partial_input {
+        encodings.input = encodings.partial;
+    }
     let is_sum_of_two_no_larger = block_bytes(encodings.partial) <= 2 * block_bytes(encodings.input);
     let mut grouping = if operator.ignores_order(descriptor.element) {
         Grouping::Hosts

@@ -53,6 +53,13 @@ impl<'a> StripeBuilder<'a> {
 
     /// Returns where `input` is in the form in which it is sent, after adding the work to convert it if need be.
     pub fn prepare_input(&mut self, input: BufferRange) -> Operand {
+        if self.call.has_partial_input {
+            // The range is measured in the call's elements, and the buffer may hold wider ones.
+            let encoding = self.schedule.encodings.partial;
+            let offset = encoding.bytes(input.offset / self.element_bytes());
+            let len = encoding.bytes(self.elements_in(input));
+            return Operand { range: BufferRange { offset, len, ..input }, encoding };
+        }
         let from = self.user_operand(input);
         let is_scaled = self.call.descriptor.operator == Some(Operator::PreMulSum);
         if from.encoding == self.schedule.encodings.input && !is_scaled {

@@ -51,6 +51,8 @@ pub struct RankCall<'a> {
     pub rank: usize,
     /// True if the send and receive buffers overlap. That changes nothing that a peer sees.
     pub is_in_place: bool,
+    /// True in an all-reduce whose ranks each stand for a subtree, and have its partial result as their input.
+    pub has_partial_input: bool,
 }
 
 /// The rounds of each stripe. They are the same on every rank, though a rank may have nothing to do in some.

@@ -12,7 +12,14 @@ fn check_depths(kind: CollectiveKind, count: usize, ranks: usize) {
     let topology = Topology::new(&Vec::from_iter(0..ranks));
     let sizes = LinkSizes::for_links(LinkParameters::RDMA);
     for rank in 0..ranks {
-        let call = RankCall { descriptor: &descriptor, layout: None, topology: &topology, rank, is_in_place: false };
+        let call = RankCall {
+            descriptor: &descriptor,
+            layout: None,
+            topology: &topology,
+            rank,
+            is_in_place: false,
+            has_partial_input: false,
+        };
         for algorithm in link_algorithms_for(&call, &sizes) {
             let schedule = link_schedule(&call, algorithm, &sizes);
             assert_eq!(schedule.stripes, 1);

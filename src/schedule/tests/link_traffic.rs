@@ -21,7 +21,7 @@ fn descriptor(kind: CollectiveKind, element: ElementType, count: usize, root: us
 }
 
 fn rank_call<'a>(descriptor: &'a Descriptor, topology: &'a Topology, rank: usize) -> RankCall<'a> {
-    RankCall { descriptor, layout: None, topology, rank, is_in_place: false }
+    RankCall { descriptor, layout: None, topology, rank, is_in_place: false, has_partial_input: false }
 }
 
 fn schedule(call: &Descriptor, hosts: &[usize], parameters: LinkParameters) -> LinkSchedule {

@@ -38,6 +38,7 @@ impl<'a> Case<'a> {
             topology: &topology,
             rank,
             is_in_place: self.is_in_place,
+            has_partial_input: false,
         };
         let expected = self.expected_outputs(&layouts);
         let width = self.element.bytes();

@@ -170,10 +170,15 @@ impl RankSlot {
     }
 }
 
+/// The room for one GPU's scratch memory. Like a link, it takes no memory unless it is used.
+pub const GPU_SCRATCH_BYTES: usize = 14 << 20;
+
 /// Where the parts of the segment begin in its file.
 pub(super) struct Offsets {
     pub data_buffers: usize,
     pub links: usize,
+    /// One page for the ranks' GPUs, and then the scratch memory of each.
+    pub gpu_memory: u64,
     pub end: u64,
     /// The size of one link, with both its directions.
     pub link_bytes: usize,
@@ -186,8 +191,9 @@ impl Offsets {
         let data_buffers = slots_end.next_multiple_of(PAGE) + DATA_BUFFERS_PAGE_OFFSET;
         let links = (data_buffers + ranks * geometry.bytes_per_rank()).next_multiple_of(PAGE);
         let link_bytes = link_layout::link_bytes(ranks);
-        let end = links + pairs_among(ranks) * LINKS_PER_PAIR * link_bytes;
-        Self { data_buffers, links, end: end as u64, link_bytes }
+        let gpu_memory = links + pairs_among(ranks) * LINKS_PER_PAIR * link_bytes;
+        let end = gpu_memory + PAGE + ranks * GPU_SCRATCH_BYTES;
+        Self { data_buffers, links, gpu_memory: gpu_memory as u64, end: end as u64, link_bytes }
     }
 
     /// Where a link between two different ranks begins. Pairs are sorted by their higher rank, and then their lower.

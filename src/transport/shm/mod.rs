@@ -15,7 +15,7 @@ mod order;
 mod segment;
 mod zero_copy;
 
-pub use layout::{AtomicRankSet, RankSlot};
+pub use layout::{AtomicRankSet, GPU_SCRATCH_BYTES, RankSlot};
 pub use link::ShmLink;
 pub use order::{Awaited, PeerProgress};
 pub use segment::{Segment, SegmentView};

@@ -3,13 +3,13 @@
 //! Ranks here are local: they are numbered within the host. [`Segment::global_rank`] gives the communicator's rank.
 #![allow(unsafe_code)]
 
-use super::layout::{Offsets, RESERVED_HEADER_BYTES, RankSlot, Reserved, SegmentHeader};
+use super::layout::{GPU_SCRATCH_BYTES, Offsets, RESERVED_HEADER_BYTES, RankSlot, Reserved, SegmentHeader};
 use super::link_layout::{ControlBlock, queue_bytes};
 use super::order::{Awaited, Sleepers};
 use crate::error::{OrSystem, Result, ensure};
 use crate::schedule::shm::Geometry;
 use crate::sys::socket::Doorbell;
-use crate::sys::{Access, Mapping, MemoryFile, ViewMut, cpu_model};
+use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut, cpu_model};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::ops::Range;
@@ -191,6 +191,22 @@ impl Segment {
     /// Gives memory to some bytes of a link. Without that, a shortage would be a SIGBUS at their first use.
     pub(super) fn commit_link(&self, peer: usize, traffic: Traffic, bytes: Range<usize>) -> Result<()> {
         self.file.commit(self.offsets.link(self.rank, peer, traffic) + bytes.start as u64, bytes.len())
+    }
+
+    /// Maps a page of zeros that the ranks' GPU code shares. It has a byte for each local rank.
+    pub fn map_gpu_flags(&self) -> Result<Mapping> {
+        self.map_committed(self.offsets.gpu_memory, PAGE)
+    }
+
+    /// Maps the scratch memory of some local ranks' GPUs, which starts as zeros.
+    pub fn map_gpu_scratch(&self, ranks: Range<usize>) -> Result<Mapping> {
+        let offset = self.offsets.gpu_memory + (PAGE + ranks.start * GPU_SCRATCH_BYTES) as u64;
+        self.map_committed(offset, ranks.len() * GPU_SCRATCH_BYTES)
+    }
+
+    fn map_committed(&self, offset: u64, len: usize) -> Result<Mapping> {
+        self.file.commit(offset, len)?;
+        Ok(self.file.map(offset, len, Access::ReadWrite)?.hide_from_children())
     }
 
     /// Whether `peer` has opened its point-to-point link to this rank.

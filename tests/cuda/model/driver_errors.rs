@@ -114,6 +114,7 @@ fn a_launch_that_fails_on_one_rank_is_an_error_on_the_other() {
             // The first two launches are the self-test at init.
             set_env("TEST_CUDA_RESULT", "cuLaunchKernel,2,2");
         }
+        set_env("GXCL_TRANSPORTS", "shm");
         Gpu::open(0);
         let expected = if rank == 1 { gxclUnhandledCudaError } else { gxclRemoteError };
         fails(Comm::from_env().sum(&mut [1.0]), expected, &["rank 1", "OUT_OF_MEMORY"]);
@@ -126,10 +127,17 @@ fn a_stream_or_a_buffer_of_another_gpu_is_refused() {
         let other_gpu = Gpu::open(1);
         let other_buffer = other_gpu.device(40);
         let other_stream = other_gpu.stream();
+        let create: extern "C" fn(usize) -> Stream = function_of_test_driver(c"testCudaCreateGreenStream");
+        let other_green_stream = create(8);
         let gpu = Gpu::open(0);
         let comm = one_rank_comm();
         fails(comm.sum_on(other_buffer, other_buffer, LEGACY), gxclInvalidArgument, &["GPU 0 can reach"]);
-        fails(comm.sum_on(gpu.device(40), gpu.device(40), other_stream), gxclInvalidArgument, &["CUDA stream"]);
+        fails(comm.sum_on(gpu.device(40), gpu.device(40), other_stream), gxclInvalidArgument, &["belongs to GPU 1"]);
+        fails(
+            comm.sum_on(gpu.device(40), gpu.device(40), other_green_stream),
+            gxclInvalidArgument,
+            &["belongs to GPU 1"],
+        );
         comm.assert_sums_on(gpu, 10);
     });
 }

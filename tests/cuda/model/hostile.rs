@@ -18,21 +18,20 @@ fn the_conformance_suite_in_processes_on_two_gpus() {
 }
 
 #[test]
-fn the_conformance_suite_in_threads() {
+#[ignore = "slow tier"]
+fn the_whole_conformance_suite_in_threads() {
     log_of(&[WORST_MODES], || {
-        gpu_threads(3, conformance::check_sample);
-        on_peer_memory(|| gpu_threads(3, conformance::check_sample));
+        on_host_scratch(|| gpu_threads(3, conformance::check_all));
+        log_of(&[("GXCL_TRANSPORTS", "tcp")], || gpu_threads(3, conformance::check_all));
     });
 }
 
 #[test]
 #[ignore = "slow tier"]
-fn the_whole_conformance_suite() {
-    log_of(&[WORST_MODES], || {
-        on_each_path(|| gpu_threads(3, conformance::check_all));
-    });
+fn the_whole_conformance_suite_in_processes_on_two_gpus() {
     log_of(&[WORST_MODES, TWO_GPUS], || {
-        on_each_path(|| gpu_processes(2, conformance::check_all));
+        on_peer_memory(|| gpu_processes(2, conformance::check_all));
+        on_host_scratch(|| gpu_processes(2, conformance::check_all));
     });
 }
 
@@ -59,35 +58,6 @@ fn one_thread_drives_several_gpus_with_one_rank_or_two() {
             on_each_path(|| colocated::one_thread_drives(&[2, 0, 1, 0]));
         });
     }
-}
-
-#[test]
-fn peer_memory_that_loses_writes_is_not_used() {
-    let variables = [("TEST_CUDA_MODES", "deaf-peers"), TWO_GPUS, CUDA_PEER];
-    let log = log_of(&variables, || gpu_processes(2, |comm, gpu| comm.assert_sums_on(gpu, 1000)));
-    let warning = "cuda-peer is not used, and calls are staged through the host: what peers write";
-    assert_eq!(log.matches(warning).count(), 2, "{log}");
-}
-
-#[test]
-fn peer_memory_that_one_rank_cannot_open_is_not_used() {
-    let log = log_of(&[CUDA_PEER, ("GXCL_DEBUG", "INFO")], || {
-        processes_before_init(2, |rank| {
-            if rank == 0 {
-                set_env("TEST_CUDA_RESULT", "cuIpcOpenMemHandle_v2,1,0");
-            }
-            let gpu = Gpu::open(0);
-            Comm::from_env().assert_sums_on(gpu, 1000);
-        });
-    });
-    assert!(log.contains("cannot open the memory of rank 1"), "{log}");
-    assert_eq!(log.matches("with host staging").count(), 2, "{log}");
-}
-
-#[test]
-fn peer_memory_is_used_only_when_it_is_named() {
-    let log = log_of(&[("GXCL_DEBUG", "INFO")], || gpu_processes(2, |_, _| {}));
-    assert_eq!(log.matches("with host staging").count(), 2, "{log}");
 }
 
 /// Rank 1's buffer is too short, so its kernel faults in the call. Its process lives on.
@@ -128,9 +98,9 @@ fn a_peer_that_is_stopped_in_a_call_over_peer_memory_is_found_silent() {
     });
 }
 
-/// The thread that commands the probe's kernel can itself be held up in the driver, behind that kernel.
+/// The thread that runs the probe can be held up in the driver, behind the kernel that waits for its next launch.
 #[test]
-fn the_peer_access_probe_ends_while_another_thread_frees() {
+fn the_probe_ends_while_another_thread_frees() {
     log_of(&[WORST_MODES, CUDA_PEER, TWO_GPUS], || {
         let gpu = Gpu::open(0);
         gpu.spawn(move || {
@@ -164,6 +134,83 @@ fn abort_does_not_wait_for_a_call_that_is_stuck_in_the_driver() {
             }
             is_over.wait_for(1);
         });
+    });
+}
+
+/// The abort cannot hand the stuck call to a thread, and so must wait for it, and still free the communicator.
+#[test]
+fn abort_needs_no_thread() {
+    log_of(&[WORST_MODES], || {
+        let is_over = Counter::new();
+        gpu_processes(2, |pair, gpu| {
+            let alone = pair.split(pair.rank as i32, 0).unwrap();
+            if pair.rank == 0 {
+                ok(pair.barrier());
+                let filling = gpu.spawn(move || while alone.barrier() == gxclSuccess {});
+                let freeing = gpu.spawn(move || {
+                    sleep_ms(1500);
+                    abort_comm(pair);
+                });
+                sleep_ms(100);
+                forbid_new_threads();
+                abort_comm(alone);
+                fails(gxclCommAbort(alone.raw), gxclInvalidArgument, &["destroyed"]);
+                filling.join().unwrap();
+                freeing.join().unwrap();
+                assert!(!lifecycle::has_proxy_thread_after_a_moment());
+                is_over.add(1);
+            }
+            is_over.wait_for(1);
+        });
+    });
+}
+
+/// Makes `clone` and `clone3` fail on the calling thread, as they do when a process has too many threads.
+fn forbid_new_threads() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step =
+        |code: u32, k: u32, skipped_if_true| libc::sock_filter { code: code as u16, jt: skipped_if_true, jf: 0, k };
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_clone as u32, 2),
+        step(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_clone3 as u32, 1),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | libc::EAGAIN as u32, 0),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }, 0);
+    assert_eq!(unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) }, 0);
+    assert!(std::thread::Builder::new().spawn(|| {}).is_err());
+}
+
+/// In this mode loading a module and allocating wait for the device, which the gate holds up.
+#[test]
+fn a_non_blocking_init_returns_while_the_gpu_is_busy() {
+    log_of(&[WORST_MODES], || {
+        let gpu = Gpu::open(0);
+        let gate = gpu.hold(LEGACY);
+        let comm = Comm::begin(unique_id(), 0, 1);
+        sleep_ms(50);
+        assert_eq!(comm.status(), gxclInProgress);
+        assert_eq!(comm.cuda_device(), 0);
+        gate.open();
+        ok(comm.status_after(gxclInProgress));
+        comm.assert_sums_on(gpu, 10);
+    });
+}
+
+/// The call would take more blocks than the stream has multiprocessors.
+#[test]
+fn a_stream_of_a_green_context_gets_fewer_blocks() {
+    on_each_path(|| {
+        gpu_processes(2, |comm, gpu| {
+            let create: extern "C" fn(usize) -> Stream = function_of_test_driver(c"testCudaCreateGreenStream");
+            let stream = if comm.rank == 0 { create(2) } else { gpu.stream() };
+            let buffer = gpu.floats(300_000, comm.own_value());
+            ok(comm.sum_on(buffer, buffer, stream));
+            sync(stream);
+            buffer.assert_all(3.0);
+        })
     });
 }
 

@@ -1,15 +1,14 @@
 //! The test driver notices faults that are planted on purpose. `driver::a_host_access_to_device_memory_faults` shows
 //! one more.
 
-use crate::conformance::check_calls;
+use super::workload;
 use crate::gpu::*;
 use crate::jobs::*;
 use crate::streams;
-use crate::support::call::{Call, Kind};
 use crate::support::*;
-use gxcl::ElementType::F32;
+use std::collections::BTreeSet;
 
-const PTX: &str = include_str!("../../../src/backend/cuda/device/kernel.ptx");
+const PTX: &str = include_str!("../../../src/backend/cuda/kernels/kernels.ptx");
 
 #[test]
 fn a_missing_stream_wait() {
@@ -29,70 +28,85 @@ fn an_overrun_by_one_element() {
             assert_eq!(unsafe { cuStreamSynchronize(null_mut()) }, CUDA_ERROR_ILLEGAL_ADDRESS);
         })
     });
-    assert!(log.contains("error 700 in gxcl_run_commands at `st."), "{log}");
+    assert!(log.contains("error 700 in gxcl_run at `st."), "{log}");
 }
 
-/// Makes calls that use the staging slots and the scratch memory more than once, and whose last elements do not fill a
-/// vector.
-fn workload() {
-    gpu_threads(3, |comm, gpu| {
-        let calls = [
-            Call::new(Kind::AllReduce, F32, 1_000_001, 0),
-            Call::new(Kind::AllGather, F32, 150_001, 4),
-            Call::new(Kind::Reduce, F32, 300_001, 8),
-        ];
-        check_calls(comm, gpu, Gpu::device, calls.into_iter());
+/// A fault shows only in some schedules, so a workload is tried up to this many times.
+const TRIES: usize = 40;
+
+/// Returns whether a workload passes on the kernel path, with this value for `TEST_CUDA_MUTATE`.
+fn passes(workload: fn(), mutation: Option<&str>) -> bool {
+    // Most faults make a kernel wait for ever. With these limits that soon ends in an error.
+    let limit = if mutation.is_some() { "1500" } else { "30000" };
+    let mut variables = vec![
+        ("TEST_CUDA_MODES", "extreme"),
+        ("TEST_CUDA_DEVICES", "2"),
+        ("GXCL_TRANSPORTS", "cuda-peer"),
+        ("GXCL_HOP_BUDGET_MS", limit),
+        ("GXCL_TIMEOUT_MS", limit),
+    ];
+    variables.extend(mutation.map(|mutation| ("TEST_CUDA_MUTATE", mutation)));
+    let (has_passed, log) = attempt(&variables, || {
+        limit_time_to(if mutation.is_some() { 10 } else { 100 });
+        workload();
     });
+    assert!(!log.contains("cannot interpret") && !log.contains("to mutate"), "{log}");
+    assert!(has_passed || mutation.is_some(), "{log}");
+    has_passed && !log.contains("is not used")
 }
 
-/// Returns whether the workload passes over peer memory. `mutation` is a value for `TEST_CUDA_MUTATE`.
-fn workload_passes(mutation: Option<&str>) -> bool {
-    let mut variables = vec![("GXCL_TRANSPORTS", "cuda-peer"), ("GXCL_HOP_BUDGET_MS", "5000")];
-    if let Some(mutation) = mutation {
-        variables.push(("TEST_CUDA_MUTATE", mutation));
-    }
-    let (has_passed, log) = attempt(&variables, workload);
-    assert!(!log.contains("cannot interpret") && !log.contains("too few"), "{log}");
-    has_passed && !log.contains("cuda-peer is not used")
+/// Replaces `old` by `new` in the PTX, for one place in the kernels' source at a time. Returns the places at which that
+/// goes unnoticed.
+fn unnoticed_mutations(old: &str, new: &str) -> Vec<&'static str> {
+    let instructions = PTX.lines().filter(|line| line.contains(old));
+    let places: BTreeSet<_> = instructions.map(|line| line.rsplit_once("// ").expect("it has a place").1).collect();
+    assert!(!places.is_empty());
+    let is_unnoticed =
+        |place: &&str| (0..TRIES).all(|_| passes(workload::all, Some(&format!("{old}|{new}|// {place}"))));
+    places.into_iter().filter(is_unnoticed).collect()
 }
 
-/// Replaces the occurrences of `old` in the PTX by `new`, `at_once` of them at a time. Returns the index of the first
-/// occurrence of each replacement with which the workload still passes.
-fn unnoticed_mutations(old: &str, new: &str, at_once: usize) -> Vec<usize> {
-    assert!(workload_passes(None));
-    let mut unnoticed = Vec::new();
-    for first in (0..PTX.matches(old).count()).step_by(at_once) {
-        let last = first + at_once - 1;
-        if workload_passes(Some(&format!("{old}|{new}|{first}|{last}"))) {
-            unnoticed.push(first);
-        }
-    }
-    unnoticed
-}
-
-/// The compiler peels the first iteration off each waiting loop, so each load occurs twice.
 #[test]
+fn the_workload_passes_without_a_fault() {
+    // If it failed now and then by itself, every mutation would seem to be noticed.
+    assert!((0..3).all(|_| passes(workload::all, None)));
+}
+
+#[test]
+#[ignore = "slow tier"]
 fn each_weakened_acquire() {
-    assert_eq!(unnoticed_mutations("ld.acquire.sys", "ld.acquire.gpu", 2), []);
+    assert_eq!(unnoticed_mutations(".acquire.", ".relaxed."), [""; 0]);
 }
 
-/// Only the announcement's release goes unnoticed. It orders what earlier kernels have written, which in the model is
-/// visible already.
 #[test]
+#[ignore = "slow tier"]
 fn each_weakened_release() {
-    const RELEASE: &str = "st.release.sys";
-    let unnoticed = unnoticed_mutations(RELEASE, "st.relaxed.sys", 1);
-    let [only] = unnoticed[..] else { panic!("these went unnoticed: {unnoticed:?}") };
-    let (position, _) = PTX.match_indices(RELEASE).nth(only).unwrap();
-    // The announcement is the one word that is made from the width of the grid.
-    let is_announcement = PTX[..position].lines().rev().take(12).any(|line| line.contains("%nctaid.x"));
-    assert!(is_announcement, "release {only} went unnoticed");
+    assert_eq!(unnoticed_mutations(".release.", ".relaxed."), [""; 0]);
+    assert_eq!(unnoticed_mutations(".acq_rel.", ".relaxed."), [""; 0]);
+    assert!(!PTX.contains("membar") && !PTX.contains("fence."), "a fence of its own needs a mutation too");
 }
 
-/// Only the last barrier goes unnoticed. It matters only where a failing channel poisons an input that another channel
-/// is reading.
 #[test]
+#[ignore = "slow tier"]
+fn each_disabled_flag_check() {
+    assert_eq!(unnoticed_mutations("set.eq.", "set.always."), [""; 0]);
+    assert_eq!(unnoticed_mutations("set.ge.", "set.always."), [""; 0]);
+}
+
+#[test]
+#[ignore = "slow tier"]
 fn each_removed_barrier() {
-    let last = PTX.matches("bar.sync").count() - 1;
-    assert_eq!(unnoticed_mutations("bar.sync", "// bar.sync", 1), [last]);
+    assert_eq!(unnoticed_mutations("bar.sync", "// bar.sync"), [""; 0]);
+}
+
+/// A flag comes round after 2^30 uses, and lines are cleared every 2^20. The mutations make those 16 and 8.
+#[test]
+#[ignore = "slow tier"]
+fn lines_that_are_never_cleared() {
+    let short_flags = ", -1073741824;|, -16;|";
+    let early_clearing = format!("{short_flags}&, 1048575;|, 7;|");
+    for workload in [workload::rarely_used_lines, workload::rarely_used_lines_of_messages] {
+        assert!(!(0..TRIES).all(|_| passes(workload, Some(short_flags))));
+        assert!((0..3).all(|_| passes(workload, Some(&early_clearing))));
+    }
 }

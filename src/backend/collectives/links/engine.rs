@@ -4,14 +4,13 @@ use super::call_state::Workspace;
 use super::fused_calls::{CallQueue, FusedCalls};
 use super::link_meter::LinkMeter;
 use super::packets::Packets;
+use super::participants::{ParticipantSets, Participants};
 use super::scheduler::Scheduler;
-use crate::backend::Collective;
 use crate::backend::collectives::peer_links::PeerLinks;
 use crate::error::Result;
 use crate::health::Fabric;
 use crate::schedule::cost_model::{LinkParameters, MAX_FUSED_CALLS};
-use crate::schedule::links::{RankCall, Topology};
-use crate::types::Progress;
+use crate::types::{Descriptor, Progress};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
@@ -21,7 +20,7 @@ const ROUNDS_PER_POLL: usize = 16;
 /// What one rank keeps from call to call.
 pub struct LinkEngine {
     pub(super) fabric: Arc<Fabric>,
-    pub(super) topology: Topology,
+    pub(super) participants: ParticipantSets,
     /// The hash of this rank's calls so far, including the current one but not those that are fused with it.
     pub(super) history_hash: u64,
     /// True from the first poll of the current collective until that call is done.
@@ -33,17 +32,11 @@ pub struct LinkEngine {
     scheduler: Scheduler,
 }
 
-/// Describes a call without its buffers, for `crate::schedule`.
-pub(super) fn rank_call<'a>(call: &'a Collective, topology: &'a Topology, rank: usize) -> RankCall<'a> {
-    let is_in_place = call.send.overlaps(*call.recv);
-    RankCall { descriptor: &call.descriptor, layout: call.layout, topology, rank, is_in_place }
-}
-
 impl LinkEngine {
     /// All ranks must pass the same parameters.
     pub fn new(fabric: Arc<Fabric>, parameters: LinkParameters) -> Self {
         Self {
-            topology: Topology::new(&fabric.segment_owners),
+            participants: ParticipantSets { all: Participants::new(&fabric, 1), rail: None },
             history_hash: 0,
             is_in_call: false,
             calls: FusedCalls::default(),
@@ -57,6 +50,24 @@ impl LinkEngine {
 
     pub fn history_hash(&self) -> u64 {
         self.history_hash
+    }
+
+    pub fn set_rail(&mut self, group_size: usize) {
+        self.participants.rail = Some(Participants::new(&self.fabric, group_size));
+    }
+
+    /// Adds a call to the flight recorder. `history_hash` includes the call.
+    #[inline]
+    pub fn record(&mut self, call: &Descriptor, history_hash: u64) {
+        self.history_hash = history_hash;
+        self.fabric.own_status().flight_recorder.record(call, history_hash);
+    }
+
+    /// Over links the segment carries no steps, so its counter shows `health` the completed calls instead.
+    #[inline]
+    pub fn note_call_completed(&self) {
+        let completed_calls = self.fabric.own_status().flight_recorder.collectives_begun();
+        self.fabric.segment.own_slot().completed_steps.set(completed_calls);
     }
 
     pub fn is_in_call(&self) -> bool {
@@ -87,9 +98,9 @@ impl LinkEngine {
         if let Some(measurement) = self.calls.states[front].measurement {
             self.meter.parameters = self.meter.parameters.updated_by(measurement);
         }
-        // Over links the segment carries no steps, so its counter shows `health` the completed calls instead.
-        let completed_calls = self.fabric.own_status().flight_recorder.collectives_begun();
-        self.fabric.segment.own_slot().completed_steps.set(completed_calls);
+        if queue(0).is_some_and(|call| call.recorded().is_some()) {
+            self.note_call_completed();
+        }
         self.calls.in_flight.start += 1;
         self.is_in_call = false;
         Ok(Progress::Done)
@@ -98,9 +109,9 @@ impl LinkEngine {
     /// Records the first call of the queue, and admits it unless it is in flight already, fused with an earlier one.
     fn begin(&mut self, queue: CallQueue) {
         self.is_in_call = true;
-        let descriptor = queue(0).expect("the queue has a current collective").recorded();
-        self.history_hash = descriptor.extend_history_hash(self.history_hash);
-        self.fabric.own_status().flight_recorder.record(descriptor, self.history_hash);
+        if let Some(descriptor) = queue(0).expect("the queue has a current collective").recorded() {
+            self.record(descriptor, descriptor.extend_history_hash(self.history_hash));
+        }
         if self.calls.in_flight.is_empty() {
             self.admit_calls(queue);
         }
@@ -112,15 +123,18 @@ impl LinkEngine {
         let mut history_hash = self.history_hash;
         for index in 0..MAX_FUSED_CALLS {
             let Some(call) = queue(index) else { break };
-            let schedule =
-                self.scheduler.choose(&rank_call(call, &self.topology, self.fabric.rank), self.meter.parameters);
+            let rank_call = self.participants.of(call).rank_call(call);
+            let schedule = self.scheduler.choose(&rank_call, self.meter.parameters);
             if index > 0 {
                 if !self.calls.can_fuse(queue, call, &schedule) {
                     break;
                 }
-                history_hash = call.recorded().extend_history_hash(history_hash);
+                history_hash = call.descriptor.extend_history_hash(history_hash);
             }
-            let measurement = self.meter.begin_call(&call.descriptor, &self.packets.links);
+            // A rail does not reach all ranks, so it cannot spread a measurement.
+            let is_on_rail = rank_call.has_partial_input;
+            let measurement =
+                if is_on_rail { None } else { self.meter.begin_call(&call.descriptor, &self.packets.links) };
             self.calls.push(schedule, history_hash, measurement);
             // The next call's schedule depends on the parameters that this one brings.
             if measurement.is_some() {
@@ -129,8 +143,8 @@ impl LinkEngine {
         }
         // Peers may get packets of calls that are not in the flight recorder yet, so they are told how far those go.
         let status = self.fabric.own_status();
-        let earlier_calls = status.flight_recorder.collectives_begun() - 1;
-        status.activity.collectives_sent.store(earlier_calls + self.calls.in_flight.len() as u64, Release);
+        let later_calls = self.calls.in_flight.len() as u64 - 1;
+        status.activity.collectives_sent.store(status.flight_recorder.collectives_begun() + later_calls, Release);
     }
 
     /// Starts the rounds that are ready, in every call in flight. Returns whether it has started any.
@@ -140,14 +154,15 @@ impl LinkEngine {
         let mut rounds_of_previous_call = usize::MAX;
         for index in self.calls.in_flight.clone() {
             let Some(call) = queue(index - self.calls.front()) else { break };
-            let rank_call = rank_call(call, &self.topology, self.fabric.rank);
+            let participants = self.participants.of(call);
+            let rank_call = participants.rank_call(call);
             let state = &mut self.calls.states[index];
             let limit = rounds_of_previous_call.min(state.pipeline.started_rounds() + ROUNDS_PER_POLL);
             while state.pipeline.started_rounds() < limit
                 && let Some(slot) = state.pipeline.start_round(&rank_call, &state.schedule)
             {
                 state.begin_round(call, slot, &mut self.workspace)?;
-                self.packets.queue_round(&self.fabric, call, state, index, slot)?;
+                self.packets.queue_round(&self.fabric, participants, call, state, index, slot)?;
                 state.try_finish_round(call, slot, &mut self.workspace)?;
                 has_started = true;
             }

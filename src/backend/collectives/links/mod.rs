@@ -17,6 +17,7 @@ mod engine;
 mod fused_calls;
 mod link_meter;
 mod packets;
+mod participants;
 mod scheduler;
 mod scratch_pool;
 mod stall;

@@ -2,6 +2,7 @@
 
 use super::call_state::{LinkCallState, Workspace};
 use super::fused_calls::{CallQueue, FusedCalls};
+use super::participants::Participants;
 use crate::backend::Collective;
 use crate::backend::collectives::alltoallv_counts;
 use crate::backend::collectives::peer_links::PeerLinks;
@@ -108,6 +109,7 @@ impl Packets {
     pub fn queue_round(
         &mut self,
         fabric: &Fabric,
+        participants: &Participants,
         call: &Collective,
         state: &LinkCallState,
         call_index: usize,
@@ -116,10 +118,12 @@ impl Packets {
         for op in state.pipeline.ops_of_round(slot) {
             match *op {
                 Op::Send { peer, from: range } => {
+                    let peer = participants.rank_at(peer);
                     let tag = tag_of_send(call, state, peer);
                     self.activate(fabric, peer)?.sends.push_back(PendingPacket { call_index, slot, range, tag });
                 }
                 Op::Recv { peer, to: range } => {
+                    let peer = participants.rank_at(peer);
                     let tag = tag_of_receive(call, state, peer);
                     self.activate(fabric, peer)?.recvs.push_back(PendingPacket { call_index, slot, range, tag });
                 }

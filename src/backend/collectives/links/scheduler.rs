@@ -17,6 +17,10 @@ pub(super) struct Scheduler {
 impl Scheduler {
     #[inline]
     pub fn choose(&mut self, call: &RankCall, parameters: LinkParameters) -> LinkSchedule {
+        // A step on a rail must not be taken for a call of all ranks. It is large, so its estimates cost little.
+        if call.has_partial_input {
+            return choose_link_schedule(call, parameters);
+        }
         if let Some((descriptor, old_parameters, schedule)) = &self.last_choice
             && descriptor == call.descriptor
             && *old_parameters == parameters

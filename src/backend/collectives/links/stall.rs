@@ -1,6 +1,6 @@
 //! Explains whom a stalled call over links waits for, and whether it can still finish.
 
-use super::engine::{LinkEngine, rank_call};
+use super::engine::LinkEngine;
 use super::packets::{PendingPacket, UnexpectedPacket};
 use crate::backend::Collective;
 use crate::backend::collectives::alltoallv_counts::{self, BlockSize};
@@ -43,13 +43,14 @@ impl LinkEngine {
         if !self.is_in_call {
             return;
         }
-        let rank_call = rank_call(call, &self.topology, self.fabric.rank);
+        let participants = self.participants.of(call);
+        let rank_call = participants.rank_call(call);
         // A peer that sends nothing is the likelier cause than one that has no room.
         for lists_readers in [true, false] {
             for awaited in self.awaited_links().filter(|awaited| awaited.is_reading == lists_readers) {
                 let AwaitedLink { peer, link, packet, is_reading } = awaited;
                 let state = &self.calls.states[packet.call_index];
-                let sender = if is_reading { peer } else { self.fabric.rank };
+                let sender = participants.index_of(if is_reading { peer } else { self.fabric.rank });
                 let depth = hop_depth(&rank_call, &state.schedule, state.pipeline.round(packet.slot), sender);
                 wait.add_collective_peer(
                     peer,

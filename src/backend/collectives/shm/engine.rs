@@ -13,7 +13,7 @@ use crate::schedule::cost_model;
 use crate::schedule::shm::{RankSet, ShmAlgorithm, ShmSchedule, WINDOW};
 use crate::sys::{Scratch, View};
 use crate::transport::shm::{BufferRole, PeerMappings, PeerProgress, Segment, offer_buffer};
-use crate::types::{CollectiveKind, Progress};
+use crate::types::{CollectiveKind, Descriptor, Progress};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -84,11 +84,23 @@ impl ShmEngine {
         self.history_hash
     }
 
-    /// Records a call, and returns its initial state.
-    pub fn begin(&mut self, call: &Collective) -> ShmCallState {
-        self.history_hash = call.recorded().extend_history_hash(self.history_hash);
+    /// Adds a call to the flight recorder. `history_hash` includes the call.
+    #[inline]
+    pub fn record(&mut self, call: &Descriptor, history_hash: u64) {
+        self.history_hash = history_hash;
         self.is_history_confirmed = false;
-        StatusTable::new(&self.segment).own().flight_recorder.record(call.recorded(), self.history_hash);
+        StatusTable::new(&self.segment).own().flight_recorder.record(call, history_hash);
+    }
+
+    pub fn confirm_history(&mut self) {
+        self.is_history_confirmed = true;
+    }
+
+    /// Records a call, unless it is a step of one, and returns its initial state.
+    pub fn begin(&mut self, call: &Collective) -> ShmCallState {
+        if let Some(descriptor) = call.recorded() {
+            self.record(descriptor, descriptor.extend_history_hash(self.history_hash));
+        }
         ShmCallState::new(call, &self.segment.geometry)
     }
 

@@ -1,44 +1,17 @@
-//! The host memory that a communicator shares with its kernel: a control block, and after it the staging slots.
+//! The host memory that a communicator shares with its kernel: a control block, the bounce buffers, and the staging slots.
 #![allow(unsafe_code)]
 
-use super::sizes::{COMMAND_WORDS, MAX_CHANNELS, RING_DEPTH};
+use super::control_block::ControlBlock;
+use super::sizes::MAX_COPY_CHANNELS;
 use crate::error::Result;
 use crate::sys::{Access, Mapping, MemoryFile, ViewMut};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 const CONTROL_BYTES: usize = 64 << 10;
+/// The kernel has one bounce buffer for collectives, and one for sends and receives.
+const BOUNCE_BYTES: usize = 2 * (512 << 10);
 
-/// A word that has a cache line to itself.
-#[repr(C, align(128))]
-pub(super) struct Flag {
-    pub value: AtomicU64,
-    /// In a `completed` flag, the kernel advances this during a long command.
-    pub heartbeat: AtomicU64,
-}
-
-impl Flag {
-    fn clear(&self) {
-        self.value.store(0, Release);
-        self.heartbeat.store(0, Release);
-    }
-}
-
-/// The kernel's `ControlBlock`. The host writes `abort` and `commands`, and the kernel writes the rest.
-#[repr(C)]
-pub(super) struct ControlBlock {
-    abort: Flag,
-    announcement: Flag,
-    overlapped: Flag,
-    poisoned: Flag,
-    /// The number of commands that each channel has completed.
-    pub completed: [Flag; MAX_CHANNELS],
-    pub commands: [[[AtomicU64; COMMAND_WORDS]; RING_DEPTH]; MAX_CHANNELS],
-}
-
-const _: () = assert!(size_of::<ControlBlock>() <= CONTROL_BYTES);
-
-/// The kernel's notice that a launch has started. The default value means that none has.
+/// The kernel's notice that a proxied launch has started. The default value means that none has.
 ///
 /// Bits 0 to 7 are the number of channels, and bits 8 to 39 the id of the work. The rest counts commands, so that each
 /// announcement differs from the one before, even when a graph is replayed.
@@ -52,7 +25,7 @@ impl Announcement {
     }
 
     pub fn channels(self) -> usize {
-        usize::from(self.0 as u8).min(MAX_CHANNELS)
+        usize::from(self.0 as u8).min(MAX_COPY_CHANNELS)
     }
 }
 
@@ -67,7 +40,7 @@ pub struct StagingArea {
 
 impl StagingArea {
     pub fn new(slot_bytes: usize) -> Result<Self> {
-        let len = CONTROL_BYTES + slot_bytes;
+        let len = CONTROL_BYTES + BOUNCE_BYTES + slot_bytes;
         let file = MemoryFile::create("gxcl-staging")?;
         file.set_len(len as u64)?;
         file.commit(0, len)?;
@@ -75,13 +48,17 @@ impl StagingArea {
         Ok(Self { memory, device_address: 0 })
     }
 
-    /// Returns the control block and the slots together.
+    /// Returns the control block and all that follows it.
     pub fn whole(&self) -> ViewMut<'_> {
         self.memory.view_mut()
     }
 
     pub fn slots(&self) -> ViewMut<'_> {
-        self.whole().clip(CONTROL_BYTES, usize::MAX)
+        self.whole().clip(CONTROL_BYTES + BOUNCE_BYTES, usize::MAX)
+    }
+
+    pub(super) fn bounce_buffers(&self) -> ViewMut<'_> {
+        self.whole().slice(CONTROL_BYTES, BOUNCE_BYTES)
     }
 
     pub fn device_address(&self) -> u64 {
@@ -107,32 +84,32 @@ impl StagingArea {
 
     /// Zeroes the control block. No kernel may be using it.
     pub fn clear(&self) {
-        let ControlBlock { abort, announcement, overlapped, poisoned, completed, commands } = self.control();
-        for flag in [abort, announcement, overlapped, poisoned].into_iter().chain(completed) {
-            flag.clear();
-        }
-        for word in commands.iter().flatten().flatten() {
-            word.store(0, Release);
+        for index in 0..size_of::<ControlBlock>() / size_of::<u64>() {
+            self.whole().set_word(index, 0);
         }
     }
 
     /// Makes every launch, running or still to come, poison its outputs and end. No command may follow.
     pub fn abort(&self) {
-        self.control().abort.value.store(1, Release);
+        self.control().abort.store(1, Release);
     }
 
-    /// Returns the announcement of the launch that started last.
+    pub fn is_aborted(&self) -> bool {
+        self.control().abort.load(Relaxed) != 0
+    }
+
+    /// Returns the announcement of the proxied launch that started last.
     pub fn announcement(&self) -> Announcement {
-        Announcement(self.control().announcement.value.load(Acquire))
+        Announcement(self.control().announcement.load(Acquire))
     }
 
     /// Returns whether a launch has found another one running.
     pub fn has_overlapped(&self) -> bool {
-        self.control().overlapped.value.load(Relaxed) != 0
+        self.control().overlapped.load(Relaxed) != 0
     }
 
     /// Returns whether a launch has failed, and so fills its outputs with 0xFF bytes.
     pub fn has_poisoned_outputs(&self) -> bool {
-        self.control().poisoned.value.load(Relaxed) != 0
+        self.control().poisoned.load(Relaxed) != 0
     }
 }

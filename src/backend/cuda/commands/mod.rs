@@ -1,19 +1,24 @@
-//! How bytes get to and from a GPU without a CUDA call.
+//! How the host and a running kernel talk without a CUDA call, so that no lock in the driver can hold the host up.
 //!
-//! A kernel that is already running (`../device/kernel.cu`) takes commands from a host thread, through rings in pinned
-//! memory. Each block of the kernel serves one *channel*, and each channel has one ring. The host thread is the
-//! communicator's proxy thread, or during init the thread that runs the init. Nothing here calls CUDA, so no lock in
-//! the driver can hold that thread up.
+//! They share a `control_block` at the start of a pinned `area`. The host's side is the communicator's proxy thread, or
+//! during init the thread that runs the init.
 //!
-//! Read `rings.rs` first. `command.rs` says what a command is, `area.rs` is the pinned memory, and `sizes.rs` has the
-//! limits.
+//! | File | Job |
+//! |---|---|
+//! | `rings.rs`, `command.rs` | copies to and from the GPU; each of the kernel's copy blocks serves one ring |
+//! | `posts.rs` | the collectives, sends and receives of a proxied launch |
+//! | `reports.rs` | what any launch says of its progress and its waits |
+//! | `sizes.rs` | the limits |
 
 mod area;
 mod command;
+mod control_block;
+mod posts;
+mod reports;
 mod rings;
 mod sizes;
 
 pub use area::{Announcement, StagingArea};
-pub use command::{Command, PeerCollective, PeerFormat};
+pub use reports::{AwaitedPeers, BlockStatus, CallRecord, Lengths, StartedLaunch};
 pub use rings::{CommandRings, SyncPoint};
-pub use sizes::{DEVICE_SLOT_BYTES, MAX_CHANNELS, MAX_PEER_RANKS, PEER_REGION_BYTES};
+pub use sizes::*;

@@ -6,7 +6,7 @@
 
 use super::area::StagingArea;
 use super::command::Command;
-use super::sizes::{MAX_CHANNELS, RING_DEPTH};
+use super::sizes::{MAX_COPY_CHANNELS, RING_DEPTH};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -41,7 +41,7 @@ struct QueuedCommand {
 
 pub struct CommandRings {
     area: Arc<StagingArea>,
-    channels: [Channel; MAX_CHANNELS],
+    channels: [Channel; MAX_COPY_CHANNELS],
     /// How many channels the current launch has.
     active_channels: usize,
     /// Whether the current launch has been told to end.
@@ -78,13 +78,13 @@ impl CommandRings {
         self.next_channel = 0;
     }
 
-    /// Returns how many channels the current launch has.
-    pub fn channels(&self) -> usize {
-        self.active_channels
+    /// Returns whether the current launch has been told to end.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// Queues a command, which a later [`Self::progress`] gives to the kernel.
-    pub fn queue(&mut self, channel: usize, command: Command) {
+    fn queue(&mut self, channel: usize, command: Command) {
         assert!(!self.has_ended && channel < self.active_channels, "no block would take the command");
         self.backlog.push_back(QueuedCommand { channel, command });
         self.queued += 1;
@@ -121,7 +121,7 @@ impl CommandRings {
     /// Returns a number that keeps changing for as long as the kernel makes progress.
     pub fn activity(&self) -> u64 {
         let flags = &self.area.control().completed[..self.active_channels];
-        flags.iter().map(|flag| flag.value.load(Relaxed) + flag.heartbeat.load(Relaxed)).sum()
+        flags.iter().map(|flag| flag.load(Relaxed)).sum()
     }
 
     /// Notes which commands the kernel has completed, and gives it those for which there is room. Returns whether
@@ -150,7 +150,7 @@ impl CommandRings {
             if channel.in_flight.is_empty() {
                 continue;
             }
-            let unfinished = channel.written.saturating_sub(completed.value.load(Acquire)) as usize;
+            let unfinished = channel.written.saturating_sub(completed.load(Acquire)) as usize;
             let finished = channel.in_flight.len().saturating_sub(unfinished);
             channel.in_flight.drain(..finished);
             has_retired |= finished > 0;
@@ -182,11 +182,11 @@ impl CommandRings {
 
     /// Tells the kernel to end after the commands so far, which lets its stream go on. It tells all channels or none,
     /// so that they end alike, and must be repeated until it returns true.
-    pub fn end(&mut self) -> bool {
+    pub fn end(&mut self, history_hash: u64) -> bool {
         self.progress();
         if !self.has_ended && self.backlog.is_empty() && self.channels.iter().all(Channel::has_room) {
             for channel in 0..self.active_channels {
-                self.queue(channel, Command::END);
+                self.queue(channel, Command::end(history_hash));
             }
             self.has_ended = true;
             self.progress();

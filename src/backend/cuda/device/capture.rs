@@ -4,7 +4,7 @@ use super::context::Context;
 use super::driver::output_of;
 use crate::backend::stream::Stream;
 use crate::error::{Result, ensure};
-use cudarc::driver::sys::{CUgraph, CUresult, CUstreamCaptureStatus};
+use cudarc::driver::sys::{CUgraph, CUstreamCaptureStatus};
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
@@ -24,13 +24,10 @@ impl Capture {
         let mut id = 0;
         let mut graph = null_mut();
         // SAFETY: the stream came from CUDA, and each output is a local or may be null.
-        let outcome = unsafe {
+        unsafe {
             let status = (&raw mut status).cast::<CUstreamCaptureStatus>();
             context.driver.cuStreamGetCaptureInfo_v2(stream.raw(), status, &mut id, &mut graph, null_mut(), null_mut())
-        };
-        let is_unknown = outcome.is_err_and(|failure| failure.is(CUresult::CUDA_ERROR_INVALID_HANDLE));
-        ensure!(!is_unknown, InvalidArgument, "{:#x} is not a CUDA stream, or has been destroyed", stream.0);
-        outcome?;
+        }?;
         ensure!(
             status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_INVALIDATED as u32,
             InvalidUsage,

@@ -3,7 +3,7 @@
 use super::driver::{Driver, output_of};
 use crate::error::{Result, ensure};
 use crate::log;
-use cudarc::driver::sys::{CUcontext, CUdevice_attribute, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUcontext, CUdevice_attribute, CUresult, CUstreamCaptureMode};
 
 /// Which GPU an init asks for. Where there is no GPU, the communicator is a host communicator.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,9 +91,39 @@ impl Context {
         let Some(driver) = Driver::if_loaded() else { return Ok(None) };
         let Some(handle) = current_handle(driver) else { return Ok(None) };
         driver.check_supported()?;
+        // SAFETY: the handle came from the driver, and the other pointer is to the output.
+        let id = unsafe { output_of(|id| driver.cuCtxGetId(handle, id)) };
+        if id.is_err_and(|failure| failure.is(CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED))
+            && let Some(context) = Self::revive_primary(driver, handle)
+        {
+            return Ok(Some(context));
+        }
         // SAFETY: the only pointer is to the output.
         let ordinal = unsafe { output_of(|device| driver.cuCtxGetDevice(device)) }?;
         Ok(Some(Self { driver, handle: handle as usize, ordinal }))
+    }
+
+    /// `cudaDeviceReset` destroys a primary context, but leaves its handle current. Retaining it starts it afresh, as
+    /// the runtime's next call would. Returns `None` if the handle is no GPU's primary context.
+    fn revive_primary(driver: &'static Driver, handle: CUcontext) -> Option<Self> {
+        // SAFETY: the only pointer is to the output.
+        let known_ordinal = unsafe { output_of(|device| driver.cuCtxGetDevice(device)) };
+        for ordinal in known_ordinal.into_iter().chain(0..driver.count_gpus().ok()?) {
+            let Ok(context) = Self::primary(driver, ordinal) else { continue };
+            if context.raw() == handle {
+                return Some(context);
+            }
+            // SAFETY: this undoes the retain that has just been made.
+            let _ = unsafe { driver.cuDevicePrimaryCtxRelease_v2(ordinal) };
+        }
+        None
+    }
+
+    /// Returns the GPU of another context.
+    pub(super) fn ordinal_of(self, other: CUcontext) -> Result<i32> {
+        let _current = Self { handle: other as usize, ..self }.enter()?;
+        // SAFETY: the only pointer is to the output.
+        Ok(unsafe { output_of(|device| self.driver.cuCtxGetDevice(device)) }?)
     }
 
     /// Returns a GPU's primary context. It is never released, since gxcl keeps its memory there for later

@@ -64,6 +64,8 @@ macro_rules! entry_points {
         /// The loaded `libcuda.so.1`. An entry point that it lacks is `None`, and calling that is an error.
         #[expect(non_snake_case)]
         pub struct Driver {
+            /// What `dlopen` has returned.
+            library: usize,
             get_error_name: Option<unsafe extern "C" fn(u32, *mut *const c_char) -> u32>,
             $($name: Option<unsafe extern "C" fn($($type),*) -> u32>,)*
         }
@@ -79,6 +81,7 @@ macro_rules! entry_points {
                 // SAFETY: the names end in NUL, the symbols have these types, and a null pointer becomes `None`.
                 unsafe {
                     Self {
+                        library: library as usize,
                         get_error_name: std::mem::transmute(libc::dlsym(library, c"cuGetErrorName".as_ptr())),
                         $($name: {
                             let symbol = concat!(stringify!($name), "\0");
@@ -122,6 +125,7 @@ entry_points! {
     cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+    cuDevicePrimaryCtxRelease_v2(device: CUdevice);
     cuCtxGetCurrent(context: *mut CUcontext);
     cuCtxGetDevice(device: *mut CUdevice);
     cuCtxGetId(context: CUcontext, id: *mut u64);
@@ -142,11 +146,13 @@ entry_points! {
     cuMemsetD8Async(address: CUdeviceptr, value: u8, bytes: usize, stream: CUstream);
     cuMemcpyHtoD_v2(to: CUdeviceptr, from: *const c_void, bytes: usize);
     cuMemcpyDtoH_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize);
+    cuMemcpyAsync(to: CUdeviceptr, from: CUdeviceptr, bytes: usize, stream: CUstream);
     cuPointerGetAttributes(count: c_uint, attributes: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr);
     cuIpcGetMemHandle(handle: *mut CUipcMemHandle, address: CUdeviceptr);
     cuIpcOpenMemHandle_v2(address: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint);
     cuIpcCloseMemHandle(address: CUdeviceptr);
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
+    cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
     cuStreamSynchronize(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     cuStreamGetCaptureInfo_v2(
@@ -209,7 +215,7 @@ impl Driver {
         }
     }
 
-    fn count_gpus(&self) -> Result<c_int, DriverError> {
+    pub(super) fn count_gpus(&self) -> Result<c_int, DriverError> {
         // SAFETY: the only pointer is to the output.
         unsafe {
             self.cuInit(0)?;
@@ -233,6 +239,17 @@ impl Driver {
             Some(name) => Err(error!(Cuda, "the driver lacks {name}; {REMEDY}")),
             None => Ok(()),
         }
+    }
+
+    /// Returns an entry point that only newer drivers have.
+    ///
+    /// # Safety
+    /// `F` must be the type of a pointer to that function.
+    pub(super) unsafe fn optional_entry_point<F: Copy>(&self, name: &CStr) -> Option<F> {
+        // SAFETY: the library is never closed, and the name is a C string.
+        let address = unsafe { libc::dlsym(self.library as *mut c_void, name.as_ptr()) };
+        // SAFETY: the caller vouches for the type.
+        (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
     }
 
     /// Returns a GPU's name, and its memory in bytes. It makes no context.

@@ -4,18 +4,25 @@
 
 use super::context::Context;
 use super::driver::DriverError;
+use super::gpu_info::max_blocks;
 use super::kernel::Kernels;
 use super::resources::DeviceResources;
-use super::scratch::PeerScratch;
+use super::scratch::{DeviceScratch, ScratchUsers};
 use crate::backend::stream::Stream;
 use crate::error::{Result, ensure};
 use crate::sys::process::PerProcess;
 use crate::sys::{self, lock};
 use cudarc::driver::sys::CUdevice_attribute::*;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 static GPUS: PerProcess<Mutex<Vec<&'static Gpu>>> = PerProcess::new();
+
+struct SpareScratch {
+    scratch: DeviceScratch,
+    /// Set if peers have opened it.
+    users: Option<Arc<ScratchUsers>>,
+}
 
 /// There is one of these for each context that gxcl has used, and it lasts as long as the process.
 pub struct Gpu {
@@ -27,9 +34,8 @@ pub struct Gpu {
     pub(super) multiprocessors: usize,
     pub(super) kernels: Kernels,
     spare_resources: Mutex<Vec<DeviceResources>>,
-    spare_scratch: Mutex<Vec<PeerScratch>>,
-    /// True once a peer-access probe has failed here. None is tried again, since each would cost as much time and
-    /// memory.
+    spare_scratch: Mutex<Vec<SpareScratch>>,
+    /// True once scratch memory in this GPU has failed its test. It is not offered again.
     pub has_failed_peer_probe: AtomicBool,
 }
 
@@ -53,13 +59,17 @@ impl Gpu {
             Some(first) => first.process_id,
             None => sys::random()?,
         };
+        let multiprocessors = match context.green_multiprocessors() {
+            Some(count) => count,
+            None => context.device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        };
         let gpu = Box::leak(Box::new(Self {
             context,
             context_id,
             kernels: Kernels::load(context)?,
             uuid: context.device_uuid()?,
             process_id,
-            multiprocessors: context.device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            multiprocessors,
             spare_resources: Mutex::default(),
             spare_scratch: Mutex::default(),
             has_failed_peer_probe: AtomicBool::new(false),
@@ -79,15 +89,16 @@ impl Gpu {
         }
     }
 
-    /// Returns spare scratch memory, or else allocates some, and clears its flags on `stream`. The context must be
+    /// Returns spare scratch memory, or else allocates some, and clears it on `stream`. The context must be
     /// current, in the relaxed capture mode.
-    pub(super) fn take_scratch(&self, stream: Stream) -> Result<PeerScratch, DriverError> {
-        let spare = lock(&self.spare_scratch).pop();
+    pub(super) fn take_scratch(&self, stream: Stream) -> Result<DeviceScratch, DriverError> {
+        let is_unused = |spare: &mut SpareScratch| spare.users.as_ref().is_none_or(|users| users.have_all_left());
+        let spare = lock(&self.spare_scratch).extract_if(.., is_unused).next();
         let scratch = match spare {
-            Some(scratch) => scratch,
-            None => PeerScratch::allocate(self.context.driver)?,
+            Some(spare) => spare.scratch,
+            None => DeviceScratch::allocate(self.context.driver, max_blocks(self.multiprocessors, 1))?,
         };
-        scratch.clear_flags(self.context.driver, stream)?;
+        scratch.clear(self.context.driver, stream)?;
         Ok(scratch)
     }
 
@@ -96,16 +107,21 @@ impl Gpu {
         lock(&self.spare_resources).push(resources);
     }
 
-    /// Keeps scratch memory that no peer will write again. It makes no CUDA call.
-    pub(super) fn return_scratch(&self, scratch: PeerScratch) {
-        lock(&self.spare_scratch).push(scratch);
+    /// Keeps scratch memory for the time when its `users` have left. It makes no CUDA call.
+    pub(super) fn return_scratch(&self, scratch: DeviceScratch, users: Option<Arc<ScratchUsers>>) {
+        lock(&self.spare_scratch).push(SpareScratch { scratch, users });
     }
 
     /// Closes the peers' memory that no communicator needs any more.
-    pub fn close_unused_imports(&self) {
-        if let Ok(_relaxed) = self.context.enter_relaxed() {
-            let mut idle = self.take_idle_resources();
-            lock(&self.spare_resources).append(&mut idle);
+    pub fn close_unused_scratch(context: Context) {
+        let Ok(_relaxed) = context.enter_relaxed() else { return };
+        let Ok(context_id) = context.id() else { return };
+        let Some(gpu) = lock(GPUS.get()).iter().copied().find(|gpu| gpu.context_id == context_id) else { return };
+        let mut idle = gpu.take_idle_resources();
+        lock(&gpu.spare_resources).append(&mut idle);
+        // The flags are a page of an ended communicator's shared segment, and keep all of that in memory.
+        for spare in lock(&gpu.spare_scratch).iter_mut() {
+            spare.users.take_if(|users| users.have_all_left());
         }
     }
 
@@ -116,7 +132,7 @@ impl Gpu {
         let mut idle: Vec<_> = lock(&self.spare_resources).extract_if(.., is_idle).collect();
         for resources in &mut idle {
             // SAFETY: the communicator and its graphs are gone, and its last kernel has ended.
-            unsafe { resources.close_imports() };
+            unsafe { resources.detach() };
         }
         idle
     }

@@ -1,6 +1,7 @@
 //! What a rank tells the others of its GPU at init.
 
 use super::scratch::IpcHandle;
+use crate::backend::cuda::commands::MAX_CHANNELS;
 
 /// The context, the guard's id and the scratch address mean something only in the rank's own process.
 #[derive(Clone, Copy)]
@@ -10,7 +11,9 @@ pub struct GpuInfo {
     /// The rank's `CUcontext`.
     pub(super) context: u64,
     pub(super) guard_id: u64,
-    /// This is 0 if the rank offers no peer memory.
+    pub(super) multiprocessors: usize,
+    pub(super) offers_host_scratch: bool,
+    /// This is 0 if the rank offers no scratch memory in its GPU.
     pub(super) scratch_address: u64,
     pub(super) scratch_handle: IpcHandle,
 }
@@ -22,6 +25,8 @@ impl GpuInfo {
         bytes.extend(self.uuid);
         bytes.extend(self.context.to_le_bytes());
         bytes.extend(self.guard_id.to_le_bytes());
+        bytes.extend((self.multiprocessors as u32).to_le_bytes());
+        bytes.push(self.offers_host_scratch.into());
         bytes.extend(self.scratch_address.to_le_bytes());
         bytes.extend(self.scratch_handle);
         bytes
@@ -33,18 +38,30 @@ impl GpuInfo {
         let (&uuid, rest) = rest.split_first_chunk()?;
         let (&context, rest) = rest.split_first_chunk()?;
         let (&guard_id, rest) = rest.split_first_chunk()?;
+        let (&multiprocessors, rest) = rest.split_first_chunk()?;
+        let (&offers_host_scratch, rest) = rest.split_first()?;
         let (&scratch_address, rest) = rest.split_first_chunk()?;
         Some(Self {
             process_id,
             uuid,
             context: u64::from_le_bytes(context),
             guard_id: u64::from_le_bytes(guard_id),
+            multiprocessors: u32::from_le_bytes(multiprocessors) as usize,
+            offers_host_scratch: offers_host_scratch != 0,
             scratch_address: u64::from_le_bytes(scratch_address),
             scratch_handle: rest.try_into().ok()?,
         })
     }
 
-    pub fn offers_peer_memory(&self) -> bool {
-        self.scratch_address != 0
+    /// Returns the most blocks for one launch of this rank. `all` has an entry for each rank of the communicator.
+    pub fn max_blocks(&self, all: &[Option<Self>]) -> usize {
+        max_blocks(self.multiprocessors, all.iter().flatten().filter(|other| other.uuid == self.uuid).count())
     }
+}
+
+/// A block takes a whole multiprocessor, and the blocks of all ranks on the GPU, and of a few communicators, must fit at
+/// once.
+pub(super) fn max_blocks(multiprocessors: usize, ranks_on_gpu: usize) -> usize {
+    let launches_at_once = (2 * ranks_on_gpu).max(4);
+    (multiprocessors / launches_at_once).clamp(1, MAX_CHANNELS)
 }

@@ -1,8 +1,8 @@
 //! One communicator's hold on its device resources.
 
 use super::gpu::Gpu;
-use super::resources::{DeviceResources, STATE_BYTES};
-use super::scratch::{ImportedScratch, PeerScratch};
+use super::resources::{Attachments, DeviceResources, STATE_BYTES};
+use super::scratch::DeviceScratch;
 use crate::backend::cuda::commands::StagingArea;
 use crate::backend::stream::Stream;
 use crate::config::Settings;
@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::log;
 use crate::sys::lock;
 use crate::sys::process::PerProcess;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -25,21 +25,20 @@ pub struct ResourceGuard {
     pub(super) id: u64,
     /// This is `None` only while the guard is being dropped.
     resources: Option<DeviceResources>,
-    /// This is `None` if the rank offers no peer memory.
-    pub(super) scratch: Option<PeerScratch>,
-    pub(super) imports: Mutex<Vec<ImportedScratch>>,
+    /// This is `None` unless the rank offers scratch memory in its GPU, or uses that.
+    pub(super) scratch: Mutex<Option<DeviceScratch>>,
+    pub(super) offers_host_scratch: bool,
+    pub(super) attachments: Mutex<Attachments>,
     /// Whether replays of graphs are ordered with the communicator's other launches (`GXCL_GRAPH_MIXING_SUPPORT`).
     pub(super) orders_graphs: bool,
     /// The id of the capture in which `last_captured_launch` was last recorded.
     pub(super) last_capture_id: Mutex<Option<u64>>,
     /// True once the rank makes no more launches.
     has_left: AtomicBool,
-    /// False if a peer may still be writing to the scratch memory.
-    is_scratch_reusable: AtomicBool,
-    /// Counts the launches without a collective that the GPU has yet to start. Such launches skip the launch barrier.
-    pub unstarted_transfer_launches: AtomicU64,
-    /// True while the proxy thread serves a launch.
-    pub is_running: AtomicBool,
+    /// Counts the launches outside graphs.
+    eager_launches: AtomicU64,
+    /// The number of the latest of those that has no collective. Such launches skip the launch barrier.
+    latest_transfer_launch: AtomicU64,
 }
 
 impl ResourceGuard {
@@ -52,7 +51,7 @@ impl ResourceGuard {
         if settings.transports.cuda_peer && ranks > 1 && !gpu.has_failed_peer_probe.load(Relaxed) {
             match gpu.take_scratch(resources.stream) {
                 Ok(taken) => scratch = Some(taken),
-                // If one rank has no scratch memory, all ranks do without peer memory.
+                // If one rank has no scratch memory, all ranks do without.
                 Err(failure) => log::warn(Error::from(failure).with_context("no memory for cuda-peer")),
             }
         }
@@ -60,14 +59,14 @@ impl ResourceGuard {
             gpu,
             id: NEXT_ID.fetch_add(1, Relaxed),
             resources: Some(resources),
-            scratch,
-            imports: Mutex::default(),
+            scratch: Mutex::new(scratch),
+            offers_host_scratch: settings.transports.cuda_host,
+            attachments: Mutex::default(),
             orders_graphs: settings.orders_graphs,
             last_capture_id: Mutex::default(),
             has_left: AtomicBool::new(false),
-            is_scratch_reusable: AtomicBool::new(true),
-            unstarted_transfer_launches: AtomicU64::new(0),
-            is_running: AtomicBool::new(false),
+            eager_launches: AtomicU64::new(0),
+            latest_transfer_launch: AtomicU64::new(0),
         })
     }
 
@@ -100,7 +99,25 @@ impl ResourceGuard {
 
     /// Returns how much device memory the communicator takes.
     pub fn device_bytes(&self) -> usize {
-        if self.scratch.is_some() { STATE_BYTES + PeerScratch::BYTES } else { STATE_BYTES }
+        STATE_BYTES + lock(&self.scratch).as_ref().map_or(0, |scratch| scratch.bytes)
+    }
+
+    /// Counts a launch outside a graph, and returns its number.
+    pub fn count_eager_launch(&self, has_collectives: bool) -> u64 {
+        let number = self.eager_launches.fetch_add(1, SeqCst) + 1;
+        if !has_collectives {
+            self.latest_transfer_launch.store(number, Relaxed);
+        }
+        number
+    }
+
+    pub fn eager_launches(&self) -> u64 {
+        self.eager_launches.load(SeqCst)
+    }
+
+    /// Returns whether a kernel is running, or one that has been launched outside a graph has yet to. It calls no CUDA.
+    pub fn has_unfinished_launches(&self) -> bool {
+        self.area().is_running() || self.area().finished_eager_launches() < self.eager_launches()
     }
 
     /// Returns whether all launches so far have ended. It fails if the context has failed.
@@ -121,24 +138,25 @@ impl ResourceGuard {
         self.has_left.store(true, Release);
     }
 
-    /// Says that a peer may go on writing to the scratch memory, so that no other communicator ever gets it.
-    pub fn forbid_scratch_reuse(&self) {
-        self.is_scratch_reusable.store(false, Relaxed);
+    /// Leaves the scratch memory in the GPU to another communicator. No kernel of any rank may write it again.
+    pub fn give_up_scratch(&self) {
+        if let Some(scratch) = lock(&self.scratch).take() {
+            self.gpu.return_scratch(scratch, None);
+        }
     }
 }
 
 impl Drop for ResourceGuard {
     /// When a graph is the last owner, this runs on a thread of the driver. So it makes no CUDA call.
     fn drop(&mut self) {
+        let attachments = std::mem::take(&mut *lock(&self.attachments));
+        if let Some(scratch) = lock(&self.scratch).take() {
+            self.gpu.return_scratch(scratch, attachments.users.clone());
+        }
         if let Some(mut resources) = self.resources.take() {
             resources.area.abort();
-            resources.imports = std::mem::take(&mut *lock(&self.imports));
+            resources.attachments = attachments;
             self.gpu.return_resources(resources);
-        }
-        if let Some(scratch) = self.scratch.take()
-            && self.is_scratch_reusable.load(Relaxed)
-        {
-            self.gpu.return_scratch(scratch);
         }
     }
 }
@@ -156,9 +174,14 @@ impl ColocatedRank {
         self.guard.upgrade().filter(|guard| !guard.has_left.load(Acquire))
     }
 
+    pub fn has_guard(&self, guard: &Arc<ResourceGuard>) -> bool {
+        self.guard.as_ptr() == Arc::as_ptr(guard)
+    }
+
     /// Returns whether the rank has launched sends or receives that the GPU has not started.
     pub fn has_unstarted_transfers(&self) -> bool {
         let Some(guard) = self.active_guard() else { return false };
-        guard.unstarted_transfer_launches.load(Relaxed) > 0 && !guard.is_running.load(Relaxed)
+        guard.latest_transfer_launch.load(Relaxed) > guard.area().finished_eager_launches()
+            && !guard.area().is_running()
     }
 }

@@ -4,6 +4,7 @@ use super::gpu::Gpu;
 use super::guard::ResourceGuard;
 use super::launch::{KernelLaunch, LaunchEntry};
 use crate::backend::cuda::commands::CommandRings;
+use crate::backend::cuda::work::BlockCounts;
 use crate::config::Settings;
 use crate::error::{Result, ensure};
 use crate::sys::{Deadline, View, clock};
@@ -40,8 +41,9 @@ fn self_test(guard: &Arc<ResourceGuard>, timeout: Option<Duration>) -> Result<()
     rings.begin(1);
     rings.copy(on_device, outgoing.address(), len);
     rings.copy(incoming.address(), on_device, len);
-    rings.end();
-    KernelLaunch::on_own_stream(LaunchEntry::new(guard.clone(), 1)).with_both_kernels().enqueue()?;
+    rings.end(0);
+    let blocks = BlockCounts { copy: 1, ..BlockCounts::default() };
+    KernelLaunch::on_own_stream(LaunchEntry::new(guard.clone(), blocks)).with_both_kernels().enqueue()?;
 
     let ordinal = guard.gpu.context.ordinal;
     let mut deadline = Deadline::after(timeout);

@@ -7,25 +7,35 @@
 //! 2. The kernel is launched, and each communicator's event is recorded after it.
 //! 3. The other streams wait for that event.
 
+use super::arguments::{CommArguments, KernelArguments, MAX_LAUNCH_COMMS, Output};
 use super::capture::Capture;
 use super::gpu::Gpu;
 use super::guard::{ColocatedRank, ResourceGuard};
-use super::kernel::{CommArguments, Grid, KernelArguments, MAX_LAUNCH_COMMS, Output};
+use super::kernel::Grid;
 use super::stream::{Event, EventScope};
+use crate::backend::cuda::commands::MAX_BLOCKS;
+use crate::backend::cuda::work::{BlockCounts, DirectWork};
 use crate::backend::stream::Stream;
 use crate::error::{Result, ensure};
 use crate::sys::lock;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// One communicator's share of a launch.
 #[derive(Clone)]
 pub struct LaunchEntry {
     pub guard: Arc<ResourceGuard>,
-    /// The id that the kernel announces, by which the proxy thread finds the calls.
+    /// The launch's number among those of the communicator outside graphs, or 0.
+    pub eager_number: u64,
+    /// The id that the kernel of a proxied launch announces, by which the proxy thread finds the calls.
     pub batch_number: u32,
-    /// The number of channels that the calls could use.
-    pub channels: usize,
+    /// This is empty in a proxied launch.
+    pub work: DirectWork,
+    /// The blocks that the calls could use.
+    pub blocks: BlockCounts,
+    /// Set if a stream of the calls runs on only so many multiprocessors.
+    pub multiprocessors: Option<usize>,
     /// The buffers that the kernel poisons if the launch fails, by the GPU's addresses.
     pub outputs: Vec<Range<usize>>,
     /// The number of collectives among the calls.
@@ -35,16 +45,30 @@ pub struct LaunchEntry {
 }
 
 impl LaunchEntry {
-    /// Returns a share that has no outputs, and waits for no other rank.
-    pub fn new(guard: Arc<ResourceGuard>, channels: usize) -> Self {
-        Self { guard, batch_number: 0, channels, outputs: Vec::new(), collectives: 0, colocated_ranks: Arc::default() }
+    /// Returns a share that has no work and no outputs, and waits for no other rank.
+    pub fn new(guard: Arc<ResourceGuard>, blocks: BlockCounts) -> Self {
+        Self {
+            guard,
+            eager_number: 0,
+            batch_number: 0,
+            work: DirectWork::default(),
+            blocks,
+            multiprocessors: None,
+            outputs: Vec::new(),
+            collectives: 0,
+            colocated_ranks: Arc::default(),
+        }
     }
 
-    fn kernel_arguments(&self) -> CommArguments {
+    fn kernel_arguments(&self, launch_id: u64, max_blocks: usize) -> CommArguments<'_> {
         CommArguments {
             control_block: self.guard.area().device_address(),
             device_state: self.guard.resources().state_address(),
-            batch_number: self.batch_number.into(),
+            launch_id,
+            eager_number: self.eager_number,
+            batch_number: self.batch_number,
+            blocks: self.blocks.limited_to(max_blocks),
+            work: &self.work,
         }
     }
 }
@@ -140,40 +164,49 @@ impl KernelLaunch {
         Ok(())
     }
 
-    /// Chooses a grid whose blocks can all run at once, each on a multiprocessor of its own.
-    fn grid_for(&self, entries: &[LaunchEntry]) -> Result<Grid> {
+    /// Returns the arguments without the outputs, and a grid whose blocks can all run at once.
+    fn arguments_for(&self, entries: &[LaunchEntry]) -> Result<(KernelArguments, Grid)> {
+        static LAUNCHES: AtomicU64 = AtomicU64::new(0);
+        let launch_id = LAUNCHES.fetch_add(1, Relaxed) % u64::from(u16::MAX) + 1;
         let comms = entries.len();
-        let max_comms = MAX_LAUNCH_COMMS.min(self.gpu.multiprocessors);
+        // Each block takes a multiprocessor of its own.
+        let multiprocessors =
+            entries.iter().filter_map(|entry| entry.multiprocessors).fold(self.gpu.multiprocessors, usize::min);
+        let fewest_blocks = entries.iter().map(|entry| entry.blocks.limited_to(0).total()).fold(1, usize::max);
+        let max_comms = MAX_LAUNCH_COMMS.min(multiprocessors / fewest_blocks);
         ensure!(
             comms <= max_comms,
             InvalidUsage,
             "{comms} ranks of this process are in one call or group on one GPU, where {max_comms} fit; use more \
              processes"
         );
-        let wanted_channels = entries.iter().map(|entry| entry.channels).max().unwrap_or(1);
-        let channels = wanted_channels.min(self.gpu.multiprocessors / comms);
-        Ok(Grid { channels: channels as u32, comms: comms as u32 })
+        let mut arguments = KernelArguments::new(comms);
+        let mut widest_row = 0;
+        for (index, entry) in entries.iter().enumerate() {
+            let comm = entry.kernel_arguments(launch_id, MAX_BLOCKS.min(multiprocessors / comms));
+            widest_row = widest_row.max(comm.blocks.total());
+            arguments.set_comm(index, &comm)?;
+        }
+        Ok((arguments, Grid { blocks: widest_row as u32, comms: comms as u32 }))
     }
 
-    /// Launches `gxcl_run_commands`, and then `gxcl_poison_outputs` for as long as outputs are left that did not fit.
+    /// Launches `gxcl_run`, and then `gxcl_poison_outputs` for as long as outputs are left that did not fit.
     fn launch_kernels(&self, entries: &[LaunchEntry]) -> Result<()> {
-        let grid = self.grid_for(entries)?;
-        let mut arguments = KernelArguments::default();
-        for (comm, entry) in arguments.comms.iter_mut().zip(entries) {
-            *comm = entry.kernel_arguments();
-        }
-        let mut outputs = encode_outputs(entries).peekable();
-        let mut kernel = self.gpu.kernels.run_commands;
+        let (mut arguments, mut grid) = self.arguments_for(entries)?;
+        let mut outputs = outputs_of(entries).peekable();
+        let mut kernel = self.gpu.kernels.run;
         let mut owes_second_kernel = self.runs_both_kernels;
         loop {
             arguments.take_outputs(&mut outputs);
             // SAFETY: device resources are never freed, and a program must keep a call's buffers until the call has
             // run.
-            unsafe { kernel.launch(grid, &mut arguments, self.launch_stream()) }?;
+            unsafe { kernel.launch(grid, arguments.words(), self.launch_stream()) }?;
             if outputs.peek().is_none() && !owes_second_kernel {
                 return Ok(());
             }
             kernel = self.gpu.kernels.poison_outputs;
+            grid.blocks = 1;
+            arguments.keep_only_comms();
             owes_second_kernel = false;
         }
     }
@@ -205,7 +238,7 @@ impl KernelLaunch {
     }
 }
 
-fn encode_outputs(entries: &[LaunchEntry]) -> impl Iterator<Item = Output> {
+fn outputs_of(entries: &[LaunchEntry]) -> impl Iterator<Item = Output<'_>> {
     let indexed = entries.iter().enumerate();
-    indexed.flat_map(|(comm, entry)| entry.outputs.iter().map(move |addresses| Output::encode(addresses, comm)))
+    indexed.flat_map(|(comm, entry)| entry.outputs.iter().map(move |addresses| Output { comm, addresses }))
 }

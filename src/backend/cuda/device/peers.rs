@@ -1,38 +1,72 @@
 //! What a rank makes of the other ranks' GPUs at init: who shares its own, and how it reaches their scratch memory.
-//!
-//! Every `infos` here has an entry for each rank, which is `None` for a rank without a GPU.
 
 use super::gpu_info::GpuInfo;
 use super::guard::{ColocatedRank, ResourceGuard};
-use super::scratch::{ImportedScratch, PeerScratch};
-use crate::backend::cuda::commands::MAX_CHANNELS;
-use crate::error::{Result, error};
+use super::scratch::{MAX_HOST_SCRATCH_CHANNELS, OpenScratch, ScratchUsers};
+use crate::backend::cuda::work::GpuGroup;
+use crate::error::Result;
 use crate::sys::lock;
+use crate::transport::shm::{GPU_SCRATCH_BYTES, Segment};
 use cudarc::driver::sys::{CUcontext, CUresult};
+use std::ops::Range;
 use std::sync::Arc;
 
-/// What the kernel must know of its peers: this rank, the number of ranks, and the address of each rank's scratch
-/// memory.
-pub struct PeerTable {
-    pub words: Vec<u64>,
-    /// The place on the GPU to which the words must be copied.
-    pub device_address: usize,
+/// Where a group's scratch memory is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScratchPlace {
+    /// Each rank's is in its own GPU.
+    Peer,
+    /// It is in pinned memory that the ranks of the host share.
+    Host,
+}
+
+impl ScratchPlace {
+    /// Returns the name by which `GXCL_TRANSPORTS` knows it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Peer => "cuda-peer",
+            Self::Host => "cuda-host",
+        }
+    }
+
+    pub fn is_offered_by(self, info: &GpuInfo) -> bool {
+        match self {
+            Self::Peer => info.scratch_address != 0,
+            Self::Host => info.offers_host_scratch,
+        }
+    }
+
+    pub fn max_channels(self) -> usize {
+        match self {
+            Self::Peer => usize::MAX,
+            Self::Host => MAX_HOST_SCRATCH_CHANNELS,
+        }
+    }
+}
+
+fn local_ranks_of(group: GpuGroup, segment: &Segment) -> Range<usize> {
+    let first = segment.local_rank_of(group.first_rank);
+    first..first + group.size
 }
 
 impl ResourceGuard {
     /// Returns what this rank tells the others.
     pub fn gpu_info(&self) -> GpuInfo {
+        let scratch = lock(&self.scratch);
         GpuInfo {
             process_id: self.gpu.process_id,
             uuid: self.gpu.uuid,
             context: self.gpu.context.raw() as u64,
             guard_id: self.id,
-            scratch_address: self.scratch.as_ref().map_or(0, PeerScratch::address),
-            scratch_handle: self.scratch.as_ref().map_or([0; 64], PeerScratch::ipc_handle),
+            multiprocessors: self.gpu.multiprocessors,
+            offers_host_scratch: self.offers_host_scratch,
+            scratch_address: scratch.as_ref().map_or(0, |scratch| scratch.address),
+            scratch_handle: scratch.as_ref().map_or([0; 64], |scratch| scratch.ipc_handle),
         }
     }
 
-    /// Returns the other ranks that are in this process and in the same context.
+    /// Returns the other ranks that are in this process and in the same context. `infos` has an entry for each rank,
+    /// which is `None` for a rank without a GPU.
     pub fn colocated_ranks(&self, infos: &[Option<GpuInfo>]) -> Vec<ColocatedRank> {
         let guards = Self::all_on(self.gpu);
         let mut colocated = Vec::new();
@@ -48,37 +82,47 @@ impl ResourceGuard {
         colocated
     }
 
-    /// Returns the most channels for one launch of this rank. A channel's block takes a whole multiprocessor, and the
-    /// blocks of all ranks on the GPU, and of a few communicators, must fit at once.
-    pub fn max_channels(&self, infos: &[Option<GpuInfo>]) -> usize {
-        let ranks_on_gpu = infos.iter().flatten().filter(|info| info.uuid == self.gpu.uuid).count();
-        let launches_at_once = (2 * ranks_on_gpu).max(4);
-        (self.gpu.multiprocessors / launches_at_once).clamp(1, MAX_CHANNELS)
+    /// Opens the scratch memory of a group's members, and tells the kernel where it is. No kernel may be running.
+    pub fn open_scratch(
+        &self,
+        place: ScratchPlace,
+        group: GpuGroup,
+        members: &[GpuInfo],
+        segment: &Segment,
+    ) -> Result<()> {
+        let _relaxed = self.gpu.context.enter_relaxed()?;
+        let addresses = match place {
+            ScratchPlace::Peer => self.open_peer_scratch(group, members, segment)?,
+            ScratchPlace::Host => self.open_host_scratch(group, segment)?,
+        };
+        self.resources().upload_peer_table(group.member, &addresses)
     }
 
-    /// Opens every rank's scratch memory.
-    pub fn open_peers(&self, rank: usize, infos: &[Option<GpuInfo>]) -> Result<PeerTable> {
-        let _relaxed = self.gpu.context.enter_relaxed()?;
-        let mut words = vec![rank as u64, infos.len() as u64];
-        for (peer, info) in infos.iter().enumerate() {
-            let opened = match info {
-                Some(info) => self.open_scratch(info),
-                None => Err(error!(InvalidUsage, "it has no GPU")),
-            };
-            words.push(
-                opened.map_err(|cause| cause.with_context(format_args!("cannot open the memory of rank {peer}")))?,
-            );
-        }
-        Ok(PeerTable { words, device_address: self.resources().peer_table_address() })
+    fn open_host_scratch(&self, group: GpuGroup, segment: &Segment) -> Result<Vec<u64>> {
+        let memory = segment.map_gpu_scratch(local_ranks_of(group, segment))?;
+        let scratch = OpenScratch::register(self.gpu.context.driver, memory)?;
+        let addresses = (0..group.size).map(|member| scratch.address + (member * GPU_SCRATCH_BYTES) as u64).collect();
+        lock(&self.attachments).open_scratch.push(scratch);
+        Ok(addresses)
+    }
+
+    fn open_peer_scratch(&self, group: GpuGroup, members: &[GpuInfo], segment: &Segment) -> Result<Vec<u64>> {
+        let users = ScratchUsers::new(segment.map_gpu_flags()?, local_ranks_of(group, segment), segment.rank);
+        lock(&self.attachments).users = Some(Arc::new(users));
+        let open = |(rank, info)| {
+            let opened = self.open_scratch_of(info);
+            opened.map_err(|cause| cause.with_context(format_args!("cannot open the memory of rank {rank}")))
+        };
+        group.ranks().zip(members).map(open).collect()
     }
 
     /// Makes a rank's scratch memory reachable from this context, and returns its address here.
-    fn open_scratch(&self, info: &GpuInfo) -> Result<u64> {
+    fn open_scratch_of(&self, info: &GpuInfo) -> Result<u64> {
         let context = self.gpu.context;
         if info.process_id != self.gpu.process_id {
-            let import = ImportedScratch::open(context.driver, info.scratch_handle)?;
-            let address = import.address();
-            lock(&self.imports).push(import);
+            let import = OpenScratch::import(context.driver, info.scratch_handle)?;
+            let address = import.address;
+            lock(&self.attachments).open_scratch.push(import);
             return Ok(address);
         }
         let peer_context = info.context as CUcontext;

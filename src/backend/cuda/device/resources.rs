@@ -1,9 +1,9 @@
 //! The memory, stream and events that one communicator needs on a GPU.
 
 use super::driver::{Driver, output_of};
-use super::scratch::ImportedScratch;
+use super::scratch::{OpenScratch, ScratchUsers};
 use super::stream::{Event, EventScope};
-use crate::backend::cuda::commands::{DEVICE_SLOT_BYTES, MAX_CHANNELS, StagingArea};
+use crate::backend::cuda::commands::{DEVICE_SLOT_BYTES, MAX_COPY_CHANNELS, StagingArea};
 use crate::backend::stream::Stream;
 use crate::error::Result;
 use cudarc::driver::sys::CU_MEMHOSTREGISTER_DEVICEMAP;
@@ -12,8 +12,16 @@ use std::sync::Arc;
 
 /// The size of the allocation that holds the kernel's `DeviceState`. Its second half is room for the self-test at init.
 pub const STATE_BYTES: usize = 4 << 10;
-/// In `DeviceState`, the peer table follows a cursor for each channel and two more words.
-const PEER_TABLE_OFFSET: usize = 8 * (MAX_CHANNELS + 2);
+/// In `DeviceState`, the peer table follows eight words and a cursor for each copy channel.
+const PEER_TABLE_OFFSET: usize = 8 * (8 + MAX_COPY_CHANNELS);
+
+/// What ties a communicator's kernels to the scratch memory of its peers.
+#[derive(Default)]
+pub struct Attachments {
+    pub open_scratch: Vec<OpenScratch>,
+    /// Set if the peers may have opened this rank's scratch memory in its GPU.
+    pub users: Option<Arc<ScratchUsers>>,
+}
 
 /// These are never freed: when a communicator ends, its GPU keeps them for the next.
 ///
@@ -31,8 +39,8 @@ pub struct DeviceResources {
     pub last_captured_launch: Event,
     /// This makes one stream wait for another.
     pub stream_join: Event,
-    /// Peers' memory that an ended communicator has left open, since a kernel might still use it.
-    pub imports: Vec<ImportedScratch>,
+    /// What an ended communicator has left open, since a kernel might still use it.
+    pub attachments: Attachments,
 }
 
 impl DeviceResources {
@@ -54,15 +62,33 @@ impl DeviceResources {
         let stream_join = Event::create(driver)?;
         std::mem::forget(undo);
         let area = Arc::new(area);
-        Ok(Self { driver, area, state, stream, last_launch, last_captured_launch, stream_join, imports: Vec::new() })
+        Ok(Self {
+            driver,
+            area,
+            state,
+            stream,
+            last_launch,
+            last_captured_launch,
+            stream_join,
+            attachments: Attachments::default(),
+        })
     }
 
     pub fn state_address(&self) -> u64 {
         self.state
     }
 
-    pub fn peer_table_address(&self) -> usize {
-        self.state as usize + PEER_TABLE_OFFSET
+    /// Tells the next kernel its number in its group, and where each member's scratch memory is. It borrows the start of
+    /// the slots until that kernel has started.
+    pub fn upload_peer_table(&self, member: usize, addresses: &[u64]) -> Result<()> {
+        let words = [&[member as u64, addresses.len() as u64], addresses].concat();
+        let table = self.area.slots().slice(0, size_of_val(&words[..]));
+        for (index, &word) in words.iter().enumerate() {
+            table.set_word(index, word);
+        }
+        let to = self.state + PEER_TABLE_OFFSET as u64;
+        // SAFETY: neither the state nor the area is ever freed, and the state has room for a whole group.
+        Ok(unsafe { self.driver.cuMemcpyAsync(to, table.address() as u64, table.len(), self.stream.raw()) }?)
     }
 
     /// Returns the address of some device memory that the kernel has no use for.
@@ -70,12 +96,18 @@ impl DeviceResources {
         self.state as usize + STATE_BYTES / 2
     }
 
+    /// Closes the peers' scratch memory, and tells them that this rank will not write there again.
+    ///
     /// # Safety
-    /// No kernel may use the imported memory again.
-    pub unsafe fn close_imports(&mut self) {
-        for import in self.imports.drain(..) {
+    /// No kernel may use that memory again.
+    pub unsafe fn detach(&mut self) {
+        let Attachments { open_scratch, users } = std::mem::take(&mut self.attachments);
+        if let Some(users) = users {
+            users.leave();
+        }
+        for scratch in open_scratch {
             // SAFETY: it was opened in this context, and the caller vouches that it is not in use.
-            unsafe { import.close(self.driver) };
+            unsafe { scratch.close(self.driver) };
         }
     }
 
@@ -84,7 +116,7 @@ impl DeviceResources {
         self.clear_state(STATE_BYTES)
     }
 
-    /// Does as [`Self::reset`], but keeps the peer table, and the step counts that go with the peers' flags.
+    /// Does as [`Self::reset`], but keeps the peer table, and the counts that go with the headers in the scratch memory.
     pub fn reset_keeping_peers(&self) -> Result<()> {
         self.clear_state(PEER_TABLE_OFFSET)
     }

@@ -7,7 +7,7 @@
 
 use super::copier::Copier;
 use super::slots::{ALIGNMENT, MAX_CHUNK_BYTES, Side, aligned_like, chunk_slot, scalar_slot};
-use crate::backend::collective::{Collective, Scalar};
+use crate::backend::collective::{Collective, Origin, Scalar};
 use crate::backend::cuda::commands::{StagingArea, SyncPoint};
 use crate::reduce::COMPRESSION_BLOCK_BYTES;
 use crate::schedule::{Layout, Span};
@@ -80,7 +80,7 @@ impl Chunks {
             kernel: call.kernel,
             scalar,
             layout: call.layout.and(Some(&self.pairs[self.current % 2].layout)),
-            whole: Some(whole),
+            origin: Origin::Step,
         }
     }
 

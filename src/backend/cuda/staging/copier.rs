@@ -1,26 +1,25 @@
 //! Copies to and from a caller's buffers: by the kernel where they are on the GPU, and otherwise at once by the CPU.
 
 use crate::backend::cuda::commands::{CommandRings, StagingArea};
+use crate::backend::cuda::work::BufferMap;
 use crate::error::{Error, Result, error};
 use crate::sys::{View, ViewMut};
-use std::ops::Range;
 use std::sync::Arc;
 
 pub struct Copier {
     pub area: Arc<StagingArea>,
     pub rings: CommandRings,
-    /// The buffers of the current launch that only the kernel may touch. They are sorted, and do not overlap.
-    pub on_device: Vec<Range<usize>>,
+    /// Where the buffers of the current launch live.
+    pub buffers: Arc<BufferMap>,
 }
 
 impl Copier {
     pub fn new(area: Arc<StagingArea>) -> Self {
-        Self { rings: CommandRings::new(area.clone()), area, on_device: Vec::new() }
+        Self { rings: CommandRings::new(area.clone()), area, buffers: Arc::default() }
     }
 
     pub fn is_on_device(&self, view: View) -> bool {
-        let index = self.on_device.partition_point(|range| range.end <= view.address());
-        self.on_device.get(index).is_some_and(|range| range.start <= view.address())
+        self.buffers.is_on_device(view)
     }
 
     /// Copies `from` to the start of `to`. If one of them is on the GPU, the other must be on the GPU or in a slot, and
@@ -33,8 +32,7 @@ impl Copier {
         }
     }
 
-    /// Fails if a second launch has run beside the current one. That launch poisons its outputs, which may be what this
-    /// one has just loaded. So the check must follow every [`CommandRings::progress`] whose result is used.
+    /// Fails if a second launch has started beside the current one. That launch waits for this one to end.
     pub fn check_no_overlap(&self) -> Result<()> {
         if self.area.has_overlapped() { Err(launches_overlapped()) } else { Ok(()) }
     }

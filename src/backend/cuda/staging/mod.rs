@@ -1,10 +1,10 @@
-//! Carries operations whose buffers are in GPU memory, which the host back end's engines cannot touch.
+//! Carries the operations of a proxied launch, whose buffers the host back end's engines cannot touch.
 //!
-//! Where any rank has a GPU, all ranks cut each collective into the same *chunks*, and run each chunk as a collective
-//! of its own on *slots* in host memory. While the ranks work on one chunk, the next is loaded into a slot and the one
-//! before is unloaded. Every chunk bears the descriptor of the whole call, so that is what the ranks agree on. Some
-//! collectives bypass the host, and run over peer memory. Sends and receives keep their protocol, and pass through
-//! slots packet by packet.
+//! Where any rank has a GPU, all ranks cut each collective into the same *chunks*, and run each chunk as a step on
+//! *slots* in host memory. While the ranks work on one chunk, the next is loaded into a slot and the one before is
+//! unloaded. The call is recorded once, before its first step, so the whole call is what the ranks agree on. Sends and
+//! receives keep their protocol, and pass through slots packet by packet. What the kernels can carry among themselves is
+//! passed on to `kernel_path` instead.
 //!
 //! The proxy thread runs all of this. On a rank without a GPU, the thread that drives the communicator does.
 //!
@@ -13,22 +13,21 @@
 //! | File | Job |
 //! |---|---|
 //! | `path.rs` | the stages of one collective |
-//! | `control_steps.rs` | the small collectives by which the ranks agree on how to go on |
-//! | `chunks.rs`, `peer_memory.rs` | the two ways in which the data of a collective travels |
+//! | `chunks.rs` | the chunks of a collective, and `counts.rs` the step before those of an AlltoAllv |
+//! | `subtrees.rs` | the chunks of an all-reduce that the GPUs of each host have begun |
 //! | `packets.rs` | sends, receives and local copies |
-//! | `stall.rs` | why a kernel that makes no progress never will |
+//! | `stall.rs` | why a kernel that does not copy never will |
 //! | `slots.rs`, `copier.rs` | where the slots are, and how data gets in and out of them |
 
 mod chunks;
-mod control_steps;
 mod copier;
+mod counts;
 mod packets;
 mod path;
-pub mod peer_memory;
 mod slots;
 mod stall;
+mod subtrees;
 
-pub use control_steps::vote;
-pub use copier::{Copier, launches_overlapped};
+pub use copier::launches_overlapped;
 pub use path::StagedPath;
 pub use slots::HOST_SLOT_BYTES;
