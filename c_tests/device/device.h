@@ -56,9 +56,29 @@ static inline void *allocate_on_gpu(size_t bytes) {
 
 static inline void synchronize(cudaStream_t stream) { CUDA(cuStreamSynchronize, (cudaStream_t), (stream)); }
 
-static inline void copy_and_wait(void *to, const void *from, size_t bytes, cudaStream_t stream) {
+static inline void copy(void *to, const void *from, size_t bytes, cudaStream_t stream) {
     CUDA(cuMemcpyAsync, (void *, const void *, size_t, cudaStream_t), (to, from, bytes, stream));
+}
+
+static inline void copy_and_wait(void *to, const void *from, size_t bytes, cudaStream_t stream) {
+    copy(to, from, bytes, stream);
     synchronize(stream);
+}
+
+static inline void *load_kernel(const char *ptx, const char *name) {
+    void *module;
+    void *kernel;
+    CUDA(cuModuleLoadData, (void **, const void *), (&module, ptx));
+    CUDA(cuModuleGetFunction, (void **, void *, const char *), (&kernel, module, name));
+    return kernel;
+}
+
+/* The kernel takes no arguments. */
+static inline void launch_one_thread(void *kernel, cudaStream_t stream) {
+    void *arguments[] = {NULL};
+    CUDA(cuLaunchKernel,
+         (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, cudaStream_t, void **, void **),
+         (kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
 }
 
 static inline void begin_capture(cudaStream_t stream) {

@@ -1,5 +1,5 @@
-/* Times an all-reduce on whichever libnccl.so.2 is loaded. One thread drives all ranks, which go round the GPUs.
- * Usage: device_timing RANKS LARGEST_BYTES */
+/* Times an all-reduce on whichever libnccl.so.2 is loaded, beside an empty kernel and a plain copy. One thread drives all
+ * ranks, which go round the GPUs. Usage: device_timing RANKS LARGEST_BYTES */
 #include "device.h"
 #include <time.h>
 
@@ -12,6 +12,12 @@ static ncclComm_t comms[MAX_RANKS];
 static cudaStream_t streams[MAX_RANKS];
 static void *inputs[MAX_RANKS];
 static void *outputs[MAX_RANKS];
+static void *empty_kernels[MAX_RANKS];
+
+static const char EMPTY_KERNEL_PTX[] = ".version 8.0\n.target sm_70\n.address_size 64\n.visible .entry empty(\n)\n{\nret;\n}\n";
+
+/* Puts one call's worth of work on the streams. */
+typedef void (*Work)(size_t bytes);
 
 static double now_in_microseconds(void) {
     struct timespec time;
@@ -19,28 +25,46 @@ static double now_in_microseconds(void) {
     return (double)time.tv_sec * 1e6 + (double)time.tv_nsec / 1e3;
 }
 
-static void enqueue_all_reduces(size_t bytes, int calls) {
+/* Switching is left out where it can be, since it takes time. */
+static void switch_to(int gpu) {
+    if (gpus > 1) use_gpu(gpu);
+}
+
+static void all_reduce(size_t bytes) {
     const size_t count = bytes / sizeof(float);
-    for (int call = 0; call < calls; call++) {
-        OK(ncclGroupStart());
-        for (int rank = 0; rank < ranks; rank++) {
-            const cudaStream_t stream = streams[rank % gpus];
-            OK(ncclAllReduce(inputs[rank], outputs[rank], count, ncclFloat, ncclSum, comms[rank], stream));
-        }
-        OK(ncclGroupEnd());
+    OK(ncclGroupStart());
+    for (int rank = 0; rank < ranks; rank++) {
+        OK(ncclAllReduce(inputs[rank], outputs[rank], count, ncclFloat, ncclSum, comms[rank], streams[rank % gpus]));
+    }
+    OK(ncclGroupEnd());
+}
+
+/* Each rank's input goes to the next rank's output. No all-reduce can move less. */
+static void copy_round(size_t bytes) {
+    for (int rank = 0; rank < ranks; rank++) {
+        switch_to(rank % gpus);
+        copy(outputs[(rank + 1) % ranks], inputs[rank], bytes, streams[rank % gpus]);
     }
 }
 
-/* Returns the microseconds per call of one round. Unless `graph` is NULL, it holds the calls and is replayed. */
-static double time_round(size_t bytes, int calls, void *graph) {
-    const double start = now_in_microseconds();
-    if (graph) {
-        replay(graph, streams[0]);
-    } else {
-        enqueue_all_reduces(bytes, calls);
-    }
+static void empty_kernel(size_t bytes) {
+    (void)bytes;
     for (int gpu = 0; gpu < gpus; gpu++) {
-        if (gpus > 1) use_gpu(gpu);
+        switch_to(gpu);
+        launch_one_thread(empty_kernels[gpu], streams[gpu]);
+    }
+}
+
+/* Returns the microseconds per call of one round. Unless `graphs` is NULL, it has the calls of each GPU. */
+static double time_round(Work work, size_t bytes, int calls, void **graphs) {
+    const double start = now_in_microseconds();
+    for (int gpu = 0; graphs && gpu < gpus; gpu++) {
+        switch_to(gpu);
+        replay(graphs[gpu], streams[gpu]);
+    }
+    for (int call = 0; !graphs && call < calls; call++) work(bytes);
+    for (int gpu = 0; gpu < gpus; gpu++) {
+        switch_to(gpu);
         synchronize(streams[gpu]);
     }
     return (now_in_microseconds() - start) / calls;
@@ -54,10 +78,10 @@ static int compare_doubles(const void *left, const void *right) {
 }
 
 /* Returns the median of the rounds, after one round to warm up. */
-static double median_time(size_t bytes, int calls, void *graph) {
+static double median_time(Work work, size_t bytes, int calls, void **graphs) {
     double times[ROUNDS];
-    time_round(bytes, calls, graph);
-    for (int round = 0; round < ROUNDS; round++) times[round] = time_round(bytes, calls, graph);
+    time_round(work, bytes, calls, graphs);
+    for (int round = 0; round < ROUNDS; round++) times[round] = time_round(work, bytes, calls, graphs);
     qsort(times, ROUNDS, sizeof *times, compare_doubles);
     return times[ROUNDS / 2];
 }
@@ -83,24 +107,29 @@ static void set_up_ranks(float *scratch, size_t bytes) {
         streams[rank] = new_stream();
         inputs[rank] = allocate_on_gpu(bytes);
         outputs[rank] = allocate_on_gpu(bytes);
+        empty_kernels[rank] = load_kernel(EMPTY_KERNEL_PTX, "empty");
         for (size_t index = 0; index < bytes / sizeof(float); index++) scratch[index] = input_value(index, rank);
         copy_and_wait(inputs[rank], scratch, bytes, streams[rank]);
     }
     OK(ncclCommInitAll(comms, ranks, devices));
 }
 
-/* Graphs are timed only where one stream serves all ranks. */
-static void print_row(size_t bytes) {
+/* Prints the time of a call when it is made directly, and when it is replayed in a graph. */
+static void print_times(Work work, size_t bytes) {
     const int calls = bytes < (1 << 20) ? 100 : 5;
-    printf("%10zu %10.1f", bytes, median_time(bytes, calls, NULL));
-    if (gpus == 1) {
-        begin_capture(streams[0]);
-        enqueue_all_reduces(bytes, calls);
-        void *graph = end_capture(streams[0]);
-        printf(" %10.1f", median_time(bytes, calls, graph));
-        destroy_graph(graph);
+    void *graphs[MAX_RANKS];
+    printf(" %10.1f", median_time(work, bytes, calls, NULL));
+    for (int gpu = 0; gpu < gpus; gpu++) {
+        switch_to(gpu);
+        begin_capture(streams[gpu]);
     }
-    putchar('\n');
+    for (int call = 0; call < calls; call++) work(bytes);
+    for (int gpu = 0; gpu < gpus; gpu++) {
+        switch_to(gpu);
+        graphs[gpu] = end_capture(streams[gpu]);
+    }
+    printf(" %10.1f", median_time(work, bytes, calls, graphs));
+    for (int gpu = 0; gpu < gpus; gpu++) destroy_graph(graphs[gpu]);
 }
 
 int main(int argc, char **argv) {
@@ -113,11 +142,16 @@ int main(int argc, char **argv) {
     CHECK(scratch);
     set_up_ranks(scratch, largest_bytes);
 
-    printf("%d ranks on %d GPUs\n%10s %10s %10s\n", ranks, gpus, "bytes", "eager us", gpus == 1 ? "graph us" : "");
+    printf("%d ranks on %d GPUs, in microseconds\n", ranks, gpus);
+    printf("%12s %10s %10s %10s %10s\n%12s", "bytes", "all-reduce", "in a graph", "copy", "in a graph", "empty kernel");
+    print_times(empty_kernel, 0);
     for (size_t bytes = SMALLEST_BYTES; bytes <= largest_bytes; bytes *= 16) {
-        print_row(bytes);
+        printf("\n%12zu", bytes);
+        print_times(all_reduce, bytes);
         check_output(scratch, bytes);
+        print_times(copy_round, bytes);
     }
+    putchar('\n');
     for (int rank = 0; rank < ranks; rank++) OK(ncclCommDestroy(comms[rank]));
     free(scratch);
     return 0;
