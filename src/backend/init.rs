@@ -7,18 +7,20 @@ use super::queue::Queue;
 use super::shared_state::SharedState;
 use super::wait::WaitStyle;
 use crate::bootstrap::Join;
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::log;
 use crate::reduce::Kernels;
 use crate::service::Membership;
-use crate::sys::clock;
 use crate::sys::socket::PollSet;
+use crate::sys::{Deadline, clock};
 use crate::transport::ExitReason;
 use std::sync::Arc;
 
 pub struct InitBackend {
     shared: Arc<SharedState>,
     stage: Stage,
+    /// It limits the set-up of the GPU. The rendezvous has a deadline of its own.
+    deadline: Deadline,
     /// A child's ranks share their CPUs with the other ranks of the parent.
     parent_is_oversubscribed: bool,
 }
@@ -34,7 +36,8 @@ enum Stage {
 
 impl InitBackend {
     pub fn new(shared: Arc<SharedState>, join: Join, device: DeviceInit, parent_is_oversubscribed: bool) -> Self {
-        Self { shared, stage: Stage::Rendezvous(Box::new(join), device), parent_is_oversubscribed }
+        let deadline = Deadline::after(join.init_timeout());
+        Self { shared, deadline, stage: Stage::Rendezvous(Box::new(join), device), parent_is_oversubscribed }
     }
 
     fn start_device_setup(&self, mut membership: Membership, device: DeviceInit) -> Result<DeviceSetup> {
@@ -70,6 +73,11 @@ impl Backend for InitBackend {
     fn poll(&mut self, queue: &mut Queue) -> Result<bool> {
         if let Stage::Rendezvous(join, device) = &mut self.stage {
             if !device.describe_to_peers(join)? {
+                ensure!(
+                    !self.deadline.has_passed(),
+                    Timeout,
+                    "the GPU has not been set up within GXCL_INIT_TIMEOUT_MS; see what occupies it"
+                );
                 return Ok(false);
             }
             let Some(membership) = join.poll(clock::now())? else { return Ok(false) };
@@ -110,7 +118,7 @@ impl Backend for InitBackend {
 
     fn check_stall(&mut self, _: &mut Queue) {
         if let Stage::DeviceSetup(setup) = &mut self.stage {
-            setup.check_stall();
+            setup.check_stall(self.deadline.limit());
         }
     }
 

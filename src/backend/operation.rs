@@ -11,7 +11,7 @@ use super::wait::WaitStyle;
 use crate::error::{Error, Result, error};
 use crate::service::Membership;
 use crate::sys::socket::PollSet;
-use crate::types::{Descriptor, Progress};
+use crate::types::{Descriptor, Message, Progress};
 use std::fmt;
 use std::sync::Arc;
 
@@ -59,6 +59,15 @@ impl Call {
             Self::Collective(_) | Self::Exchange(_) => 1,
             Self::Split(_) => 2,
             _ => 0,
+        }
+    }
+
+    /// Describes a send or a receive.
+    pub fn message(&self) -> Option<Message> {
+        match self {
+            Self::Send(send) => Some(send.message()),
+            Self::Receive(receive) => Some(receive.message()),
+            _ => None,
         }
     }
 

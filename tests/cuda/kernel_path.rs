@@ -312,3 +312,25 @@ fn scratch_memory_that_a_peer_may_still_write_is_not_used_again() {
         })
     });
 }
+
+#[test]
+fn a_destroy_does_not_wait_for_the_kernel_of_another_communicator() {
+    on_kernels(|| {
+        let has_destroyed = crate::support::counter::Counter::new();
+        gpu_processes(2, |comm, gpu| {
+            let other = comm.duplicate();
+            let stream = gpu.stream();
+            let buffer = gpu.floats(10, comm.rank as f32);
+            if comm.rank == 0 {
+                ok(comm.recv_on(buffer, 1, stream));
+            }
+            other.destroy();
+            has_destroyed.arrive_and_wait_for(2);
+            if comm.rank == 1 {
+                ok(comm.send_on(buffer, 0, stream));
+            }
+            sync(stream);
+            buffer.assert_all(1.0);
+        })
+    });
+}

@@ -4,7 +4,7 @@ use super::batch::Batch;
 use super::batch_table::BatchTable;
 use super::device::{Capture, ColocatedRank, Context, LaunchEntry, ResourceGuard};
 use super::proxy::Proxy;
-use super::work::{BlockCounts, GpuGroup};
+use super::work::{GpuGroup, LaunchBlocks};
 use crate::backend::host::HostBackend;
 use crate::backend::interface::Backend;
 use crate::backend::operation::{Call, Operation, exchange_needs_host_ranks, no_relay_session};
@@ -97,7 +97,7 @@ impl CudaBackend {
             outputs,
             collectives: batch.collectives(),
             colocated_ranks: if uses_barrier { self.colocated_ranks.clone() } else { Arc::default() },
-            ..LaunchEntry::new(self.resources().clone(), BlockCounts::default())
+            ..LaunchEntry::new(self.resources().clone(), LaunchBlocks::default())
         };
         Ok(PreparedBatch { batch, entry, streams, capture })
     }

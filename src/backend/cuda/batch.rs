@@ -4,7 +4,7 @@
 use super::commands::MAX_COPY_CHANNELS;
 use super::device::Context;
 use super::device::memory::MemoryKind;
-use super::work::{BlockCounts, BufferMap, DirectWork, GpuGroup};
+use super::work::{BufferMap, DirectWork, GpuGroup, LaunchBlocks};
 use crate::backend::buffer::Buffer;
 use crate::backend::collective::Scalar;
 use crate::backend::operation::{Call, Operation};
@@ -90,8 +90,8 @@ impl Batch {
     }
 
     /// Returns the blocks that a proxied launch could use.
-    pub fn proxied_blocks(&self, group: Option<GpuGroup>) -> BlockCounts {
-        let mut blocks = BlockCounts::default();
+    pub fn proxied_blocks(&self, group: Option<GpuGroup>) -> LaunchBlocks {
+        let mut blocks = LaunchBlocks::default();
         let mut staged_bytes = 0;
         for Operation { call, .. } in &self.operations {
             match group.filter(|group| group.takes_part_in(call)) {

@@ -121,6 +121,6 @@ impl Device {
 
     /// Unmaps the scratch memory of peers that no communicator needs any more.
     pub fn release_unused_memory(self) {
-        Gpu::close_unused_scratch(self.context);
+        ResourceGuard::release_peer_memory(self.context);
     }
 }

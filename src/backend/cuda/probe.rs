@@ -19,12 +19,11 @@ use crate::transport::shm::Segment;
 use crate::types::{CollectiveKind, Descriptor, ElementType, Operator, Progress};
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// A round that takes longer than this has failed. The limit is long because processes that share a GPU take turns on it.
 const ROUND_LIMIT: Duration = Duration::from_secs(3);
-/// The init fails if a launch, or a kernel that has been told to give up, takes longer than this.
+/// The init fails if one stage takes longer than this. That happens only if the GPU does not run or end a kernel.
 const FATAL_LIMIT: Duration = Duration::from_secs(30);
 /// There are at least this many rounds, and more for as long as the test has taken less than this time.
 const MIN_ROUNDS: usize = 4;
@@ -192,10 +191,6 @@ impl Probe {
     fn follow_vote(&mut self, candidate: TestedGroup) -> Result<Stage> {
         let lowest_vote = self.vote_buffer().word(0);
         if lowest_vote == Vote::Failed as u64 {
-            // A place that has been open to all ranks has failed in a round. Each later try would cost as much time.
-            if candidate.place == ScratchPlace::Peer && self.rounds_done > 0 {
-                self.guard.gpu.has_failed_peer_probe.store(true, Relaxed);
-            }
             self.guard.reset(false)?;
             self.candidates.pop();
             return Ok(if self.candidates.is_empty() { Stage::Done } else { Stage::Opening });
@@ -236,7 +231,11 @@ impl Probe {
         self.watchdog = None;
         let wrong_sender = self.round(candidate.group).first_wrong_sender();
         self.rounds_done += 1;
-        if self.guard.area().is_aborted() {
+        let is_late = self.guard.area().is_aborted();
+        if candidate.place == ScratchPlace::Peer && (is_late || wrong_sender.is_some()) {
+            self.guard.gpu.note_failed_peer_probe(is_late);
+        }
+        if is_late {
             return self.reject(candidate, format_args!("what peers write has not arrived within {ROUND_LIMIT:?}"));
         }
         if let Some(sender) = wrong_sender {

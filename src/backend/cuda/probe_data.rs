@@ -11,7 +11,7 @@ use crate::types::{CollectiveKind, Descriptor, ElementType, mix};
 
 /// The buffers of a round lie in the staging slots, this far apart. Before the first is the vote.
 const BUFFER_STRIDE: usize = 1 << 20;
-const MAX_CHANNELS: usize = 2;
+const TESTED_CHANNELS: usize = 2;
 const STEPS_PER_CHANNEL: usize = 8;
 /// The first rounds are short, so that a GPU that many processes share gets through them in time.
 const SHORT_ROUNDS: usize = 4;
@@ -89,7 +89,7 @@ impl Round<'_> {
     }
 
     fn schedule(self, test: Test) -> GpuSchedule {
-        let channels = self.group.max_channels.min(MAX_CHANNELS);
+        let channels = self.group.max_channels.min(TESTED_CHANNELS);
         let (algorithm, tile_bytes, steps) = match test {
             Test::Tiles if self.number < SHORT_ROUNDS => (GpuAlgorithm::OneShot, 1 << 10, STEPS_PER_CHANNEL),
             Test::Tiles => (GpuAlgorithm::OneShot, 8 << 10, STEPS_PER_CHANNEL),

@@ -1,7 +1,8 @@
 //! The proxy thread of a device communicator. It runs each batch when its kernel announces it, and in between it looks
 //! now and then at the direct launches.
 //!
-//! It makes no CUDA call, since any of those can block behind the very kernel that waits for it.
+//! A CUDA call can block behind the very kernel that waits for this thread. So it makes none, except for the init of a
+//! split's child, which no kernel waits for.
 
 use super::batch::Batch;
 use super::batch_table::BatchTable;
@@ -226,6 +227,8 @@ impl Proxy {
                 continue;
             }
             last_watch = now;
+            // A kernel may end just after the watch, which must then be repeated.
+            let was_running = resources.has_unfinished_launches();
             let has_pending_output = self.watch()?;
             if !stays_awake {
                 self.sleep(poll_set, || {
@@ -235,7 +238,7 @@ impl Proxy {
                     let has_launched_lately =
                         last_launch.time_since(resources.eager_launches(), now) < WATCH_AFTER_LAUNCH;
                     let may_run = resources.has_unfinished_launches() || self.batches.has_captured_launches();
-                    (has_launched_lately || may_run).then_some(WATCH_INTERVAL)
+                    (has_launched_lately || was_running || may_run).then_some(WATCH_INTERVAL)
                 });
             }
         }

@@ -12,6 +12,7 @@ use crate::backend::interface::Backend;
 use crate::backend::operation::{Call, Operation};
 use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
+use crate::config::Timeouts;
 use crate::error::Result;
 use crate::health::Fabric;
 use crate::log;
@@ -20,6 +21,7 @@ use crate::transport::ExitReason;
 use crate::types::Progress;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
 pub struct DeviceSetup {
     shared: Arc<SharedState>,
@@ -107,8 +109,14 @@ impl DeviceSetup {
         self.probe.is_none()
     }
 
-    pub fn check_stall(&mut self) {
-        self.host.check_stall(&mut self.votes);
+    pub fn check_stall(&mut self, init_timeout: Option<Duration>) {
+        if self.votes.is_empty() {
+            return;
+        }
+        // A peer that has yet to vote looks like one that is stuck in the vote, but may only be waiting for its GPU.
+        let timeouts = self.shared.timeouts();
+        let hop_budget = timeouts.hop_budget.zip(init_timeout).map(|(budget, timeout)| budget.max(timeout));
+        self.host.check_stall_with(Timeouts { hop_budget, ..timeouts }, &mut self.votes);
     }
 
     pub fn exit(&mut self, reason: &ExitReason) {

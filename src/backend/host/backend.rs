@@ -12,6 +12,7 @@ use crate::backend::operation::{Call, Operation, exchange_needs_host_ranks, no_r
 use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
 use crate::backend::wait::WaitStyle;
+use crate::config::Timeouts;
 use crate::error::{Blame, Error, ErrorKind, Result};
 use crate::health::{self, Fabric, StatusTable};
 use crate::service::Membership;
@@ -85,6 +86,23 @@ impl HostBackend {
         self.shutdown.may_close(&self.engines.membership.fabric, waited)
     }
 
+    /// [`Backend::check_stall`], with other timeouts than the communicator's.
+    pub fn check_stall_with(&mut self, timeouts: Timeouts, queue: &mut Queue) {
+        if let Some(kernels) = self.engines.kernels_mut()
+            && !kernels.is_stalled()
+        {
+            return kernels.check_for_silence(timeouts.hop_budget);
+        }
+        // An error that has waited for the kernel's reports is now due, and the next poll returns it.
+        if self.pending_error.is_some() && self.engines.kernels().is_some() {
+            return;
+        }
+        self.pending_error = self.stall_detector.check(&mut self.engines, queue, timeouts);
+        if let Some(kernels) = self.engines.kernels_mut() {
+            kernels.await_fresh_reports();
+        }
+    }
+
     fn current_collective<'a>(&self, queue: &'a Queue) -> Option<&'a Call> {
         queue.current_collective().map(|id| &queue.operation(id).call)
     }
@@ -143,7 +161,7 @@ impl Backend for HostBackend {
         }
         match pending_error {
             // A kernel polls by itself, and may not have done so since the check.
-            Some(error) if !moved && !self.engines.kernels().is_none_or(KernelWork::is_stalled) => {
+            Some(error) if !moved && self.engines.kernels().is_some_and(|kernels| !kernels.is_stalled()) => {
                 self.pending_error = Some(error);
                 Ok(false)
             }
@@ -175,22 +193,8 @@ impl Backend for HostBackend {
     }
 
     fn check_stall(&mut self, queue: &mut Queue) {
-        if queue.is_empty() && self.engines.staging.is_none() {
-            return;
-        }
-        let timeouts = self.shared.timeouts();
-        if let Some(kernels) = self.engines.kernels_mut()
-            && !kernels.is_stalled()
-        {
-            return kernels.check_for_silence(timeouts.hop_budget);
-        }
-        // An error that has waited for the kernel's reports is now due, and the next poll returns it.
-        if self.pending_error.is_some() && self.engines.kernels().is_some() {
-            return;
-        }
-        self.pending_error = self.stall_detector.check(&mut self.engines, queue, timeouts);
-        if let Some(kernels) = self.engines.kernels_mut() {
-            kernels.await_fresh_reports();
+        if !queue.is_empty() || self.engines.staging.is_some() {
+            self.check_stall_with(self.shared.timeouts(), queue);
         }
     }
 

@@ -57,7 +57,9 @@ impl StalledRank for StalledHostRank<'_> {
         };
         // The collective that has begun is in the flight recorder already.
         let collectives_begun = self.engines.membership.fabric.own_status().flight_recorder.collectives_begun();
-        let mut collective_end = collectives_begun - u64::from(self.collective_state == CollectiveState::Collective);
+        // A vote during init is not, and cannot be part of a deadlock.
+        let is_in_collective = self.collective_state == CollectiveState::Collective;
+        let mut collective_end = collectives_begun.checked_sub(is_in_collective.into())?;
         for id in self.queue.operation_ids() {
             let operation = self.queue.operation(id);
             if operation.call.runs_in_order() {

@@ -12,7 +12,7 @@ use crate::health::{Fabric, PeerLocation, PeerWait, WaitDescription, WaitReason}
 use crate::schedule::links::HopTimeout;
 use crate::sys::socket::PollSet;
 use crate::transport::{Link, Traffic};
-use crate::types::{FastMap, Message};
+use crate::types::FastMap;
 use std::sync::Arc;
 
 pub struct PointToPoint {
@@ -104,7 +104,7 @@ impl PointToPoint {
     fn post_send(&mut self, id: OperationId, queue: &Queue) -> Result<()> {
         let send = queue.send(id);
         let fabric = &self.peers.fabric;
-        record_in_status(fabric, send.message());
+        fabric.own_status().note_transfer(send.message());
         if let PeerLocation::InSegment(local_rank) = fabric.locate(send.to)
             && let Some(error) = fabric.status_table().known_exit_error_of(local_rank)
         {
@@ -123,7 +123,7 @@ impl PointToPoint {
         staging: Option<&'a mut dyn PacketStaging>,
     ) -> Result<()> {
         let receive = queue.receive(id);
-        record_in_status(&self.peers.fabric, receive.message());
+        self.peers.fabric.own_status().note_transfer(receive.message());
         self.first_sender += 1;
         if self.first_sender == self.peers.by_rank.len() {
             self.first_sender = 0;
@@ -282,11 +282,4 @@ impl PointToPoint {
         self.posted.remove_all();
         self.peers.by_rank.iter_mut().filter_map(|peer| Some(peer.take()?.link))
     }
-}
-
-/// Lets `gxcl status` show the call among the rank's latest.
-#[inline]
-fn record_in_status(fabric: &Fabric, message: Message) {
-    let status = fabric.own_status();
-    status.activity.note_transfer(message, status.flight_recorder.collectives_begun());
 }

@@ -175,6 +175,10 @@ impl Join {
         (self.rank, self.ranks, self.settings.timeouts)
     }
 
+    pub fn init_timeout(&self) -> Option<Duration> {
+        self.settings.init_timeout
+    }
+
     pub(super) fn registration(&self) -> &Registration {
         self.registration.as_ref().expect("the first poll registers the rank")
     }

@@ -103,9 +103,8 @@ impl Activity {
         clock::coarse().saturating_sub(Duration::from_nanos(self.last_call_end.load(Relaxed)))
     }
 
-    /// Records a send or a receive, for `gxcl status`.
     #[inline]
-    pub fn note_transfer(&self, message: Message, collectives_before: u64) {
+    pub(super) fn note_transfer(&self, message: Message, collectives_before: u64) {
         let [head, bytes, tag] = message.words();
         self.transfers.push([head, bytes, tag, collectives_before]);
     }

@@ -7,6 +7,7 @@ use super::flight_recorder::FlightRecorder;
 use super::ring::Ring;
 use crate::sys::LivenessMutex;
 use crate::transport::shm::{AtomicRankSet, RankSlot};
+use crate::types::Message;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::AtomicU64;
 
@@ -49,6 +50,12 @@ impl RankStatus {
         // SAFETY: the fields are atomics and a process-shared mutex, all valid when zeroed, and nothing else uses the
         // reserved bytes of a slot.
         unsafe { rank_slot.reserved.view_as() }
+    }
+
+    /// Lets `gxcl status` show a send or a receive among the rank's latest calls.
+    #[inline]
+    pub fn note_transfer(&self, message: Message) {
+        self.activity.note_transfer(message, self.flight_recorder.collectives_begun());
     }
 
     /// Only one thread of the rank's process at a time may call this.

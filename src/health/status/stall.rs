@@ -148,7 +148,11 @@ fn decode_edge([peer, peer_progress_count, flags]: [u64; 3]) -> Option<WaitEdge>
 pub fn describe_call(collective_state: CollectiveState, latest_collective: Option<&RecordedCall>) -> String {
     match collective_state {
         CollectiveState::Idle => String::new(),
-        CollectiveState::Collective => latest_collective.map(|latest| latest.call.to_string()).unwrap_or_default(),
+        CollectiveState::Collective => match latest_collective {
+            Some(latest) => latest.call.to_string(),
+            // The votes of that test come before the first call, and are not recorded.
+            None => "the test of the GPUs at init".to_owned(),
+        },
         CollectiveState::Finalize => "CommFinalize".to_owned(),
         CollectiveState::Rendezvous => "the rendezvous of CommSplit or CommGrow".to_owned(),
     }

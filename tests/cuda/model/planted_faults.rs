@@ -73,6 +73,11 @@ fn the_workload_passes_without_a_fault() {
 }
 
 #[test]
+fn the_header_of_an_earlier_lap_never_passes_for_a_new_one() {
+    assert!(passes(|| gpu_threads_on_own_gpus(2, workload::messages_that_look_alike), None));
+}
+
+#[test]
 #[ignore = "slow tier"]
 fn each_weakened_acquire() {
     assert_eq!(unnoticed_mutations(".acquire.", ".relaxed."), [""; 0]);

@@ -14,8 +14,10 @@ fn log_with_faulty_rank(variables: &[(&str, &str)]) -> String {
             let gpu = Gpu::open(rank);
             let comm = Comm::from_env();
             comm.assert_sums_on(gpu, 10);
-            // The child does not try again what has failed.
-            comm.duplicate().assert_sums_on(gpu, 100_000);
+            // What has failed is tried again at most once.
+            for count in [100_000, 10] {
+                comm.duplicate().assert_sums_on(gpu, count);
+            }
         });
     })
 }
@@ -23,8 +25,8 @@ fn log_with_faulty_rank(variables: &[(&str, &str)]) -> String {
 #[track_caller]
 fn assert_falls_back_to_host_scratch(mode: &str) {
     let log = log_with_faulty_rank(&[("TEST_CUDA_MODES", mode)]);
-    assert!((1..=2).contains(&log.matches("cuda-peer is not used, so calls will be slower").count()), "{log}");
-    assert_eq!(log.matches("with cuda-host").count(), 4, "{log}");
+    assert!((1..=4).contains(&log.matches("cuda-peer is not used, so calls will be slower").count()), "{log}");
+    assert_eq!(log.matches("with cuda-host").count(), 6, "{log}");
 }
 
 #[test]
@@ -46,7 +48,7 @@ fn a_link_on_which_flags_overtake_data() {
 fn gpus_without_peer_access_use_host_scratch_without_a_warning() {
     let log = log_with_faulty_rank(&[("TEST_CUDA_MODES", "no-peers")]);
     assert!(log.contains("cannot open the memory of rank 1") && !log.contains("slower"), "{log}");
-    assert_eq!(log.matches("with cuda-host").count(), 4, "{log}");
+    assert_eq!(log.matches("with cuda-host").count(), 6, "{log}");
 }
 
 /// The one registration that succeeds is that of the staging area.

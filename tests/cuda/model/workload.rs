@@ -56,6 +56,18 @@ pub fn messages(comm: Comm, gpu: Gpu) {
     }
 }
 
+/// In each lap of the ring, a message's length and its number differ from those of the lap before in the same bit.
+pub fn messages_that_look_alike(comm: Comm, gpu: Gpu) {
+    let transfer = if comm.rank == 0 { Comm::send_on } else { Comm::recv_on };
+    for lap in 0..4 {
+        let len = 4096 + lap % 2 * 32;
+        let buffer = with_message(gpu.device(32 * len), lap + 100 * comm.rank);
+        ok(group(|| (0..32).for_each(|slot| ok(transfer(comm, buffer.slice(slot * len, len), comm.next(), LEGACY)))));
+        sync(LEGACY);
+        assert!(buffer.read() == message(lap, buffer.len));
+    }
+}
+
 /// The proxy thread posts a receive, a sum of what that has brought, and a send of the sum, again and again.
 pub fn dependent_calls(comm: Comm, gpu: Gpu) {
     const LEN: usize = 1024;

@@ -33,13 +33,13 @@ pub(super) struct HostCopy {
     pub address: AtomicU64,
     pub bounce_offset: AtomicU64,
     /// The lowest bit is 1 if the data goes to the bounce buffer.
-    pub len_and_direction: AtomicU64,
+    pub len_and_target: AtomicU64,
     padding: [AtomicU64; 4],
     pub completed: AtomicU64,
     more_padding: [AtomicU64; 7],
 }
 
-/// The host writes `abort`, `end`, `commands` and all that is posted. The kernel writes the rest.
+/// The host writes `abort`, `end`, `commands`, all that is posted, and that a copy is completed. The kernel writes the rest.
 #[repr(C)]
 pub(super) struct ControlBlock {
     pub abort: Flag,

@@ -64,12 +64,12 @@ impl StagingArea {
             if number == request.completed.load(Relaxed) {
                 continue;
             }
-            let len_and_direction = request.len_and_direction.load(Relaxed);
-            let len = (len_and_direction >> 1) as usize;
+            let len_and_target = request.len_and_target.load(Relaxed);
+            let len = (len_and_target >> 1) as usize;
             let bounce = self.bounce_buffers().slice(request.bounce_offset.load(Relaxed) as usize, len);
             // SAFETY: the kernel names only parts of the buffers that it has been given, which the caller keeps valid.
             let pageable = unsafe { ViewMut::from_raw(request.address.load(Relaxed) as *mut u8, len) };
-            if len_and_direction & 1 != 0 {
+            if len_and_target & 1 != 0 {
                 bounce.copy_from(*pageable);
             } else {
                 pageable.copy_from(*bounce);

@@ -3,7 +3,7 @@
 //! After a first word that says where the outputs are, they hold a `CommArguments` for each communicator, the work of the
 //! direct launches, and as many outputs as fit.
 
-use crate::backend::cuda::work::{BlockCounts, DirectWork};
+use crate::backend::cuda::work::{DirectWork, LaunchBlocks};
 use crate::error::{Result, ensure};
 use std::ops::Range;
 
@@ -27,7 +27,7 @@ pub struct CommArguments<'a> {
     pub launch_id: u64,
     pub eager_number: u64,
     pub batch_number: u32,
-    pub blocks: BlockCounts,
+    pub blocks: LaunchBlocks,
     pub work: &'a DirectWork,
 }
 

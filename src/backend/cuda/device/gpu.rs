@@ -7,13 +7,13 @@ use super::driver::DriverError;
 use super::gpu_info::max_blocks;
 use super::kernel::Kernels;
 use super::resources::DeviceResources;
-use super::scratch::{DeviceScratch, ScratchUsers};
+use super::scratch::{DeviceScratch, OpenScratch, ScratchUsers};
 use crate::backend::stream::Stream;
 use crate::error::{Result, ensure};
 use crate::sys::process::PerProcess;
 use crate::sys::{self, lock};
 use cudarc::driver::sys::CUdevice_attribute::*;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 static GPUS: PerProcess<Mutex<Vec<&'static Gpu>>> = PerProcess::new();
@@ -35,8 +35,12 @@ pub struct Gpu {
     pub(super) kernels: Kernels,
     spare_resources: Mutex<Vec<DeviceResources>>,
     spare_scratch: Mutex<Vec<SpareScratch>>,
-    /// True once scratch memory in this GPU has failed its test. It is not offered again.
-    pub has_failed_peer_probe: AtomicBool,
+    /// The peers' memory that ended communicators have left open.
+    unused_peer_memory: Mutex<Vec<OpenScratch>>,
+    /// True once a test of scratch memory in this GPU has run out of time.
+    has_had_late_peer_probe: AtomicBool,
+    /// Once this is true, scratch memory in this GPU is not offered again.
+    pub(super) has_failed_peer_probe: AtomicBool,
 }
 
 impl Gpu {
@@ -72,10 +76,25 @@ impl Gpu {
             multiprocessors,
             spare_resources: Mutex::default(),
             spare_scratch: Mutex::default(),
+            unused_peer_memory: Mutex::default(),
+            has_had_late_peer_probe: AtomicBool::new(false),
             has_failed_peer_probe: AtomicBool::new(false),
         }));
         gpus.push(gpu);
         Ok(gpu)
+    }
+
+    /// Returns the `Gpu` of the context, if gxcl has used that. The context must be current.
+    pub(super) fn if_used(context: Context) -> Option<&'static Self> {
+        let context_id = context.id().ok()?;
+        lock(GPUS.get()).iter().copied().find(|gpu| gpu.context_id == context_id)
+    }
+
+    /// A test that `is_late` may only have had a slow peer, so the next communicator gets one more try.
+    pub fn note_failed_peer_probe(&self, is_late: bool) {
+        if !is_late || self.has_had_late_peer_probe.swap(true, Relaxed) {
+            self.has_failed_peer_probe.store(true, Relaxed);
+        }
     }
 
     /// Returns spare resources, or else allocates some. The context must be current, in the relaxed capture mode.
@@ -112,27 +131,33 @@ impl Gpu {
         lock(&self.spare_scratch).push(SpareScratch { scratch, users });
     }
 
-    /// Closes the peers' memory that no communicator needs any more.
-    pub fn close_unused_scratch(context: Context) {
-        let Ok(_relaxed) = context.enter_relaxed() else { return };
-        let Ok(context_id) = context.id() else { return };
-        let Some(gpu) = lock(GPUS.get()).iter().copied().find(|gpu| gpu.context_id == context_id) else { return };
-        let mut idle = gpu.take_idle_resources();
-        lock(&gpu.spare_resources).append(&mut idle);
+    /// Lets go of the peers' memory that no communicator needs any more. Closing it waits for every kernel on the GPU, so
+    /// that is put off unless the caller `may_wait`. The context must be current, in the relaxed capture mode.
+    pub(super) fn release_peer_memory(&self, may_wait: bool) {
+        let mut idle = self.take_idle_resources();
+        lock(&self.spare_resources).append(&mut idle);
         // The flags are a page of an ended communicator's shared segment, and keep all of that in memory.
-        for spare in lock(&gpu.spare_scratch).iter_mut() {
+        for spare in lock(&self.spare_scratch).iter_mut() {
             spare.users.take_if(|users| users.have_all_left());
+        }
+        if !may_wait {
+            return;
+        }
+        let unused = std::mem::take(&mut *lock(&self.unused_peer_memory));
+        for scratch in unused {
+            // SAFETY: it was opened in this context, and the last kernel that knew of it has ended.
+            unsafe { scratch.close(self.context.driver) };
         }
     }
 
-    /// Removes from the pool the resources whose last kernel has ended, and closes the peers' memory that they had
-    /// open.
+    /// Removes from the pool the resources whose last kernel has ended, and detaches them from their peers.
     fn take_idle_resources(&self) -> Vec<DeviceResources> {
         let is_idle = |resources: &mut DeviceResources| resources.last_launch.is_complete().unwrap_or(false);
         let mut idle: Vec<_> = lock(&self.spare_resources).extract_if(.., is_idle).collect();
         for resources in &mut idle {
             // SAFETY: the communicator and its graphs are gone, and its last kernel has ended.
-            unsafe { resources.detach() };
+            let open_scratch = unsafe { resources.detach() };
+            lock(&self.unused_peer_memory).extend(open_scratch);
         }
         idle
     }

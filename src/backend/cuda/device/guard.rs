@@ -1,5 +1,6 @@
 //! One communicator's hold on its device resources.
 
+use super::context::Context;
 use super::gpu::Gpu;
 use super::resources::{Attachments, DeviceResources, STATE_BYTES};
 use super::scratch::DeviceScratch;
@@ -46,6 +47,7 @@ impl ResourceGuard {
     /// relaxed capture mode.
     pub(super) fn acquire(gpu: &'static Gpu, ranks: usize, settings: &Settings) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self::release_peer_memory_on(gpu);
         let resources = gpu.take_resources()?;
         let mut scratch = None;
         if settings.transports.cuda_peer && ranks > 1 && !gpu.has_failed_peer_probe.load(Relaxed) {
@@ -68,6 +70,21 @@ impl ResourceGuard {
             eager_launches: AtomicU64::new(0),
             latest_transfer_launch: AtomicU64::new(0),
         })
+    }
+
+    /// Lets go of the peers' memory that no communicator in this context needs any more.
+    pub fn release_peer_memory(context: Context) {
+        if let Ok(_relaxed) = context.enter_relaxed()
+            && let Some(gpu) = Gpu::if_used(context)
+        {
+            Self::release_peer_memory_on(gpu);
+        }
+    }
+
+    fn release_peer_memory_on(gpu: &Gpu) {
+        // A kernel of another communicator may be waiting for a call that this thread has yet to make.
+        let is_busy = Self::all_on(gpu).iter().any(|guard| guard.has_unfinished_launches());
+        gpu.release_peer_memory(!is_busy);
     }
 
     /// Makes the guard one of those that [`Self::all_on`] returns.

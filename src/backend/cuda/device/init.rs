@@ -4,7 +4,7 @@ use super::gpu::Gpu;
 use super::guard::ResourceGuard;
 use super::launch::{KernelLaunch, LaunchEntry};
 use crate::backend::cuda::commands::CommandRings;
-use crate::backend::cuda::work::BlockCounts;
+use crate::backend::cuda::work::LaunchBlocks;
 use crate::config::Settings;
 use crate::error::{Result, ensure};
 use crate::sys::{Deadline, View, clock};
@@ -42,7 +42,7 @@ fn self_test(guard: &Arc<ResourceGuard>, timeout: Option<Duration>) -> Result<()
     rings.copy(on_device, outgoing.address(), len);
     rings.copy(incoming.address(), on_device, len);
     rings.end(0);
-    let blocks = BlockCounts { copy: 1, ..BlockCounts::default() };
+    let blocks = LaunchBlocks { copy: 1, ..LaunchBlocks::default() };
     KernelLaunch::on_own_stream(LaunchEntry::new(guard.clone(), blocks)).with_both_kernels().enqueue()?;
 
     let ordinal = guard.gpu.context.ordinal;

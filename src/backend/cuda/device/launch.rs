@@ -14,7 +14,7 @@ use super::guard::{ColocatedRank, ResourceGuard};
 use super::kernel::Grid;
 use super::stream::{Event, EventScope};
 use crate::backend::cuda::commands::MAX_BLOCKS;
-use crate::backend::cuda::work::{BlockCounts, DirectWork};
+use crate::backend::cuda::work::{DirectWork, LaunchBlocks};
 use crate::backend::stream::Stream;
 use crate::error::{Result, ensure};
 use crate::sys::lock;
@@ -33,7 +33,7 @@ pub struct LaunchEntry {
     /// This is empty in a proxied launch.
     pub work: DirectWork,
     /// The blocks that the calls could use.
-    pub blocks: BlockCounts,
+    pub blocks: LaunchBlocks,
     /// Set if a stream of the calls runs on only so many multiprocessors.
     pub multiprocessors: Option<usize>,
     /// The buffers that the kernel poisons if the launch fails, by the GPU's addresses.
@@ -46,7 +46,7 @@ pub struct LaunchEntry {
 
 impl LaunchEntry {
     /// Returns a share that has no work and no outputs, and waits for no other rank.
-    pub fn new(guard: Arc<ResourceGuard>, blocks: BlockCounts) -> Self {
+    pub fn new(guard: Arc<ResourceGuard>, blocks: LaunchBlocks) -> Self {
         Self {
             guard,
             eager_number: 0,

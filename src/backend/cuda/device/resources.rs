@@ -96,19 +96,16 @@ impl DeviceResources {
         self.state as usize + STATE_BYTES / 2
     }
 
-    /// Closes the peers' scratch memory, and tells them that this rank will not write there again.
+    /// Tells the peers that this rank will not write their scratch memory again. Returns that memory, to be closed.
     ///
     /// # Safety
     /// No kernel may use that memory again.
-    pub unsafe fn detach(&mut self) {
+    pub unsafe fn detach(&mut self) -> Vec<OpenScratch> {
         let Attachments { open_scratch, users } = std::mem::take(&mut self.attachments);
         if let Some(users) = users {
             users.leave();
         }
-        for scratch in open_scratch {
-            // SAFETY: it was opened in this context, and the caller vouches that it is not in use.
-            unsafe { scratch.close(self.driver) };
-        }
+        open_scratch
     }
 
     /// Makes the next launch like a first one. No kernel may be running.

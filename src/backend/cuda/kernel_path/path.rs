@@ -39,7 +39,7 @@ pub struct KernelPath {
     calls: VecDeque<(KernelCall, u64)>,
     completed_calls: u64,
     transfers: ProxiedTransfers,
-    /// The kernel has been seen to move outside a poll.
+    /// Work has been posted, or the kernel has been seen to move, outside a poll.
     has_moved: bool,
     /// Set once the kernel has been silent for this hop budget.
     silent_for: Option<Duration>,
@@ -158,6 +158,9 @@ impl KernelWork for KernelPath {
     }
 
     fn post(&mut self, id: OperationId, queue: &Queue) {
+        if let Some(message) = queue.operation(id).call.message() {
+            self.fabric.own_status().note_transfer(message);
+        }
         self.transfers.add(id, queue);
         self.has_moved = true;
     }
@@ -175,7 +178,9 @@ impl KernelWork for KernelPath {
             self.watch.await_fresh_reports();
         }
         match self.silent_for.take() {
-            Some(limit) if !has_moved && !self.is_stalled() => Err(silent_kernel(self.fabric.rank, limit)),
+            Some(limit) if !has_moved && !self.is_stalled() => {
+                Err(self.stalled_kernel().death_of_a_peer().unwrap_or_else(|| silent_kernel(self.fabric.rank, limit)))
+            }
             _ => Ok(has_moved),
         }
     }

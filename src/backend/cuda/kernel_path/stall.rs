@@ -13,7 +13,7 @@ use crate::health::deadlock::{
 };
 use crate::health::{CollectiveState, Fabric, PeerWait, WaitDescription, WaitReason};
 use crate::schedule::links::HopTimeout;
-use crate::transport::LinkStatus;
+use crate::transport::{ExitReason, LinkStatus};
 use crate::types::{FastMap, Message};
 use std::time::Duration;
 
@@ -91,6 +91,14 @@ impl StalledKernel<'_> {
         if let Some(receive) = self.transfers.oldest_any_source_receive() {
             wait.any_source_receive = Some(queue.receive(receive).message());
         }
+    }
+
+    /// A peer that dies while it sends lines leaves the kernel waiting for the rest, which it does without a report.
+    pub fn death_of_a_peer(&self) -> Option<Error> {
+        self.peers().map(|member| self.rank_of(member)).find_map(|peer| {
+            let reason = self.fabric.status_table().exit_reason_of(self.fabric.segment.local_rank_of(peer))?;
+            matches!(reason, ExitReason::Died).then(|| reason.into_error(peer))
+        })
     }
 
     /// Returns the exit of a peer that the kernel needs.

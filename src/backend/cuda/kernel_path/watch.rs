@@ -6,6 +6,8 @@ use std::time::Duration;
 
 /// A block's first report after some moment may be of a poll from before it. Its second cannot be.
 const FRESH_REPORTS: u8 = 2;
+/// A block that has not reported for this long, while others have, is waiting for room on the GPU.
+const LONGEST_START: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 struct WatchedBlock {
@@ -20,6 +22,7 @@ pub struct KernelWatch {
     blocks: [WatchedBlock; MAX_BLOCKS],
     /// Runs while the kernel is not known to move or to wait.
     silence: Deadline,
+    is_start_overdue: bool,
 }
 
 impl KernelWatch {
@@ -29,6 +32,7 @@ impl KernelWatch {
             is_running: false,
             blocks: [WatchedBlock::default(); _],
             silence: Deadline::after(None),
+            is_start_overdue: false,
         }
     }
 
@@ -52,6 +56,7 @@ impl KernelWatch {
         if has_moved {
             self.await_fresh_reports();
         }
+        self.is_start_overdue = is_running && !has_moved && self.silence.elapsed() > LONGEST_START;
         has_moved
     }
 
@@ -61,15 +66,20 @@ impl KernelWatch {
             block.fresh_reports = 0;
         }
         self.silence.restart();
+        self.is_start_overdue = false;
     }
 
     fn unfinished_blocks(&self) -> impl Iterator<Item = &WatchedBlock> {
         self.blocks[self.launch.peer_blocks()].iter().filter(|block| !block.status.has_ended)
     }
 
-    /// Whether some blocks are left, and all of them have polled in vain.
+    /// Whether some blocks are left, and all of them that run have polled in vain.
     pub fn is_stalled(&self) -> bool {
-        self.unfinished_blocks().map(|block| block.fresh_reports).min().is_some_and(|fewest| fewest >= FRESH_REPORTS)
+        let reports = || self.unfinished_blocks().map(|block| block.fresh_reports);
+        if self.is_start_overdue && self.awaited() != AwaitedPeers::default() {
+            return reports().any(|count| count >= FRESH_REPORTS);
+        }
+        reports().min().is_some_and(|fewest| fewest >= FRESH_REPORTS)
     }
 
     pub fn awaited(&self) -> AwaitedPeers {

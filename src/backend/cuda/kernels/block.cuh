@@ -38,6 +38,9 @@ struct Block {
     u32 reports;
     // 1 in a block that carries sends and receives, and otherwise 0.
     u32 bounce_index;
+    // `check_launch` keeps these.
+    bool has_checked_launch;
+    bool must_fail;
     // What `running_launch` held when this block ended.
     u64 launch_at_end;
 };

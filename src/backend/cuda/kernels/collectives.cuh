@@ -57,9 +57,11 @@ NOINLINE bool run_channels(u32 first_channel, u32 blocks) {
 INLINE bool await_other_blocks(Role role, u64 calls) {
     u64 *arrivals = &block.device_state->barrier_arrivals;
     __syncthreads();
-    if (threadIdx.x == 0)
-        asm volatile("red.release.sys.global.add.u64 [%0], 1;" : : "l"(arrivals) : "memory");
     note_progress();
+    if (role.blocks == 1)
+        return true;
+    if (threadIdx.x == 0)
+        asm volatile("red.release.gpu.global.add.u64 [%0], 1;" : : "l"(arrivals) : "memory");
     return wait_in_block(
         [&](u32 &) { return !lanes_where(!flag_has_reached(load_acquire(arrivals), calls * role.blocks)); });
 }

@@ -42,4 +42,5 @@ INLINE u64 mix(u64 hash, u64 word) {
     return (product << 29 | product >> 35) + 1;
 }
 
-INLINE u64 header_check(u64 sequence, u64 first, u64 second) { return mix(mix(sequence, first), second); }
+// The sequence number is hashed by itself first. Otherwise an old number and an old value could cancel out with new ones.
+INLINE u64 header_check(u64 sequence, u64 first, u64 second) { return mix(mix(mix(0, sequence), first), second); }

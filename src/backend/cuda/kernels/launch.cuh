@@ -45,6 +45,7 @@ INLINE bool begin_launch(const CommArguments &comm, u32 blocks) {
         block.device_state = comm.state;
         block.progress = 0;
         block.reports = 0;
+        block.has_checked_launch = false;
         block.bounce_index = blockIdx.x >= comm.copy_blocks + comm.collective_blocks;
         has_failed = claim_state(comm, blocks > 1);
     }

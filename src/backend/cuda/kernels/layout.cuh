@@ -173,7 +173,7 @@ struct HostCopy {
     u64 address;
     u64 bounce_offset;
     // The lowest bit is 1 if the data goes to the bounce buffer.
-    u64 len_and_direction;
+    u64 len_and_target;
     u64 padding[4];
     u64 completed;
     u64 more_padding[7];
@@ -229,7 +229,10 @@ static_assert(sizeof(ControlBlock) == 22912);
 // Tells a rank that a peer has sent a step or a tile. The check word covers the two values and the sequence number, so
 // the three words need no order among themselves.
 struct Header {
+    // In a collective this is the sender's scalar, or in an AlltoAllv the length of its block for this rank. In a
+    // message it is the length.
     u64 first;
+    // In a collective this is the length of the sender's longest block. In a message it is the index of the tile.
     u64 second;
     u64 check;
     u64 padding[5];
@@ -285,6 +288,6 @@ struct DeviceState {
 
     // These two go with the headers in the scratch memory.
     u64 steps[MAX_CHANNELS];
-    u64 tiles[DIRECTIONS];
+    u64 tile_counts[DIRECTIONS];
 };
 static_assert(sizeof(DeviceState) == 8 * 74);

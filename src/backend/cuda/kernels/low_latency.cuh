@@ -22,10 +22,10 @@ INLINE Tile incoming_tile(u32 rank, u64 offset) {
 INLINE bool reduce_shared_inputs(u64 offset) {
     Tile output = recv_tile(own_rank(), offset);
     u8 *own_input = shared_input(own_rank());
-    bool is_direct = block.call.keeps_f32 || is_whole_vectors(output.start, output.len);
-    u8 *result = block.call.keeps_f32 ? f32_output(offset) : is_direct ? output.start : own_input;
+    bool writes_output = block.call.keeps_f32 || is_whole_vectors(output.start, output.len);
+    u8 *result = block.call.keeps_f32 ? f32_output(offset) : writes_output ? output.start : own_input;
     reduce(result, shared_input(0), line_share(), own_input, output.len);
-    if (is_direct)
+    if (writes_output)
         return true;
     if (threadIdx.x == 0)
         block.moves[0] = {output.start, result, output.len, COPY};

@@ -38,13 +38,13 @@ extern "C" __global__ void __launch_bounds__(512, 1) gxcl_run(const __grid_const
     u32 blocks = comm.copy_blocks + comm.collective_blocks + comm.transfer_blocks;
     if (blockIdx.x >= blocks)
         return;
-    // A direct launch that never has to wait would not notice an earlier abort. This load crosses PCIe while the calls
-    // run, and its result is needed only at the end.
-    u64 was_aborted = 0;
-    if (threadIdx.x == blockDim.x - WARP_SIZE && comm.copy_blocks == 0)
-        was_aborted = load_relaxed(&comm.control->abort.value);
-    bool has_succeeded = begin_launch(comm, blocks) && run_role(arguments, comm, blocks);
-    end_launch(arguments, comm, blocks, !has_succeeded || was_aborted);
+    bool has_failed = !begin_launch(comm, blocks) || !run_role(arguments, comm, blocks);
+    // The proxy thread ends a proxied launch only if all is well.
+    if (comm.copy_blocks == 0) {
+        check_launch();
+        has_failed |= threadIdx.x == blockDim.x - 1 && block.must_fail;
+    }
+    end_launch(arguments, comm, blocks, has_failed);
 }
 
 // Follows gxcl_run on the stream, with the outputs that did not fit in that kernel's arguments.

@@ -1,4 +1,4 @@
-// Carries a table of moves with all threads of a block. Every byte that the kernels send, receive or copy passes here.
+// Carries a table of moves with all threads of a block. The kernels send, receive and copy only through this.
 //
 // Each move starts at the warp after the last one that the move before has used. So small moves run side by side, and
 // a large one gets the whole block.
@@ -71,7 +71,7 @@ NOINLINE bool copy_on_host(const u8 *address, u32 bounce_offset, u32 len, bool i
     u64 number = load_relaxed(&request->completed) + 1;
     store_relaxed(&request->address, (u64)address & ~PAGEABLE);
     store_relaxed(&request->bounce_offset, bounce_offset);
-    store_relaxed(&request->len_and_direction, (u64)len << 1 | is_to_bounce_buffer);
+    store_relaxed(&request->len_and_target, (u64)len << 1 | is_to_bounce_buffer);
     store_release(&request->requested, number);
     return wait_in_thread([&] { return flag_equals(load_acquire(&request->completed), number); });
 }

@@ -104,6 +104,7 @@ template <bool IS_FENCED> INLINE bool await_headers(u32 channel, u64 step) {
     u32 sender = threadIdx.x % MAX_RANKS;
     bool is_missing = threadIdx.x < rank_count();
     note_progress();
+    check_launch();
     return wait_in_block([&](u32 &awaited) {
         if (is_missing) {
             const Header *header = &scratch_of(own_rank())->channels[channel].headers[step % BUFFERS][sender];

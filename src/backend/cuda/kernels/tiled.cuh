@@ -113,6 +113,8 @@ INLINE u64 longest_block() {
 }
 
 // Runs one channel of the block's call. Returns false if the host aborts.
+//
+// Each turn of the loop sends the tiles at `offset`, and finishes those of the turn before. So the last sends nothing.
 INLINE bool run_tiled(u32 channel, u64 &step) {
     // No block reaches this far, so the tiles here are empty.
     const u64 NO_OFFSET = 1ull << 62;

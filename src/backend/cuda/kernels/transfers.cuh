@@ -154,7 +154,7 @@ INLINE bool run_transfers(const KernelArguments &arguments, const CommArguments 
     Direction direction = {threadIdx.x % MAX_RANKS, threadIdx.x >= MAX_RANKS};
     bool has_direction = threadIdx.x < DIRECTIONS && direction.peer < rank_count();
     if (has_direction) {
-        direction.first_tile = block.state.tiles[threadIdx.x];
+        direction.first_tile = block.state.tile_counts[threadIdx.x];
         direction.next_message = role.is_proxied ? load_relaxed(&block.control->transfers_completed[threadIdx.x]) + 1 : 0;
     }
 
@@ -205,7 +205,7 @@ INLINE bool run_transfers(const KernelArguments &arguments, const CommArguments 
     if (role.blocks > 1 && !await_started_blocks(role))
         return false;
     if (has_direction) {
-        block.device_state->tiles[threadIdx.x] = direction.first_tile;
+        block.device_state->tile_counts[threadIdx.x] = direction.first_tile;
         store_relaxed(&block.control->finished_tiles[threadIdx.x], direction.first_tile);
     }
     return true;

@@ -33,6 +33,19 @@ INLINE void note_progress() {
 
 INLINE bool is_aborted() { return load_relaxed(&block.control->abort.value); }
 
+// Finds out, once for each block, whether the launch must fail although it need not wait. That takes a trip over PCIe,
+// so a collective has the last warp make it while the first waits for the peers.
+INLINE void check_launch() {
+    if (threadIdx.x != blockDim.x - 1 || block.has_checked_launch)
+        return;
+    block.has_checked_launch = true;
+    // Another launch may have ended after this block copied the device state, and before it claimed that.
+    bool has_overlapped = load_relaxed(&block.device_state->launches) != block.state.launches;
+    block.must_fail = is_aborted() | has_overlapped;
+    if (has_overlapped)
+        store_relaxed(&block.control->overlapped.value, 1);
+}
+
 // All lanes of the first warp call this. It repeats `poll` until that returns true in all of them at once, and returns
 // false if the host aborts instead. `poll` sets its argument to the peers that it waits for. `describe` runs before
 // each report, and may tell the host more.

@@ -4,19 +4,22 @@ use super::buffers::BufferMap;
 use super::call::KernelCall;
 use super::group::GpuGroup;
 use super::transfer::{Direction, KernelTransfer};
-use crate::backend::cuda::commands::{TRANSFER_SLOTS, TRANSFER_WORDS};
+use crate::backend::cuda::commands::TRANSFER_WORDS;
 use crate::backend::operation::{Call, Operation};
+
+/// A receive holds its blocks for as long as it waits, and a program may post one on each of many communicators.
+const MAX_TRANSFER_BLOCKS: usize = 8;
 
 /// How many blocks take each role in a launch. A launch is proxied if it has blocks that copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct BlockCounts {
+pub struct LaunchBlocks {
     pub copy: usize,
     pub collective: usize,
     /// This is a power of two, or 0.
     pub transfer: usize,
 }
 
-impl BlockCounts {
+impl LaunchBlocks {
     pub fn total(self) -> usize {
         self.copy + self.collective + self.transfer
     }
@@ -41,7 +44,7 @@ pub struct DirectWork {
     pub call_words: Vec<u64>,
     pub transfers: Vec<[u64; TRANSFER_WORDS]>,
     /// The blocks that the work could use.
-    pub blocks: BlockCounts,
+    pub blocks: LaunchBlocks,
 }
 
 impl DirectWork {
@@ -69,7 +72,7 @@ impl DirectWork {
 
     pub fn add_transfer(&mut self, transfer: KernelTransfer, group: GpuGroup) {
         self.transfers.push(transfer.words());
-        let blocks = transfer.tiles(group).clamp(1, group.max_channels.min(TRANSFER_SLOTS));
+        let blocks = transfer.tiles(group).clamp(1, group.max_channels.min(MAX_TRANSFER_BLOCKS));
         self.blocks.transfer = self.blocks.transfer.max(1 << blocks.ilog2());
     }
 
@@ -101,8 +104,8 @@ fn transfer_of(call: &Call, group: GpuGroup, buffers: &BufferMap) -> Option<Kern
 
 #[test]
 fn a_launch_that_lacks_room_keeps_a_block_for_each_role() {
-    let wanted = BlockCounts { copy: 1, collective: 32, transfer: 16 };
+    let wanted = LaunchBlocks { copy: 1, collective: 32, transfer: 16 };
     assert_eq!(wanted.limited_to(64), wanted);
-    assert_eq!(wanted.limited_to(20), BlockCounts { copy: 1, collective: 11, transfer: 8 });
-    assert_eq!(wanted.limited_to(2), BlockCounts { copy: 1, collective: 1, transfer: 1 });
+    assert_eq!(wanted.limited_to(20), LaunchBlocks { copy: 1, collective: 11, transfer: 8 });
+    assert_eq!(wanted.limited_to(2), LaunchBlocks { copy: 1, collective: 1, transfer: 1 });
 }

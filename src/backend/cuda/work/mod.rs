@@ -11,6 +11,6 @@ mod transfer;
 
 pub use buffers::BufferMap;
 pub use call::{KernelCall, Region};
-pub use direct::{BlockCounts, DirectWork};
+pub use direct::{DirectWork, LaunchBlocks};
 pub use group::GpuGroup;
 pub use transfer::{Direction, KernelTransfer};
