@@ -14,6 +14,7 @@ mod collectives;
 mod comm;
 mod config;
 mod configured;
+mod counters;
 /// cbindgen:ignore
 mod ds4;
 mod encryption;
@@ -44,6 +45,7 @@ pub use collectives::*;
 pub use comm::*;
 pub use config::*;
 pub use configured::*;
+pub use counters::*;
 pub use ds4::*;
 pub use encryption::*;
 pub use exchange::*;

@@ -36,6 +36,8 @@
   { sizeof(gxclEncryptionConfig_t), GXCL_API_MAGIC, 23207, GXCL_ENCRYPTION_MODE_NONE, NULL }
 #define GXCL_COMM_PROPERTIES_INITIALIZER \
   { sizeof(gxclCommProperties_t), GXCL_API_MAGIC, 23207, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {0}, 0, 0, 0, 0 }
+#define GXCL_COUNTERS_INITIALIZER { sizeof(gxclCounters_t), GXCL_API_MAGIC, 1, 0, 0, 0, 0, 0, 0, 0 }
+#define GXCL_PEER_COUNTERS_INITIALIZER { sizeof(gxclPeerCounters_t), GXCL_API_MAGIC, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 
 // NCCL's other names for its types.
 #define gxclChar gxclInt8
@@ -257,6 +259,50 @@ typedef struct gxclCollConfig_t {
   // A cudaEvent_t or NULL. It is recorded on the stream just before the call. Must be NULL on a host communicator.
   void *launchCompletionEvent;
 } gxclCollConfig_t;
+
+// What a rank has done on a communicator. Start from GXCL_COUNTERS_INITIALIZER. A call is timed from its first wait,
+// and a wait of a few microseconds may be missed.
+typedef struct gxclCounters_t {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  // The time since the init.
+  uint64_t elapsedNs;
+  // The collectives, sends and receives that have completed.
+  uint64_t calls;
+  // How many of the calls were collectives.
+  uint64_t collectives;
+  // The size of each call's larger buffer, summed over the calls.
+  uint64_t bytes;
+  uint64_t timeInCallsNs;
+  // The part of the time in calls in which the rank could do nothing but wait.
+  uint64_t timeWaitingNs;
+  // How often a connection to a peer has been replaced.
+  uint64_t reconnects;
+} gxclCounters_t;
+
+// What a rank has done with one peer. Start from GXCL_PEER_COUNTERS_INITIALIZER.
+typedef struct gxclPeerCounters_t {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  // The sends to the peer and the receives from it that have completed.
+  uint64_t calls;
+  // The bytes of those sends, and of the collectives of a communicator that spans hosts.
+  uint64_t bytesSent;
+  uint64_t bytesReceived;
+  // How long the rank has waited for the first sign of the peer in a call.
+  uint64_t arrivalWaitNs;
+  // How long it has waited for the peer after that.
+  uint64_t transferWaitNs;
+  // The calls in which it has waited 0.1 ms or more for the peer to arrive.
+  uint64_t lateCalls;
+  uint64_t reconnects;
+  // Over TCP, for how much of the last half second data has been on its way to the peer.
+  uint64_t linkBusyPercent;
+  // Over TCP, the shortest round trip to the peer. It is 0 until data has been sent.
+  uint64_t roundTripNs;
+} gxclPeerCounters_t;
 
 // Laid out as ncclEncryptionConfig_t. Start from GXCL_ENCRYPTION_CONFIG_INITIALIZER.
 typedef struct gxclEncryptionConfig_t {
@@ -647,6 +693,19 @@ enum gxclResult_t gxclScatterConfig(const void *sendbuff,
                                     gxclComm_t comm,
                                     void *stream,
                                     const struct gxclCollConfig_t *config);
+
+// Fills *counters. It is safe from any thread at any time, also after a failure, and does not block.
+enum gxclResult_t gxclCommGetCounters(gxclComm_t comm, struct gxclCounters_t *counters);
+
+// Fills *counters for one peer. It is safe from any thread at any time, also after a failure, and does not block.
+enum gxclResult_t gxclCommGetPeerCounters(gxclComm_t comm, int peer, struct gxclPeerCounters_t *counters);
+
+// Starts a range of the calling thread in this rank's timeline. Ranges nest. The name is UTF-8, and its first 128 bytes
+// are kept. Without GXCL_TIMELINE it does nothing. It is safe from any thread at any time.
+enum gxclResult_t gxclRangePush(const char *name, gxclComm_t comm);
+
+// Ends the calling thread's innermost range, if it has one. It is safe from any thread at any time.
+enum gxclResult_t gxclRangePop(gxclComm_t comm);
 
 // With GXCL_ENCRYPTION_MODE_PSK, the unique ids and communicators that this process makes from now on encrypt, under the
 // job's secret and psk. That is a string of at least 32 bytes, which is copied, and all ranks need the same. The other

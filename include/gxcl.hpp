@@ -633,6 +633,19 @@ public:
         return failed;
     }
 
+    // Returns what this rank has done so far, in all and with one peer.
+    gxclCounters_t counters() const {
+        gxclCounters_t values = GXCL_COUNTERS_INITIALIZER;
+        check(gxclCommGetCounters(handle(), &values));
+        return values;
+    }
+
+    gxclPeerCounters_t peer_counters(int peer) const {
+        gxclPeerCounters_t values = GXCL_PEER_COUNTERS_INITIALIZER;
+        check(gxclCommGetPeerCounters(handle(), peer, &values));
+        return values;
+    }
+
     // Limits how long a call waits for a live peer to make its own. Zero means no limit.
     template <class Rep, class Period> void set_timeout(std::chrono::duration<Rep, Period> timeout) const {
         check(gxclCommSetTimeout(handle(), detail::to_milliseconds(timeout)));
@@ -982,6 +995,21 @@ private:
 enum class LogLevel : int { version = 1, warning = 2, info = 3 };
 
 // The callback gets one line at a time, on any thread, and must not use a communicator.
+// A named range of this thread in a rank's timeline, from its construction to its end.
+class Range {
+public:
+    Range(const Communicator &comm, const char *name) : comm_(comm.handle()) { check(gxclRangePush(name, comm_)); }
+
+    Range(const Range &) = delete;
+    Range &operator=(const Range &) = delete;
+
+    // It fails only if the communicator has ended, and so has no timeline any more.
+    ~Range() { static_cast<void>(gxclRangePop(comm_)); }
+
+private:
+    gxclComm_t comm_;
+};
+
 // The line has no newline, and is valid only during the call.
 using LogCallback = std::function<void(LogLevel level, std::string_view line)>;
 

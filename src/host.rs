@@ -1,6 +1,7 @@
 //! What this host offers gxcl, for diagnosis.
 
-pub use crate::health::status_of;
+pub use crate::counters::CounterReport;
+pub use crate::health::{CommunicatorStatus, ProcessStatus, RankSummary, process_status, status_of, uses_gxcl};
 pub use crate::sys::interfaces::{Interface, interfaces};
 
 use crate::config::{self, Environment, Lookup};

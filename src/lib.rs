@@ -23,7 +23,9 @@ mod sys;
 
 mod log;
 
+mod counters;
 pub mod placement;
+pub mod timeline;
 pub mod trace;
 pub mod wire;
 
@@ -61,6 +63,7 @@ pub use backend::relay;
 pub use bootstrap::{Launch, UniqueId, is_launched, query_launch};
 pub use comm::Route;
 pub use config::set_encryption_key;
+pub use counters::{Counters, PeerCounters};
 pub use error::{Error, ErrorKind, Result};
 pub use log::{LogCallback, Severity, set_log_callback};
 pub use raw::{DevicePreference, Reduction, Request, SessionId};

@@ -10,6 +10,7 @@ mod handover;
 mod ring;
 #[path = "../src/transport/shm/order/sleepers.rs"]
 mod sleepers;
+#[expect(dead_code, reason = "only the counters use one of its methods")]
 #[path = "../src/transport/shm/order/steps.rs"]
 mod steps;
 

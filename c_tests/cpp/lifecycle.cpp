@@ -131,8 +131,10 @@ static void test_timeout() {
     THROWS(pair[0].set_timeout(std::chrono::hours::max()), gxclInvalidArgument, "out of range");
     pair[0].set_hop_budget(24h);
     pair[0].set_timeout(20ms);
+    const gxcl::Range range(pair[0], "a barrier that times out");
     THROWS(pair[0].barrier(), gxclTimeout, "rank 1");
     CHECK(pair[0].status() == gxclTimeout);
+    CHECK(pair[0].counters().calls == 0 && pair[0].peer_counters(1).arrivalWaitNs > 0);
 }
 
 static void test_abort_from_another_thread() {

@@ -5,7 +5,7 @@ Start at `Communicator`. The calls are in the extension module `_native`, whose 
 
 from gxcl import _logging
 from gxcl._errors import Error, InvalidArgumentError, InvalidUsageError, RemoteError, TimeoutError
-from gxcl._native import VERSION, Communicator, Group, Request, unique_id
+from gxcl._native import VERSION, Communicator, Group, Range, Request, unique_id
 
 __all__ = [
     "Communicator",
@@ -13,6 +13,7 @@ __all__ = [
     "Group",
     "InvalidArgumentError",
     "InvalidUsageError",
+    "Range",
     "RemoteError",
     "Request",
     "TimeoutError",

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, Self, TypeAlias, final, type_check_on
 
 from typing_extensions import Buffer
 
-__all__ = ["VERSION", "Communicator", "Group", "Request", "run_tool", "send_logs_to", "unique_id"]
+__all__ = ["VERSION", "Communicator", "Group", "Range", "Request", "run_tool", "send_logs_to", "unique_id"]
 
 @type_check_only
 class _HasDLPack(Protocol):
@@ -133,6 +133,15 @@ class Communicator:
     def failed_ranks(self) -> list[int]:
         """Return the ranks that are known to be gone or silent."""
 
+    def counters(self) -> dict[str, float]:
+        """Return this rank's calls, bytes, seconds in calls, seconds waiting and reconnects so far."""
+
+    def peer_counters(self, peer: int) -> dict[str, float]:
+        """Return what this rank has sent to and received from a peer, and how long it has waited for it."""
+
+    def range(self, name: str) -> Range:
+        """Name a `with` block in this rank's timeline. Without GXCL_TIMELINE it does nothing."""
+
     def check(self) -> None:
         """Raise the error that has ended the communicator, if there is one."""
 
@@ -153,6 +162,15 @@ class Communicator:
         self, kind: type[BaseException] | None, exception: BaseException | None, traceback: TracebackType | None, /
     ) -> None:
         """Close the communicator, or abort it after an exception."""
+
+@final
+class Range:
+    """A named range of this thread in a rank's timeline."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(
+        self, kind: type[BaseException] | None, exception: BaseException | None, traceback: TracebackType | None, /
+    ) -> None: ...
 
 @final
 class Group:

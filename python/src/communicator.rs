@@ -3,12 +3,14 @@
 
 use crate::arguments::{self, Dtype, Id, Op};
 use crate::call::{Action, Arrays, BlockLayout, Call, Rank};
+use crate::counters::{self, Range};
 use crate::errors::{self, invalid_argument, invalid_usage};
 use crate::request::{Request, duration_of};
 use crate::{group, interrupts};
 use gxcl::raw::{Blocking, CollectiveKind, CommHandle, HandleOutput, InitOptions, Status};
 use gxcl::{DevicePreference, Operator};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -255,6 +257,18 @@ impl Communicator {
 
     fn failed_ranks(&self, py: Python<'_>) -> PyResult<Vec<usize>> {
         self.with_handle(py, CommHandle::failed_ranks)
+    }
+
+    fn counters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        counters::totals_to_dict(py, &self.with_handle(py, CommHandle::counters)?)
+    }
+
+    fn peer_counters<'py>(&self, py: Python<'py>, peer: usize) -> PyResult<Bound<'py, PyDict>> {
+        counters::peer_to_dict(py, &self.with_handle(py, |handle| handle.peer_counters(peer))?)
+    }
+
+    fn range(&self, name: String) -> Range {
+        Range { handle: self.comm.handle, name }
     }
 
     fn check(&self, py: Python<'_>) -> PyResult<()> {

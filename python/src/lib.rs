@@ -13,6 +13,7 @@ mod arguments;
 mod array;
 mod call;
 mod communicator;
+mod counters;
 mod errors;
 mod group;
 mod interrupts;
@@ -28,6 +29,8 @@ mod _native {
 
     #[pymodule_export]
     use super::communicator::Communicator;
+    #[pymodule_export]
+    use super::counters::Range;
     #[pymodule_export]
     use super::group::Group;
     #[pymodule_export]

@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::element::Element;
+use super::range::TimelineRange;
 use crate::bootstrap::UniqueId;
 use crate::comm::Route;
+use crate::counters::{Counters, PeerCounters};
 use crate::error::Result;
 use crate::raw::{CommHandle, HandleOutput, Reduction, ScalarResidence, Status};
 use crate::trace::Tensor;
@@ -105,6 +107,28 @@ impl Communicator {
     /// How this rank reaches a peer.
     pub fn route_to(&self, peer: usize) -> Result<Route> {
         self.handle.route_to(peer)
+    }
+
+    /// What this rank has done on the communicator so far.
+    ///
+    /// ```
+    /// let comm = gxcl::Communicator::init_all(1)?.remove(0);
+    /// comm.barrier()?;
+    /// assert_eq!(comm.counters()?.calls, 1);
+    /// # Ok::<(), gxcl::Error>(())
+    /// ```
+    pub fn counters(&self) -> Result<Counters> {
+        self.handle.counters()
+    }
+
+    /// What this rank has done with one peer so far.
+    pub fn peer_counters(&self, peer: usize) -> Result<PeerCounters> {
+        self.handle.peer_counters(peer)
+    }
+
+    /// Starts a range of this thread in the rank's timeline. Without `GXCL_TIMELINE` it does nothing.
+    pub fn range(&self, name: &str) -> TimelineRange<'_> {
+        TimelineRange::start(&self.handle, name)
     }
 
     /// Returns the error that has ended the communicator, if there is one. It is `gxclCommGetAsyncError`.

@@ -14,6 +14,7 @@ mod gpu;
 mod group;
 mod host_buffer;
 mod init;
+mod range;
 mod request;
 
 pub use buffers::{Blocks, GroupBuffer, Input, Output};
@@ -25,4 +26,5 @@ pub use gpu::{CudaStream, DeviceBuffer};
 pub use group::Group;
 pub use host_buffer::{HostBuffer, RegisteredBuffer};
 pub use init::{Init, PendingInit};
+pub use range::TimelineRange;
 pub use request::{OwnedRequest, Scope, scope};

@@ -45,7 +45,7 @@ impl InitBackend {
         log_choices(&membership);
         self.shared.set_membership(&membership);
         let (id, trace) = (membership.fabric.id, membership.trace.clone());
-        if let Err(error) = self.shared.set_id(id, trace) {
+        if let Err(error) = self.shared.set_id(id, trace, membership.timeline.as_deref()) {
             membership.fabric.announce_exit(&ExitReason::Failed(error.clone()));
             return Err(error);
         }

@@ -14,6 +14,7 @@
 //! [`Completion`] and [`ExchangeProgress`] are used by several threads at once.
 
 mod buffer;
+mod call_timeline;
 mod collective;
 mod collectives;
 mod completion;

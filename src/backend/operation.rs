@@ -62,7 +62,18 @@ impl Call {
         }
     }
 
+    /// Describes a collective or an exchange of the program's.
+    #[inline]
+    pub fn descriptor(&self) -> Option<Descriptor> {
+        match self {
+            Self::Collective(call) => call.get().recorded().copied(),
+            Self::Exchange(call) => Some(call.exchange.descriptor),
+            _ => None,
+        }
+    }
+
     /// Describes a send or a receive.
+    #[inline]
     pub fn message(&self) -> Option<Message> {
         match self {
             Self::Send(send) => Some(send.message()),

@@ -9,10 +9,13 @@ use super::exchange::Exchange;
 use super::operation::{Call, ExchangeCall, Operation};
 use super::recorder::RecordedInputs;
 use super::shared_state::SharedState;
-use super::transfer::{ReceiveCall, SendCall};
+use super::transfer::{ReceiveCall, SendCall, store_source};
 use crate::error::{Error, Result, error};
 use crate::schedule::Layout;
+use crate::timeline::OpenEvent;
+use crate::types::{FastMap, Message};
 use slab::Slab;
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -40,10 +43,14 @@ pub struct Queue {
     has_completed_init: bool,
     /// Whether `GXCL_TRACE` records this queue's collectives. It cannot read those of a GPU.
     is_traced: bool,
+    /// The CUDA back end counts its sends and receives when it launches them.
+    counts_transfers: bool,
     /// The first collective's inputs, once they are in the trace.
     recorded_inputs: Option<RecordedInputs>,
     /// An overlapped exchange that is complete. It is kept until its caller ends it.
     pub completed_exchange: Option<Box<Exchange>>,
+    /// With `GXCL_TIMELINE`, the event of each operation.
+    open_events: FastMap<OperationId, OpenEvent>,
     pub spares: Spares,
 }
 
@@ -52,6 +59,8 @@ struct Entry {
     is_blocked: bool,
     /// The back end has heard of this send or receive.
     is_posted: bool,
+    /// The rank whose message a receive has got.
+    sender: Cell<Option<u16>>,
 }
 
 /// Memory of completed operations. Later ones reuse it, so that the steady state allocates nothing.
@@ -88,15 +97,17 @@ impl Queue {
             current_call_error: None,
             has_completed_init: false,
             is_traced: true,
+            counts_transfers: true,
             recorded_inputs: None,
             completed_exchange: None,
+            open_events: FastMap::default(),
             spares: Spares::default(),
         }
     }
 
-    /// A queue whose collectives `GXCL_TRACE` does not record.
-    pub fn untraced(shared: Arc<SharedState>) -> Self {
-        Self { is_traced: false, ..Self::new(shared) }
+    /// A queue that the CUDA back end keeps for itself.
+    pub fn internal(shared: Arc<SharedState>) -> Self {
+        Self { is_traced: false, counts_transfers: false, ..Self::new(shared) }
     }
 
     /// Queues the incoming operations.
@@ -127,7 +138,13 @@ impl Queue {
         self.pushed_count += 1;
         self.blocked_count += usize::from(is_blocked);
         self.current_call_count += usize::from(operation.request.is_none());
-        self.entries.insert(Entry { operation, is_blocked, is_posted: false });
+        if let Some(timeline) = self.shared.timeline() {
+            let call = &operation.call;
+            let collective = call.descriptor().map(|descriptor| timeline.start_collective(descriptor, call.bytes()));
+            let transfer = call.message().map(|message| timeline.start_transfer(message));
+            self.open_events.extend(collective.or(transfer).map(|event| (id, event)));
+        }
+        self.entries.insert(Entry { operation, is_blocked, is_posted: false, sender: Cell::new(None) });
     }
 
     #[inline(always)]
@@ -179,6 +196,10 @@ impl Queue {
         self.pushed_count
     }
 
+    pub fn completed_count(&self) -> u64 {
+        self.pushed_count - self.entries.len() as u64
+    }
+
     /// Whether the back end has yet to hear of some send, receive or copy.
     pub fn has_unposted_transfers(&self) -> bool {
         !self.new_transfers.is_empty()
@@ -227,6 +248,12 @@ impl Queue {
             Call::Receive(receive) => receive,
             other => unreachable!("{other} was taken for a receive"),
         }
+    }
+
+    /// Notes whose message a receive has got, and tells its caller if that has asked.
+    pub fn set_sender(&self, id: OperationId, sender: usize) {
+        store_source(&self.receive(id).source, sender);
+        self.entries[id].sender.set(Some(sender as u16));
     }
 
     /// A back end calls this in each poll until it returns `None`, before anything else. That also unblocks collectives.
@@ -312,6 +339,7 @@ impl Queue {
     pub fn complete(&mut self, id: OperationId, result: Result<()>) {
         let entry = self.entries.remove(id);
         self.blocked_count -= usize::from(entry.is_blocked);
+        self.account_for(id, &entry, result.is_ok());
         let Operation { call, request, dependencies, .. } = entry.operation;
         if result.is_ok() {
             self.recycle(call);
@@ -330,6 +358,26 @@ impl Queue {
                     self.current_call_error.get_or_insert(error);
                 }
             }
+        }
+    }
+
+    /// Adds an operation that has ended to the counters and the timeline.
+    #[inline]
+    fn account_for(&mut self, id: OperationId, entry: &Entry, has_succeeded: bool) {
+        let call = &entry.operation.call;
+        let sender = entry.sender.get().map(usize::from);
+        let message = call.message().map(|message| Message { peer: message.peer.or(sender), ..message });
+        if let Some(counters) = self.shared.counters().filter(|_| has_succeeded) {
+            match message {
+                Some(message) if self.counts_transfers => counters.count_transfer(message),
+                None if call.descriptor().is_some() => counters.count_collective(call.bytes()),
+                _ => {}
+            }
+        }
+        if let Some(timeline) = self.shared.timeline()
+            && let Some(event) = self.open_events.remove(&id)
+        {
+            timeline.end_call(event, message, !has_succeeded);
         }
     }
 

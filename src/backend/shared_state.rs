@@ -1,15 +1,19 @@
 //! The part of a rank's state that any thread may use at any time, without the communicator's lock.
 
+use super::call_timeline::CallTimeline;
 use super::recorder::Recorder;
 use crate::config::{Timeouts, TraceDestination};
+use crate::counters::LiveCounters;
 use crate::error::{Error, Result, error};
 use crate::health::Fabric;
 use crate::service::Membership;
-use crate::sys::{Waker, lock};
+use crate::sys::{Waker, clock, lock};
 use crate::transport::ExitReason;
 use crate::transport::connection::AddressTable;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 pub struct SharedState {
     pub rank: usize,
@@ -22,9 +26,15 @@ pub struct SharedState {
     pub background_waker: OnceLock<Waker>,
     /// The GPU memory that the communicator takes, once its init is complete.
     pub device_bytes: AtomicUsize,
+    /// How many threads have been waiting for a request on this communicator for more than a moment.
+    pub request_waiters: AtomicUsize,
     id: OnceLock<[u8; 16]>,
     peers: OnceLock<Peers>,
     recorder: OnceLock<Recorder>,
+    counters: OnceLock<Arc<LiveCounters>>,
+    timeline: OnceLock<CallTimeline>,
+    /// A reading of [`clock::monotonic`].
+    created_at: Duration,
     timeouts: Mutex<Timeouts>,
     /// The first failure, which every later call returns.
     failure: OnceLock<Failure>,
@@ -55,9 +65,13 @@ impl SharedState {
             is_blocking,
             background_waker: OnceLock::new(),
             device_bytes: AtomicUsize::new(0),
+            request_waiters: AtomicUsize::new(0),
             id: OnceLock::new(),
             peers: OnceLock::new(),
             recorder: OnceLock::new(),
+            counters: OnceLock::new(),
+            timeline: OnceLock::new(),
+            created_at: clock::monotonic(),
             timeouts: Mutex::new(timeouts),
             failure: OnceLock::new(),
             is_aborted: AtomicBool::new(false),
@@ -70,15 +84,25 @@ impl SharedState {
     /// Publishes the outcome of the rendezvous.
     pub(super) fn set_membership(&self, membership: &Membership) {
         let fabric = membership.fabric.clone();
+        self.set_counters(fabric.segment.counters.clone());
         self.peers.get_or_init(|| Peers { fabric, addresses: membership.address_table.clone() });
     }
 
-    /// Publishes the communicator's id, and opens the rank's trace if `GXCL_TRACE` asks for one.
-    pub(super) fn set_id(&self, id: [u8; 16], trace: Option<TraceDestination>) -> Result<()> {
+    pub(super) fn set_counters(&self, counters: Arc<LiveCounters>) {
+        self.counters.get_or_init(|| counters);
+    }
+
+    /// Publishes the communicator's id, and opens the rank's trace and its timeline if those are wanted.
+    pub(super) fn set_id(&self, id: [u8; 16], trace: Option<TraceDestination>, timeline: Option<&Path>) -> Result<()> {
         self.id.get_or_init(|| id);
         if let Some(place) = trace {
             let recorder = Recorder::open(place, id, self.rank, self.ranks)?;
             self.recorder.get_or_init(|| recorder);
+        }
+        if let Some(folder) = timeline {
+            let init_start = self.fabric().map(|_| self.created_at);
+            let timeline = CallTimeline::open(folder, id, self.rank, self.ranks, init_start)?;
+            self.timeline.get_or_init(|| timeline);
         }
         Ok(())
     }
@@ -99,6 +123,17 @@ impl SharedState {
     #[inline]
     pub fn recorder(&self) -> Option<&Recorder> {
         self.recorder.get()
+    }
+
+    /// They are `None` until the ranks have met.
+    #[inline]
+    pub fn counters(&self) -> Option<&LiveCounters> {
+        self.counters.get().map(|counters| &**counters)
+    }
+
+    #[inline]
+    pub fn timeline(&self) -> Option<&CallTimeline> {
+        self.timeline.get()
     }
 
     pub fn timeouts(&self) -> Timeouts {

@@ -5,6 +5,7 @@ use super::progress::Status;
 use super::registrations::Registration;
 use super::registry::CommHandle;
 use crate::backend::{Device, Stream};
+use crate::counters::{Counters, LiveCounters, PeerCounters};
 use crate::error::{Result, ensure, error};
 use crate::health;
 use crate::health::PeerLocation;
@@ -86,8 +87,7 @@ impl CommHandle {
 
     pub fn route_to(self, peer: usize) -> Result<Route> {
         let info = self.info()?;
-        let last = info.shared.ranks - 1;
-        ensure!(peer <= last, InvalidArgument, "peer {peer} is out of range: the ranks are 0 to {last}");
+        check_peer(&info, peer)?;
         Ok(match info.shared.fabric().map(|fabric| fabric.locate(peer)) {
             None => Route::Tcp(None),
             Some(PeerLocation::InSegment(_)) => Route::SharedMemory,
@@ -176,6 +176,34 @@ impl CommHandle {
         }
     }
 
+    /// What this rank has done on the communicator so far.
+    pub fn counters(self) -> Result<Counters> {
+        Ok(self.info()?.shared.counters().map(LiveCounters::read).unwrap_or_default())
+    }
+
+    /// What this rank has done with one peer so far.
+    pub fn peer_counters(self, peer: usize) -> Result<PeerCounters> {
+        let info = self.info()?;
+        check_peer(&info, peer)?;
+        Ok(info.shared.counters().map(|counters| counters.read_peer(peer)).unwrap_or_default())
+    }
+
+    /// Starts a range of the calling thread in this rank's timeline, if it has one.
+    pub fn push_range(self, name: &str) -> Result<()> {
+        if let Some(timeline) = self.info()?.shared.timeline() {
+            timeline.push_range(name);
+        }
+        Ok(())
+    }
+
+    /// Ends the calling thread's innermost range, if it has one.
+    pub fn pop_range(self) -> Result<()> {
+        if let Some(timeline) = self.info()?.shared.timeline() {
+            timeline.pop_range();
+        }
+        Ok(())
+    }
+
     /// Whether `GXCL_TRACE` records this rank.
     pub fn is_traced(self) -> Result<bool> {
         Ok(self.info()?.shared.recorder().is_some())
@@ -185,6 +213,12 @@ impl CommHandle {
     pub fn trace_tensor(self, tensor: &Tensor) -> Result<Option<u64>> {
         self.info()?.shared.recorder().map(|recorder| recorder.write(tensor)).transpose()
     }
+}
+
+fn check_peer(info: &CommInfo, peer: usize) -> Result<()> {
+    let last = info.shared.ranks - 1;
+    ensure!(peer <= last, InvalidArgument, "peer {peer} is out of range: the ranks are 0 to {last}");
+    Ok(())
 }
 
 fn status_of(info: &CommInfo) -> Result<Status> {

@@ -51,7 +51,7 @@ impl CommHandle {
         let add_temporary = |group: &mut Group| {
             let operation = new_operation(&parent)?;
             let everyone: Vec<_> = (0..parent.shared.ranks).collect();
-            let settings = Settings { trace: None, ..operation.child_settings().clone() };
+            let settings = Settings { trace: None, timeline: None, ..operation.child_settings().clone() };
             let join = meet_again(&parent, &everyone, ChosenBy::Program, settings)?;
             let temporary = State::joining(join, true, DeviceInit::default(), false);
             group.add_init(temporary, true, None, Some(Call::Split(Box::new(operation))))

@@ -1,6 +1,7 @@
 //! Requests: the handles of groups that go on after the call that has ended them.
 
 use super::callbacks;
+use super::info::CommInfo;
 use super::registry::{CommHandle, Waiter};
 use crate::backend::Completion;
 use crate::backend::wait::{Backoff, Pause, WaitStyle};
@@ -62,7 +63,8 @@ impl Request {
         let Some(completion) = &self.0 else { return Some(Ok(())) };
         if !completion.is_done() {
             let mut interrupts = InterruptChecks::default();
-            let time_left = poll_while_busy(completion, limit, &mut interrupts);
+            let mut long_wait = None;
+            let time_left = poll_while_busy(completion, limit, &mut interrupts, &mut long_wait);
             if !time_left.is_zero() && !completion.is_done() {
                 sleep(completion, time_left, &mut interrupts);
             }
@@ -89,10 +91,41 @@ impl Request {
     }
 }
 
+/// While this lasts, the counters of a request's communicators take its sends and receives to hold up the program.
+struct LongWait<'a>(&'a Completion);
+
+impl<'a> LongWait<'a> {
+    fn begin(completion: &'a Completion) -> Self {
+        let wait = Self(completion);
+        for info in wait.communicators() {
+            info.shared.request_waiters.fetch_add(1, Relaxed);
+        }
+        wait
+    }
+
+    /// Leaves out those that have ended.
+    fn communicators(&self) -> impl Iterator<Item = Arc<CommInfo>> {
+        self.0.communicators.iter().filter_map(|&handle| CommHandle(handle).info().ok())
+    }
+}
+
+impl Drop for LongWait<'_> {
+    fn drop(&mut self) {
+        for info in self.communicators() {
+            info.shared.request_waiters.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
 /// Polls the request's communicators until it is done, the time is up, or nothing has moved for so long that the thread
 /// should sleep. The background threads then take over. Returns what is left of `limit`, which is nothing after an
-/// interrupt.
-fn poll_while_busy(completion: &Completion, limit: Duration, interrupts: &mut InterruptChecks) -> Duration {
+/// interrupt. It sets `long_wait` once spinning has not been enough.
+fn poll_while_busy<'a>(
+    completion: &'a Completion,
+    limit: Duration,
+    interrupts: &mut InterruptChecks,
+    long_wait: &mut Option<LongWait<'a>>,
+) -> Duration {
     let mut waiter = Waiter::new(&completion.communicators);
     let start = (limit != Duration::MAX).then(clock::now);
     let mut backoff = Backoff::default();
@@ -116,7 +149,11 @@ fn poll_while_busy(completion: &Completion, limit: Duration, interrupts: &mut In
             backoff.reset();
             continue;
         }
-        match backoff.next(|| style.unwrap_or(WaitStyle::Yield)) {
+        let pause = backoff.next(|| style.unwrap_or(WaitStyle::Yield));
+        if !matches!(pause, Pause::Spin) {
+            long_wait.get_or_insert_with(|| LongWait::begin(completion));
+        }
+        match pause {
             Pause::Spin => std::hint::spin_loop(),
             Pause::Yield => std::thread::yield_now(),
             Pause::Sleep(_) => {

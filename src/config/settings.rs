@@ -62,6 +62,8 @@ pub(crate) struct Settings {
     pub orders_graphs: bool,
     /// This is `None` unless `GXCL_TRACE` turns tracing on.
     pub trace: Option<TraceDestination>,
+    /// `GXCL_TIMELINE` is the folder in which each rank records its timeline.
+    pub timeline: Option<PathBuf>,
 }
 
 impl Settings {
@@ -89,6 +91,7 @@ impl Settings {
                 .parse("GRAPH_MIXING_SUPPORT", Variable::flag_in_either_spelling)?
                 .unwrap_or(true),
             trace: environment.path("GXCL_TRACE").map(|folder| TraceDestination { folder, stem: None }),
+            timeline: environment.path("GXCL_TIMELINE"),
         })
     }
 }

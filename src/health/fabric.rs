@@ -3,6 +3,7 @@
 use super::peer_status::{PeerAnswer, PeerStatusCache, QueryId};
 use super::peer_watch::CachedPeerWatch;
 use super::status::{RankStatus, Report, StatusTable};
+use crate::counters::CounterReport;
 use crate::error::Result;
 use crate::transport::connection::ConnectionManager;
 use crate::transport::shm::{Segment, ShmLink};
@@ -123,6 +124,23 @@ impl Fabric {
         match self.locate(peer) {
             PeerLocation::InSegment(_) => QueryId::NONE,
             PeerLocation::Remote(network) => network.statuses.ask(peer),
+        }
+    }
+
+    /// Like [`Self::ask`]. Once the answer has come, [`Self::counters_of`] the peer are as recent as that.
+    pub fn ask_with_counters(&self, peer: usize) -> QueryId {
+        if let Some(network) = self.network_to(peer) {
+            network.statuses.want_counters(peer);
+        }
+        self.ask(peer)
+    }
+
+    pub fn counters_of(&self, rank: usize) -> Option<CounterReport> {
+        match self.locate(rank) {
+            PeerLocation::InSegment(local_rank) => {
+                Some(self.segment.map_counters_of(local_rank, self.ranks()).ok()?.report())
+            }
+            PeerLocation::Remote(network) => network.statuses.last_counters(rank),
         }
     }
 

@@ -7,15 +7,18 @@
 //! - A rank that has exited sends its own report, and gets the peer's.
 //! - A query of one word names the version of the peer's [`Publication`] that the rank has. The answer holds the
 //!   present version, a length, the publication if its version differs, and then the report.
+//!
+//! A query of the first or the last kind can have one more byte. It asks for the peer's counters, ahead of the report.
 
 use super::deadlock::latest_publication;
 use super::fabric::Network;
 use super::peer_status::{PeerAnswer, Publication, QueryId};
 use super::status::Report;
+use crate::counters::CounterReport;
 use crate::error::{ErrorKind, Result};
 use crate::sys::socket::{PollSet, Ready};
 use crate::transport::connection::{AddressTable, Dialer, FrameSocket, refused_dial_error};
-use crate::types::FastMap;
+use crate::types::{FastMap, WordReader, WordWriter};
 use crate::wire::Opcode;
 use crate::wire::handshake::{Frame, Purpose};
 use std::sync::Arc;
@@ -73,6 +76,7 @@ struct Query {
     query_id: QueryId,
     /// Set if the query asks for the peer's publication. It is the version that the rank has already.
     known_version: Option<u64>,
+    wants_counters: bool,
     overdue_at: Instant,
 }
 
@@ -145,47 +149,54 @@ fn send_query(network: &Network, peer: usize, query_id: QueryId, socket: &mut Fr
     let own_report = network.statuses.report_for(peer);
     if own_report.exit_reason.is_some() {
         socket.send(heartbeat_frame(own_report.encode()));
-        return Query { query_id, known_version: None, overdue_at };
+        return Query { query_id, known_version: None, wants_counters: false, overdue_at };
     }
     let known_version = network.statuses.take_publication_query(peer);
-    let payload = known_version.map_or(Vec::new(), |version| version.to_le_bytes().to_vec());
+    let wants_counters = network.statuses.wants_counters(peer);
+    let mut payload = known_version.map_or(Vec::new(), |version| version.to_le_bytes().to_vec());
+    if wants_counters {
+        payload.push(0);
+    }
     socket.send(heartbeat_frame(payload));
-    Query { query_id, known_version, overdue_at }
+    Query { query_id, known_version, wants_counters, overdue_at }
 }
 
 fn answer_query(network: &Network, peer: usize, query: &[u8]) -> Vec<u8> {
-    let mut answer = Vec::new();
+    let wants_counters = matches!(query.len(), 1 | 9);
+    let query = &query[..query.len() - usize::from(wants_counters)];
+    let mut answer = WordWriter::default();
     if let Ok(known_version) = query.try_into().map(u64::from_le_bytes) {
         let publication = latest_publication();
         let is_wanted = publication.version != known_version && publication.bytes.len() <= MAX_PUBLICATION_BYTES;
         let bytes: &[u8] = if is_wanted { &publication.bytes } else { &[] };
-        answer.extend(publication.version.to_le_bytes());
-        answer.extend((bytes.len() as u64).to_le_bytes());
-        answer.extend(bytes);
+        answer.words([publication.version, bytes.len() as u64]);
+        answer.bytes.extend(bytes);
     } else if let Some(report) = Report::decode(query) {
         network.statuses.record_answer(peer, QueryId::NONE, PeerAnswer::Report(Arc::new(report)));
     }
-    answer.extend(network.statuses.report_for(peer).encode());
-    answer
+    if wants_counters {
+        network.connections.counters().report().encode(&mut answer);
+    }
+    answer.bytes.extend(network.statuses.report_for(peer).encode());
+    answer.bytes
 }
 
 /// Stores what an answer holds. Returns `None` if it is not an answer to the query.
-fn record_answer(network: &Network, peer: usize, query: Query, mut answer: &[u8]) -> Option<()> {
+fn record_answer(network: &Network, peer: usize, query: Query, answer: &[u8]) -> Option<()> {
+    let mut answer = WordReader { rest: answer };
     if let Some(known_version) = query.known_version {
-        let version = take_word(&mut answer)?;
-        let len = take_word(&mut answer)?;
-        let bytes = answer.split_off(..len as usize)?;
+        let [version, len] = answer.words()?;
+        let bytes = answer.rest.split_off(..len as usize)?;
         if version != known_version {
             network.statuses.record_publication(peer, Publication { version, bytes: bytes.into() });
         }
     }
-    let report = Report::decode(answer)?;
+    if query.wants_counters {
+        network.statuses.record_counters(peer, CounterReport::decode(&mut answer)?);
+    }
+    let report = Report::decode(answer.rest)?;
     network.statuses.record_answer(peer, query.query_id, PeerAnswer::Report(Arc::new(report)));
     Some(())
-}
-
-fn take_word(bytes: &mut &[u8]) -> Option<u64> {
-    Some(u64::from_le_bytes(bytes.split_off(..size_of::<u64>())?.try_into().ok()?))
 }
 
 impl Outgoing {
@@ -264,7 +275,8 @@ impl Outgoing {
             return;
         }
         let may_have_publication = query_in_flight.is_some_and(|query| query.known_version.is_some());
-        let max_bytes = Report::MAX_BYTES + if may_have_publication { MAX_PUBLICATION_BYTES } else { 0 };
+        let publication_bytes = if may_have_publication { MAX_PUBLICATION_BYTES } else { 0 };
+        let max_bytes = publication_bytes + CounterReport::MAX_BYTES + Report::MAX_BYTES;
         let Some(received) = socket.receive(max_bytes).transpose() else {
             // A part of a long answer has come, and a new connection would only start it again.
             if let Some(query) = query_in_flight {

@@ -1,6 +1,7 @@
 //! The queries that a rank has sent to its peers on the network, and what it has heard from them.
 
 use super::status::{RankStatus, Report, StatusTable};
+use crate::counters::CounterReport;
 use crate::error::{Blame, Error};
 use crate::sys::{clock, lock};
 use crate::transport::ExitReason;
@@ -54,6 +55,9 @@ pub struct PeerStatus {
     publication_known_version: Option<u64>,
     /// The publication that has come, until the rank takes it.
     publication: Option<Publication>,
+    /// If set, the queries also ask for the peer's counters, until those have come.
+    wants_counters: bool,
+    counters: Option<CounterReport>,
 }
 
 impl PeerStatus {
@@ -140,6 +144,16 @@ impl PeerStatusCache {
         lock(&self.state).peers.get_mut(&peer)?.publication.take()
     }
 
+    /// Makes the next query ask for the peer's counters too.
+    pub fn want_counters(&self, peer: usize) {
+        lock(&self.state).peers.entry(peer).or_default().wants_counters = true;
+    }
+
+    /// Returns the counters that have last come from the peer.
+    pub fn last_counters(&self, peer: usize) -> Option<CounterReport> {
+        self.with_status(peer, |status| status.counters.clone())?
+    }
+
     /// Returns the answer to a query, or to a later one, once it has come.
     pub fn answer(&self, peer: usize, query_id: QueryId) -> Option<PeerAnswer> {
         self.with_status(peer, |status| status.answer(query_id))?
@@ -198,6 +212,17 @@ impl PeerStatusCache {
 
     pub fn record_publication(&self, peer: usize, publication: Publication) {
         lock(&self.state).peers.entry(peer).or_default().publication = Some(publication);
+    }
+
+    pub fn wants_counters(&self, peer: usize) -> bool {
+        self.with_status(peer, |status| status.wants_counters) == Some(true)
+    }
+
+    pub fn record_counters(&self, peer: usize, counters: CounterReport) {
+        let mut state = lock(&self.state);
+        let status = state.peers.entry(peer).or_default();
+        status.wants_counters = false;
+        status.counters = Some(counters);
     }
 
     pub fn set_dial_attempts(&self, peer: usize, attempts: Option<String>) {

@@ -1,5 +1,6 @@
-//! The asking side of `gxcl status`: it finds another process's service thread, and fetches its text.
+//! The asking side of `gxcl status`: it finds another process's service thread, and fetches its status.
 
+use super::process_status::ProcessStatus;
 use crate::error::{OrSystem, Result, error};
 use crate::sys::clock;
 use crate::sys::socket::{Address, PollSet};
@@ -57,12 +58,23 @@ impl StatusAccess {
 ///
 /// The process must belong to the same user. The result is `None` if it has not used gxcl.
 pub fn status_of(pid: u32) -> Result<Option<String>> {
+    Ok(process_status(pid)?.map(|status| status.to_string()))
+}
+
+/// Returns whether [`process_status`] would find something to ask. It does not wait for the process.
+pub fn uses_gxcl(pid: u32) -> bool {
+    matches!(StatusAccess::of_process(pid), Ok(Some(_)))
+}
+
+/// Like [`status_of`], with the ranks' hosts and counters, and for a program to read.
+pub fn process_status(pid: u32) -> Result<Option<ProcessStatus>> {
     let Some(access) = find_service(pid)? else { return Ok(None) };
     let start = clock::now();
     if let Some(socket) = connect(pid, access, start + CONNECT_TIMEOUT)?
-        && let Some(text) = receive_reply(pid, socket, start + REPLY_TIMEOUT)?
+        && let Some(reply) = receive_reply(pid, socket, start + REPLY_TIMEOUT)?
     {
-        return Ok(Some(text));
+        let other_version = || error!(Remote, "process {pid} has another version of gxcl; ask with that one's tool");
+        return ProcessStatus::decode(&reply).map(Some).ok_or_else(other_version);
     }
     Err(error!(Timeout, "process {pid} does not answer: it may be stopped; ask another rank's process"))
 }
@@ -100,11 +112,11 @@ fn connect(pid: u32, access: StatusAccess, deadline: Instant) -> Result<Option<F
 }
 
 /// Returns `None` if the deadline passes first.
-fn receive_reply(pid: u32, mut socket: FrameSocket, deadline: Instant) -> Result<Option<String>> {
+fn receive_reply(pid: u32, mut socket: FrameSocket, deadline: Instant) -> Result<Option<Vec<u8>>> {
     let mut set = PollSet::default();
     while clock::now() < deadline {
         if let Some(frame) = socket.receive(MAX_REPLY_BYTES).or_system(format_args!("hear from process {pid}"))? {
-            return Ok(Some(String::from_utf8_lossy(&frame.payload).into_owned()));
+            return Ok(Some(frame.payload));
         }
         set.clear();
         socket.add_to_poll_set(&mut set);

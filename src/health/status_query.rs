@@ -2,6 +2,7 @@
 
 use super::deadlock::current_warning;
 use super::fabric::Fabric;
+use super::process_status::ProcessStatus;
 use super::status_report::StatusReport;
 use crate::transport::connection::FrameSocket;
 use crate::wire::Opcode;
@@ -49,12 +50,12 @@ impl StatusQuery {
 
     /// Sends the reply, and returns the connection, which must stay open until the reply has been read.
     pub fn reply(mut self) -> FrameSocket {
-        let mut text: String = self.reports.iter().map(StatusReport::text).collect();
-        if let Some(warning) = current_warning() {
-            text += &format!("warning: {warning}\n");
-        }
-        text.push_str(&self.inits);
-        self.connection.send(Frame::from_service(Opcode::Heartbeat, text.into_bytes()).encode());
+        let warning = current_warning().map(|warning| format!("warning: {warning}\n"));
+        let status = ProcessStatus {
+            communicators: self.reports.iter().map(StatusReport::status).collect(),
+            notes: warning.unwrap_or_default() + &self.inits,
+        };
+        self.connection.send(Frame::from_service(Opcode::Heartbeat, status.encode()).encode());
         self.connection
     }
 }

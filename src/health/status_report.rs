@@ -2,6 +2,7 @@
 
 use super::fabric::Fabric;
 use super::peer_status::{PeerAnswer, QueryId};
+use super::process_status::{CommunicatorStatus, RankSummary};
 use super::status::{Report, Stall, describe_call, is_in_call};
 use crate::error::name_ranks;
 use crate::transport::ExitReason;
@@ -27,7 +28,7 @@ pub struct StatusReport {
 impl StatusReport {
     /// Sends a query to every peer.
     pub fn new(fabric: Arc<Fabric>, ranks_here: Vec<usize>, now: Instant) -> Self {
-        let unanswered = fabric.peers().map(|peer| (peer, fabric.ask(peer))).collect();
+        let unanswered = fabric.peers().map(|peer| (peer, fabric.ask_with_counters(peer))).collect();
         let mut answers = vec![None; fabric.ranks()];
         answers[fabric.rank] = Some(PeerAnswer::Report(Arc::new(fabric.own_report())));
         Self { fabric, ranks_here, unanswered, answers, deadline: now + ANSWER_TIMEOUT }
@@ -44,49 +45,51 @@ impl StatusReport {
         self.unanswered.is_empty() || now >= self.deadline
     }
 
-    pub fn text(&self) -> String {
-        let mut text = self.heading();
-        for rank in 0..self.fabric.ranks() {
-            text += &self.describe_rank(rank);
-        }
-        text
-    }
-
-    fn heading(&self) -> String {
+    pub fn status(&self) -> CommunicatorStatus {
         let fabric = &self.fabric;
         let has_rdma = match &fabric.network {
             Some(network) => fabric.peers().any(|peer| network.connections.has_rdma_to(peer)),
             None => false,
         };
-        format!(
-            "communicator {:08x}: {} ranks on {}; this process has {}\n",
-            fabric.short_id(),
-            fabric.ranks(),
-            fabric.transports(has_rdma),
-            name_ranks(self.ranks_here.iter().copied())
-        )
+        CommunicatorStatus {
+            id: fabric.short_id(),
+            transports: fabric.transports(has_rdma),
+            ranks_here: self.ranks_here.clone(),
+            ranks: (0..fabric.ranks()).map(|rank| self.summarize(rank)).collect(),
+        }
     }
 
-    /// Returns a line with the rank's state, and then one for each of its latest calls.
-    fn describe_rank(&self, rank: usize) -> String {
+    fn summarize(&self, rank: usize) -> RankSummary {
         const SILENT: &str = "does not answer (stopped or cut off)";
         let has_answered = self.answers[rank].is_some();
         let answer = self.answers[rank].clone().or_else(|| self.last_seen(rank));
+        let report = match &answer {
+            Some(PeerAnswer::Report(report)) => Some(&**report),
+            _ => None,
+        };
+        let counters = report.and_then(|_| self.fabric.counters_of(rank));
+        let awaited_peer = counters.as_ref().and_then(|counters| counters.awaited_peer);
         let state = match &answer {
             None => SILENT.to_owned(),
             Some(PeerAnswer::Gone(error)) => format!("gone: {error}"),
             Some(PeerAnswer::Failed(error)) => format!("cannot be asked: {error}"),
-            Some(PeerAnswer::Report(report)) if has_answered => describe_state(report),
-            Some(PeerAnswer::Report(report)) => format!("{SILENT}; last seen {}", describe_state(report)),
+            Some(PeerAnswer::Report(report)) if has_answered => describe_state(report, awaited_peer),
+            Some(PeerAnswer::Report(report)) => format!("{SILENT}; last seen {}", describe_state(report, awaited_peer)),
         };
-        let mut text = self.fabric.host_names.annotate_text(&format!("  rank {rank}: {state}"));
-        text.push('\n');
-        if let Some(PeerAnswer::Report(report)) = &answer {
-            for call in recent_calls(report) {
-                text += &format!("    {call}\n");
-            }
+        // With its number in front, the rank's own host is named too.
+        let prefix = format!("rank {rank}: ");
+        let mut line = self.fabric.host_names.annotate_text(&(prefix.clone() + &state));
+        let stall = report.and_then(|report| report.stall);
+        RankSummary {
+            host: self.fabric.host_names.name_of(rank).to_owned(),
+            state: line.split_off(prefix.len()),
+            recent_calls: report.map(recent_calls).unwrap_or_default(),
+            is_active: has_answered && report.is_some_and(|report| report.exit_reason.is_none()),
+            time_since_last_call: report.map_or(Duration::ZERO, |report| report.time_since_last_call),
+            stalled_for: stall.map_or(Duration::ZERO, |stall| stall.waited),
+            awaited_in_the_end: stall.and_then(|stall| stall.absent_rank.or(awaited_peer)),
+            counters,
         }
-        text
     }
 
     /// The segment still shows what a stopped process on this host was doing.
@@ -98,7 +101,8 @@ impl StatusReport {
     }
 }
 
-fn describe_state(report: &Report) -> String {
+/// A wait is published as a stall only when it has lasted a while. Until then the counters have the `awaited_peer`.
+fn describe_state(report: &Report, awaited_peer: Option<usize>) -> String {
     if report.shrink_state.own != 0 {
         return "in CommShrink".to_owned();
     }
@@ -107,8 +111,11 @@ fn describe_state(report: &Report) -> String {
         (Some(ExitReason::Revoked), _) => "revoked".to_owned(),
         (Some(_), _) => "ending".to_owned(),
         (None, Some(stall)) => describe_stall(report, stall),
-        (None, None) if is_in_call(report.progress_count) => "in a call, not waiting".to_owned(),
-        (None, None) => format!("in no call for {}", seconds(report.time_since_last_call)),
+        (None, None) => match awaited_peer {
+            Some(peer) => format!("in a call; waits for rank {peer}"),
+            None if is_in_call(report.progress_count) => "in a call".to_owned(),
+            None => format!("in no call for {}", seconds(report.time_since_last_call)),
+        },
     }
 }
 

@@ -47,6 +47,14 @@ pub struct PeerWait {
     pub progress_count: Option<u64>,
 }
 
+/// A peer that an operation waits for, as the counters see it.
+#[derive(Clone, Copy)]
+pub struct AwaitedPeer {
+    pub peer: usize,
+    /// Whether the rank has had any sign of the peer in this call.
+    pub has_arrived: bool,
+}
+
 /// Which operation waits for a peer, and how far it has got.
 #[derive(Clone, Copy)]
 pub enum WaitReason {

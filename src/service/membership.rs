@@ -5,6 +5,7 @@ use crate::config::TraceDestination;
 use crate::health::Fabric;
 use crate::schedule::cost_model::LinkParameters;
 use crate::transport::connection::AddressTable;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// Everything that a rank knows and holds as a member of a communicator.
@@ -21,6 +22,8 @@ pub struct Membership {
     pub gpus: Vec<Vec<u8>>,
     /// Where to write the trace, if tracing is on.
     pub trace: Option<TraceDestination>,
+    /// The folder for the timeline, if that is on.
+    pub timeline: Option<PathBuf>,
     /// The service thread serves the rank for as long as this is held.
     pub _registration: Arc<Registration>,
 }

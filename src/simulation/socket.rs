@@ -110,6 +110,7 @@ impl Socket {
             shortest_round_trip: Duration::from_micros(round_trip_micros),
             delivery_rate: 1 << (20 + noise % 13),
             delivered_bytes: noise,
+            busy_time: Duration::ZERO,
         })
     }
 

@@ -22,3 +22,9 @@ pub fn coarse() -> Duration {
     let time = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
+
+/// Returns the real time since the moment that [`coarse`] counts from. All processes in a time namespace agree on it.
+pub fn monotonic() -> Duration {
+    let time = clock_gettime(ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

@@ -1,5 +1,7 @@
 //! Finds out where this process runs, and which process is at the other end of a Unix socket.
 
+use crate::types::mix;
+
 /// Returns the boot id of the running kernel and the name of this thread's network namespace, in that order.
 ///
 /// Processes that agree on both can reach each other's Unix sockets. A name that cannot be read is empty.
@@ -11,6 +13,15 @@ pub fn locality() -> [String; 2] {
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let network_namespace = std::fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
     [boot_id, network_namespace.display().to_string()]
+}
+
+/// Returns a number that is the same for processes that run in one place, and so have the same monotonic clock.
+pub fn clock_id() -> u64 {
+    let time_namespace = std::fs::read_link("/proc/self/ns/time").unwrap_or_default();
+    // Virtual machines that were cloned from one snapshot differ only in their names.
+    let host = rustix::system::uname();
+    let place = format!("{:?} {time_namespace:?} {:?}", locality(), host.nodename());
+    place.bytes().fold(0, |hash, byte| mix(hash, byte.into()))
 }
 
 /// Returns the process and the user that made the Unix socket that `fd` is connected to. On a TCP socket the user is -1.

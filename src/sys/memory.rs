@@ -133,6 +133,14 @@ impl Mapping {
         Ok(Self { start: start.cast(), len, access: Access::Read })
     }
 
+    /// Maps `len` bytes of a file for writing. The file may be shorter, but nothing beyond its end may be touched.
+    pub fn for_writing(file: &std::fs::File, len: usize) -> std::io::Result<Self> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so no existing memory is replaced.
+        let start = unsafe { mm::mmap(ptr::null_mut(), len, protection, MapFlags::SHARED, file, 0) }?;
+        Ok(Self { start: start.cast(), len, access: Access::ReadWrite })
+    }
+
     /// Returns a read-only mapping as a slice.
     ///
     /// # Safety

@@ -9,6 +9,8 @@ pub struct PathStatistics {
     pub delivery_rate: u64,
     /// All bytes that the peer has acknowledged.
     pub delivered_bytes: u64,
+    /// For how long data has been on its way in all, apart from the time in which the peer had no room for more.
+    pub busy_time: Duration,
 }
 
 /// What the kernel knows of whether a TCP connection still works.

@@ -12,6 +12,7 @@ mod map;
 mod message;
 mod operator;
 mod progress;
+mod words;
 
 pub use descriptor::CollectiveKind;
 pub(crate) use descriptor::Descriptor;
@@ -22,3 +23,4 @@ pub(crate) use map::FastMap;
 pub(crate) use message::Message;
 pub use operator::Operator;
 pub(crate) use progress::Progress;
+pub(crate) use words::{WordReader, WordWriter};

@@ -121,6 +121,7 @@ void Executor::execute(const command::Compute &command, ByteView) {
     const auto found = graphs_.find(command.graph);
     require(found != graphs_.end(), "there is no graph ", command.graph);
     if (ggml_graph_n_nodes(found->second.handle()) != 0) {
+        const gxcl::Range range(job_.world(), "compute");
         device_.compute(found->second.handle());
     }
 }

@@ -5,7 +5,7 @@ use super::peer_links::PeerLinks;
 use super::shm::{ShmCallState, ShmEngine};
 use crate::backend::Collective;
 use crate::error::{Error, Result};
-use crate::health::{self, Fabric, WaitDescription};
+use crate::health::{self, AwaitedPeer, Fabric, WaitDescription};
 use crate::schedule::links::HopTimeout;
 use crate::service::Membership;
 use crate::sys::socket::PollSet;
@@ -82,6 +82,15 @@ impl Collectives {
                     wait.add_collective_peer(peer, link_status, deadline);
                 }
             }
+        }
+    }
+
+    /// Adds the peers that the last poll has found the call waiting for, if one is under way.
+    pub fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
+        match self {
+            Self::Shm(engine, Some(_)) => awaited.push(engine.awaited_peer()),
+            Self::Shm(_, None) => {}
+            Self::Links(engine) => engine.list_awaited(awaited),
         }
     }
 

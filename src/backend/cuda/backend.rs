@@ -110,8 +110,15 @@ impl CudaBackend {
             self.resources().stop_launching();
         }
         let caller_waits = batch.caller_waits;
+        if let Some(counters) = self.shared.counters() {
+            for message in batch.operations.iter().filter_map(|operation| operation.call.message()) {
+                counters.count_transfer(message);
+            }
+        }
+        // Only the proxy thread can tell the timeline when a call starts and ends.
+        let direct_group = self.group.filter(|_| self.shared.timeline().is_none());
         let direct_work =
-            self.group.and_then(|group| batch.direct_work(group)).filter(|work| work.word_count() <= room);
+            direct_group.and_then(|group| batch.direct_work(group)).filter(|work| work.word_count() <= room);
         let mut batch_number = None;
         if let Some(work) = direct_work {
             entry.blocks = work.blocks;

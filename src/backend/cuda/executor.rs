@@ -24,7 +24,7 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(shared: Arc<SharedState>, host: HostBackend) -> Self {
-        Self { queue: Queue::untraced(shared.clone()), shared, host, has_completed_batch: false }
+        Self { queue: Queue::internal(shared.clone()), shared, host, has_completed_batch: false }
     }
 
     fn staged_path(&mut self) -> &mut StagedPath {

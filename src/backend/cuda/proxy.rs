@@ -18,6 +18,7 @@ use crate::sys::socket::PollSet;
 use crate::sys::thread::Thread;
 use crate::sys::{TryLock, Waker, clock, cpu, lock, wait_until};
 use crate::transport::shm::Segment;
+use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 use std::sync::{Arc, Mutex};
@@ -265,7 +266,7 @@ impl Proxy {
         self.is_asleep_without_limit.store(limit.is_none(), SeqCst);
         if !self.shared.has_failed() && !self.wants_stop.load(SeqCst) {
             poll_set.clear();
-            poll_set.add(&self.waker, false);
+            poll_set.add_descriptor(self.waker.as_fd());
             poll_set.add(&self.segment.doorbell, false);
             poll_set.wait(limit);
         }

@@ -77,7 +77,7 @@ impl DeviceSetup {
         Self {
             probe: own_gpu.as_ref().and_then(|own| probe_for(&membership.fabric, &gpus, own)),
             host: HostBackend::new(shared.clone(), membership, device.host_memory, None),
-            votes: Queue::untraced(shared.clone()),
+            votes: Queue::internal(shared.clone()),
             shared,
             tested: None,
             own_gpu,
@@ -121,7 +121,7 @@ impl DeviceSetup {
 
     pub fn exit(&mut self, reason: &ExitReason) {
         self.host.exit(reason);
-        self.votes = Queue::untraced(self.shared.clone());
+        self.votes = Queue::internal(self.shared.clone());
         // Dropping the probe ends its kernel.
         self.probe = None;
         self.own_gpu = None;

@@ -8,7 +8,7 @@ use super::raw::RawPayload;
 use crate::backend::collective::Origin;
 use crate::backend::{Collective, Collectives};
 use crate::error::{Error, Result, ensure};
-use crate::health::{Fabric, WaitDescription};
+use crate::health::{AwaitedPeer, Fabric, WaitDescription};
 use crate::schedule::links::HopTimeout;
 use crate::sys::socket::PollSet;
 use crate::sys::{Scratch, View, ViewMut};
@@ -224,6 +224,11 @@ impl Exchange {
             wait.add_collective_peer(peer, link_status, deadline);
         }
         self.active_links(collectives).find_map(|(_, link)| link.peer_error())
+    }
+
+    /// Adds the peers whose payloads are unfinished. They have all arrived, since their summaries have.
+    pub fn list_awaited(&self, collectives: &Collectives, awaited: &mut Vec<AwaitedPeer>) {
+        awaited.extend(self.active_links(collectives).map(|(peer, _)| AwaitedPeer { peer, has_arrived: true }));
     }
 
     /// Each part that this rank sends, as its receiver, its index in the payload, and its data.

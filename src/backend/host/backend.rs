@@ -4,6 +4,7 @@ use super::engines::Engines;
 use super::shutdown::Shutdown;
 use super::staging::{KernelWork, Staging};
 use super::stall::StallDetector;
+use super::wait_meter::WaitMeter;
 use crate::backend::collectives::Collectives;
 use crate::backend::fast_path::FastPath;
 use crate::backend::host_memory::HostMemoryCheck;
@@ -20,15 +21,17 @@ use crate::sys::socket::PollSet;
 use crate::transport::ExitReason;
 use crate::transport::shm::{Awaited, Segment};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub struct HostBackend {
     shared: Arc<SharedState>,
     /// The same as `fabric().segment`. Having it here saves the fast path a load.
     segment: Arc<Segment>,
     host_memory: HostMemoryCheck,
-    /// A trace and staging both need every collective to go through the queue.
+    /// A trace, a timeline and staging all need every collective to go through the queue.
     has_fast_path: bool,
     stall_detector: StallDetector,
+    wait_meter: WaitMeter,
     /// What the next poll fails with, unless it makes progress.
     pending_error: Option<Error>,
     /// While a sleep is announced, the peer or peers that have been asked to wake this rank.
@@ -44,10 +47,15 @@ impl HostBackend {
         host_memory: HostMemoryCheck,
         staging: Option<Box<dyn Staging>>,
     ) -> Self {
+        let segment = membership.fabric.segment.clone();
+        let is_on_one_host = membership.fabric.network.is_none();
+        let is_recorded = shared.recorder().is_some() || shared.timeline().is_some();
+        let may_spin = is_on_one_host && !membership.oversubscribed;
         Self {
-            segment: membership.fabric.segment.clone(),
+            wait_meter: WaitMeter::new(segment.counters.clone(), shared.ranks, may_spin),
+            segment,
             host_memory,
-            has_fast_path: staging.is_none() && shared.recorder().is_none() && membership.fabric.network.is_none(),
+            has_fast_path: staging.is_none() && !is_recorded && is_on_one_host,
             stall_detector: StallDetector::new(&shared, membership.fabric.clone()),
             pending_error: None,
             sleeping_on: None,
@@ -88,6 +96,7 @@ impl HostBackend {
 
     /// [`Backend::check_stall`], with other timeouts than the communicator's.
     pub fn check_stall_with(&mut self, timeouts: Timeouts, queue: &mut Queue) {
+        self.wait_meter.count_ongoing_wait();
         if let Some(kernels) = self.engines.kernels_mut()
             && !kernels.is_stalled()
         {
@@ -111,6 +120,24 @@ impl HostBackend {
     fn awaited(&self, queue: &Queue) -> Awaited {
         let is_in_exchange = matches!(self.current_collective(queue), Some(Call::Exchange(_)));
         if self.engines.p2p.is_idle() && !is_in_exchange { self.engines.collectives.awaited() } else { Awaited::Anyone }
+    }
+
+    /// Tells the wait meter of a poll.
+    #[inline]
+    fn time_waits(&mut self, queue: &Queue, has_moved: bool) {
+        let is_in_direct_launch = self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch);
+        // A receive that the program has posted ahead of time holds nobody up until the program waits for it.
+        let is_in_call = queue.has_current_call()
+            || queue.has_collectives()
+            || is_in_direct_launch
+            || (!queue.is_empty() && self.shared.request_waiters.load(Relaxed) > 0);
+        if has_moved || !is_in_call {
+            self.wait_meter.note_progress(is_in_call);
+        } else {
+            let polls_again_at_once = !queue.has_requests() && self.engines.staging.is_none();
+            let list_awaited = |awaited: &mut Vec<_>| self.engines.list_awaited(queue, awaited);
+            self.wait_meter.note_idle(queue.completed_count(), polls_again_at_once, list_awaited);
+        }
     }
 
     /// Wakes the peers that wait for this rank, and raises its progress count, by which they tell slow from stalled.
@@ -159,6 +186,7 @@ impl Backend for HostBackend {
         if moved {
             self.publish_progress(queue);
         }
+        self.time_waits(queue, moved);
         match pending_error {
             // A kernel polls by itself, and may not have done so since the check.
             Some(error) if !moved && self.engines.kernels().is_some_and(|kernels| !kernels.is_stalled()) => {
@@ -238,6 +266,7 @@ impl Backend for HostBackend {
     fn exit(&mut self, reason: &ExitReason) {
         self.end_sleep();
         self.stall_detector.reset();
+        self.wait_meter.note_progress(false);
         self.shutdown.begin(&mut self.engines, reason);
         if let ExitReason::Failed(error) = reason
             && matches!(error.blame(), Blame::MismatchedSend(_) | Blame::MismatchedCall(_))

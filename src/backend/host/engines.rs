@@ -8,6 +8,7 @@ use crate::backend::p2p::{PacketStaging, PointToPoint};
 use crate::backend::queue::{OperationId, Queue, TransferEvent};
 use crate::backend::transfer::store_source;
 use crate::error::Result;
+use crate::health::AwaitedPeer;
 use crate::service::Membership;
 use crate::types::Progress;
 
@@ -94,6 +95,18 @@ impl Engines {
             kernels.post(id, queue);
         }
         true
+    }
+
+    /// Adds the peers that the last poll has found the operations waiting for.
+    pub fn list_awaited(&self, queue: &Queue, awaited: &mut Vec<AwaitedPeer>) {
+        self.collectives.list_awaited(awaited);
+        if let Some(Call::Exchange(call)) = queue.current_collective().map(|id| &queue.operation(id).call) {
+            call.exchange.list_awaited(&self.collectives, awaited);
+        }
+        self.p2p.list_awaited(queue, awaited);
+        if let Some(kernels) = self.kernels() {
+            kernels.list_awaited(awaited);
+        }
     }
 
     #[inline]

@@ -7,8 +7,8 @@ use crate::backend::p2p::PacketStaging;
 use crate::backend::queue::{OperationId, Queue};
 use crate::config::Timeouts;
 use crate::error::{Error, Result};
-use crate::health::WaitDescription;
 use crate::health::deadlock::QueueSnapshot;
+use crate::health::{AwaitedPeer, WaitDescription};
 use crate::types::Progress;
 use std::any::Any;
 use std::time::Duration;
@@ -74,6 +74,9 @@ pub trait KernelWork {
 
     /// Adds the peers that the kernel waits for.
     fn describe_wait(&self, queue: &Queue, wait: &mut WaitDescription);
+
+    /// Does the same for the counters.
+    fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>);
 
     /// The exit of a peer that the kernel waits for.
     fn pending_error(&self) -> Option<Error>;

@@ -8,7 +8,7 @@ use crate::backend::operation::Call;
 use crate::backend::queue::{OperationId, Queue};
 use crate::error::{Error, Result, error};
 use crate::health::deadlock::{LinkSnapshot, TransferSnapshot, TransferWait};
-use crate::health::{Fabric, PeerLocation, PeerWait, WaitDescription, WaitReason};
+use crate::health::{AwaitedPeer, Fabric, PeerLocation, PeerWait, WaitDescription, WaitReason};
 use crate::schedule::links::HopTimeout;
 use crate::sys::socket::PollSet;
 use crate::transport::{Link, Traffic};
@@ -214,6 +214,15 @@ impl PointToPoint {
                     && peer.sender.awaiting_receive().is_some_and(|send| queue.has_others_in_group(send));
                 let progress_count = (!may_wait_for_group).then(|| peer.link.progress_count());
                 wait.peer_waits.push(PeerWait { peer: rank, reason, link_status, deadline, progress_count });
+            }
+        }
+    }
+
+    /// Does the same for the counters.
+    pub fn list_awaited(&self, queue: &Queue, awaited: &mut Vec<AwaitedPeer>) {
+        for (rank, peer) in self.peers.active() {
+            if let Some(reason) = peer.reason_for_wait(queue, &self.posted) {
+                awaited.push(AwaitedPeer { peer: rank, has_arrived: matches!(reason, WaitReason::Matched(_)) });
             }
         }
     }

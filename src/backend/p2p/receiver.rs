@@ -7,7 +7,6 @@ use super::protocol::{DATA_PACKET_BYTES, EAGER_LIMIT, credit_for, violation};
 use super::window::GrantedWindow;
 use crate::backend::keyed_queues::KeyedQueues;
 use crate::backend::queue::OperationId;
-use crate::backend::transfer::store_source;
 use crate::error::Result;
 use crate::health::deadlock::{TransferSnapshot, TransferWait};
 use crate::sys::{View, ViewMut};
@@ -335,7 +334,7 @@ impl Receiver {
     }
 
     fn finish(&self, receive: OperationId, context: &mut Context) {
-        store_source(&context.queue.receive(receive).source, self.peer);
+        context.queue.set_sender(receive, self.peer);
         context.finished.push(receive);
     }
 

@@ -11,7 +11,7 @@ use super::session::{HeartbeatNumber, Reply, Session};
 use crate::backend::keyed_queues::KeyedQueues;
 use crate::backend::operation::Call;
 use crate::backend::queue::{OperationId, Queue};
-use crate::backend::transfer::{SendCall, store_source};
+use crate::backend::transfer::SendCall;
 use crate::error::Result;
 use crate::sys::View;
 use crate::types::{ElementType, FastMap, Message};
@@ -181,6 +181,6 @@ impl Transfers {
 fn deliver(id: OperationId, message: &Frame, queue: &mut Queue) {
     let receive = queue.receive(id);
     receive.buffer.view_mut().copy_from(View::of(&message.payload));
-    store_source(&receive.source, message.header.source as usize);
+    queue.set_sender(id, message.header.source as usize);
     queue.complete(id, Ok(()));
 }

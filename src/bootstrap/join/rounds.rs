@@ -156,7 +156,7 @@ impl Join {
         let owner = segment_ranks[0];
         let local_rank = segment_ranks.partition_point(|&rank| rank < self.rank);
         let first_doorbell = token_from(digest(&[b"doorbells", &self.peer_infos[owner].id]));
-        let segment = Arc::new(Segment::attach(file, local_rank, segment_ranks.into(), first_doorbell)?);
+        let segment = Arc::new(Segment::attach(file, local_rank, segment_ranks.into(), self.ranks, first_doorbell)?);
         self.registration().hold_liveness_mutex(segment.clone())?;
         self.contribute(encode_rank(owner));
         Ok(Stage::AwaitingSegmentOwners(segment))
@@ -199,6 +199,7 @@ impl Join {
             link_parameters: self.first_link_parameters(&endpoints),
             gpus: self.peer_infos.iter().map(|peer| peer.gpu.clone()).collect(),
             trace: self.settings.trace.clone(),
+            timeline: self.settings.timeline.clone(),
             _registration: registration,
         })
     }

@@ -9,7 +9,7 @@ use super::stall::Stall;
 use crate::error::Error;
 use crate::transport::shm::RankSlot;
 use crate::transport::{ByteCounts, ExitReason, Traffic};
-use crate::types::{MAX_RANKS, Message};
+use crate::types::{MAX_RANKS, Message, WordReader};
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
@@ -130,7 +130,7 @@ impl Report {
         let [progress_count, collectives_completed, collectives_sent, idle_milliseconds] = reader.words()?;
         let [shrink_state, prepared_shrink, exit_code, error_code] = reader.words()?;
         let [collective_count, transfer_count, stall_count, lost_count] = reader.words()?;
-        let byte_counts = [reader.byte_counts()?, reader.byte_counts()?];
+        let byte_counts = [decode_byte_counts(&mut reader)?, decode_byte_counts(&mut reader)?];
         let mut recent_collectives = Vec::new();
         for _ in 0..collective_count {
             let [number] = reader.words()?;
@@ -162,18 +162,7 @@ impl Report {
     }
 }
 
-struct WordReader<'a> {
-    rest: &'a [u8],
-}
-
-impl WordReader<'_> {
-    fn words<const N: usize>(&mut self) -> Option<[u64; N]> {
-        let (words, _) = self.rest.split_off(..8 * N)?.as_chunks();
-        Some(std::array::from_fn(|index| u64::from_le_bytes(words[index])))
-    }
-
-    fn byte_counts(&mut self) -> Option<ByteCounts> {
-        let [sent, received, is_reading] = self.words()?;
-        Some(ByteCounts { sent, received, is_reading: is_reading != 0 })
-    }
+fn decode_byte_counts(reader: &mut WordReader) -> Option<ByteCounts> {
+    let [sent, received, is_reading] = reader.words()?;
+    Some(ByteCounts { sent, received, is_reading: is_reading != 0 })
 }

@@ -183,6 +183,7 @@ impl Socket {
             shortest_round_trip: Duration::from_micros(info.tcpi_min_rtt.into()),
             delivery_rate: info.tcpi_delivery_rate,
             delivered_bytes: info.tcpi_bytes_acked,
+            busy_time: Duration::from_micros(info.tcpi_busy_time.saturating_sub(info.tcpi_rwnd_limited)),
         })
     }
 

@@ -11,7 +11,7 @@ use super::rdma_setup::{RdmaOffer, RdmaSetup};
 use crate::error::{Error, ErrorKind};
 use crate::log;
 use crate::sys::lock;
-use crate::sys::socket::PollSet;
+use crate::sys::socket::{PollSet, Socket};
 use crate::transport::ExitReason;
 use crate::transport::byte_stream::ByteStream;
 use crate::transport::tcp::{Connection, Need, SharedStream};
@@ -36,6 +36,8 @@ struct ManagedLink {
     has_connected: bool,
     /// True while a dial is under way or waits for its turn.
     is_dialing: bool,
+    /// The connection's busy time at the last check.
+    busy_time: Duration,
 }
 
 /// A connection that is being dialed. It has no timeout of its own: those of the call that waits for it apply.
@@ -54,7 +56,7 @@ pub struct Connector {
     /// The streams whose bytes this thread passes to the kernel: those that are sent again, or that a rank has left behind.
     flushing: Vec<SharedStream>,
     /// The streams that have sent lately, and when they are next checked.
-    sending: Vec<SharedStream>,
+    sending: Vec<LinkId>,
     next_check_at: Option<Instant>,
     /// It is `None` if this rank cannot use RDMA.
     rdma_offer: Option<Arc<RdmaOffer>>,
@@ -109,7 +111,11 @@ impl Connector {
     /// Serves the needs of the links, and advances the dials and the resends.
     pub fn poll(&mut self, address_table: &AddressTable, now: Instant) {
         if self.next_check_at.is_some_and(|check_at| now >= check_at) {
-            self.sending.retain(|stream| lock(stream).check_delivery());
+            for link in std::mem::take(&mut self.sending) {
+                if self.check_link(link) {
+                    self.sending.push(link);
+                }
+            }
             self.next_check_at = (!self.sending.is_empty()).then_some(now + CHECK_INTERVAL);
         }
         while let Some((link, need)) = self.manager.next_need() {
@@ -127,12 +133,27 @@ impl Connector {
         });
     }
 
+    /// Checks that a link delivers what it sends, and updates its counters. Returns whether it needs a further check.
+    fn check_link(&mut self, link: LinkId) -> bool {
+        let managed = self.links.get_mut(&link).expect("links are never removed");
+        let mut stream = lock(&managed.stream);
+        let is_sending = stream.check_delivery();
+        if let Some(path) = stream.socket().and_then(Socket::path_statistics) {
+            let busy_time = path.busy_time.saturating_sub(std::mem::replace(&mut managed.busy_time, path.busy_time));
+            let percent = if is_sending { 100 * busy_time.as_micros() / CHECK_INTERVAL.as_micros() } else { 0 };
+            let (index, round_trip) = (link.traffic as usize, path.shortest_round_trip);
+            self.manager.counters().set_link_figures(link.peer, index, percent.min(100) as u64, round_trip);
+        }
+        is_sending
+    }
+
     fn link_mut(&mut self, link: LinkId, tries_rdma: bool) -> &mut ManagedLink {
         let new_link = || ManagedLink {
             stream: self.manager.new_stream(link),
             tries_rdma,
             has_connected: false,
             is_dialing: false,
+            busy_time: Duration::ZERO,
         };
         self.links.entry(link).or_insert_with(new_link)
     }
@@ -149,8 +170,7 @@ impl Connector {
                 return;
             }
             Need::DeliveryChecks => {
-                let stream = managed.stream.clone();
-                self.sending.push(stream);
+                self.sending.push(link);
                 self.next_check_at.get_or_insert(now + CHECK_INTERVAL);
                 return;
             }
@@ -268,6 +288,7 @@ impl Connector {
         lock(&stream).resume(connection, peers_received, is_proxied);
         if std::mem::replace(&mut managed.has_connected, true) {
             log::info(format_args!("rank {} has a new connection to rank {}", self.manager.rank, link.peer));
+            self.manager.counters().count_reconnect(link.peer);
             self.flushing.push(stream);
             self.manager.wake_rank();
         } else {

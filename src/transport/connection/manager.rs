@@ -3,6 +3,7 @@
 
 use super::callbacks::Callbacks;
 use super::dialer::Welcome;
+use crate::counters::LiveCounters;
 use crate::error::{Error, Result};
 use crate::sys::lock;
 use crate::sys::socket::{Address, Socket};
@@ -252,6 +253,10 @@ impl ConnectionManager {
         }
         drop(state);
         self.wake_rank();
+    }
+
+    pub fn counters(&self) -> &LiveCounters {
+        &self.segment.counters
     }
 
     pub fn wake_rank(&self) {

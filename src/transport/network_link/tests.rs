@@ -41,7 +41,7 @@ fn connected_link(rank: usize) -> (NetworkLink, Socket) {
     let far_end = Socket::connect(Address::Local(token)).unwrap();
     let near_end = listener.accept().unwrap().unwrap();
 
-    let segment = Arc::new(Segment::attach(Segment::create(1).unwrap(), 0, [rank].into(), !token).unwrap());
+    let segment = Arc::new(Segment::attach(Segment::create(1).unwrap(), 0, [rank].into(), 2, !token).unwrap());
     let manager = Arc::new(ConnectionManager::new([7; 16], rank, 2, segment, Arc::new(|| ())));
     let peer = 1 - rank;
     let link = LinkId { peer, traffic: Traffic::PointToPoint };

@@ -1,12 +1,13 @@
 //! What is where in the shared segment.
 //!
 //! The segment is one memory file. It holds, in this order: the segment header, which all ranks write; a slot for each
-//! rank; each rank's data buffers; and the links of each pair of ranks. Everything in it is valid when zeroed, and
-//! starts that way.
+//! rank; each rank's data buffers; the links of each pair of ranks; memory for GPUs; and each rank's counters.
+//! Everything in it is valid when zeroed, and starts that way.
 #![allow(unsafe_code)]
 
 use super::link_layout;
 use super::order::{CompletedSteps, SequenceFlag};
+use crate::counters::COUNTER_BYTES_PER_RANK;
 use crate::schedule::shm::{Geometry, HEADERS_PER_RANK, INLINE_BYTES};
 use crate::sys::{PAGE, ViewMut, cache};
 use crate::transport::Traffic;
@@ -179,6 +180,7 @@ pub(super) struct Offsets {
     pub links: usize,
     /// One page for the ranks' GPUs, and then the scratch memory of each.
     pub gpu_memory: u64,
+    counters: u64,
     pub end: u64,
     /// The size of one link, with both its directions.
     pub link_bytes: usize,
@@ -192,8 +194,20 @@ impl Offsets {
         let links = (data_buffers + ranks * geometry.bytes_per_rank()).next_multiple_of(PAGE);
         let link_bytes = link_layout::link_bytes(ranks);
         let gpu_memory = links + pairs_among(ranks) * LINKS_PER_PAIR * link_bytes;
-        let end = gpu_memory + PAGE + ranks * GPU_SCRATCH_BYTES;
-        Self { data_buffers, links, gpu_memory: gpu_memory as u64, end: end as u64, link_bytes }
+        let counters = gpu_memory + PAGE + ranks * GPU_SCRATCH_BYTES;
+        let end = counters + ranks * COUNTER_BYTES_PER_RANK;
+        Self {
+            data_buffers,
+            links,
+            gpu_memory: gpu_memory as u64,
+            counters: counters as u64,
+            end: end as u64,
+            link_bytes,
+        }
+    }
+
+    pub fn counters_of(&self, rank: usize) -> u64 {
+        self.counters + (rank * COUNTER_BYTES_PER_RANK) as u64
     }
 
     /// Where a link between two different ranks begins. Pairs are sorted by their higher rank, and then their lower.

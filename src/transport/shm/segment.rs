@@ -6,6 +6,7 @@
 use super::layout::{GPU_SCRATCH_BYTES, Offsets, RESERVED_HEADER_BYTES, RankSlot, Reserved, SegmentHeader};
 use super::link_layout::{ControlBlock, queue_bytes};
 use super::order::{Awaited, Sleepers};
+use crate::counters::LiveCounters;
 use crate::error::{OrSystem, Result, ensure};
 use crate::schedule::shm::Geometry;
 use crate::sys::socket::Doorbell;
@@ -13,6 +14,7 @@ use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut, cpu_model};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 /// After announcing a sleep, a rank spins this many times, so that a store that a peer has just made can reach it.
@@ -25,6 +27,7 @@ pub struct Segment {
     pub file: MemoryFile,
     /// The socket on which this rank sleeps, and from which it wakes others.
     pub doorbell: Doorbell,
+    pub counters: Arc<LiveCounters>,
     /// Caches [`cpu_model::prefers_write_prefetch`].
     pub prefers_write_prefetch: bool,
     /// Caches [`cpu_model::prefers_streaming_over_shared_lines`].
@@ -107,8 +110,15 @@ impl Segment {
         Ok(file)
     }
 
-    /// Maps the segment as local rank `rank`. No rank may use the segment until all have attached.
-    pub fn attach(file: MemoryFile, rank: usize, global_ranks: Box<[usize]>, first_doorbell: u64) -> Result<Self> {
+    /// Maps the segment as local rank `rank`, in a communicator of `all_ranks` ranks. No rank may use the segment until
+    /// all have attached.
+    pub fn attach(
+        file: MemoryFile,
+        rank: usize,
+        global_ranks: Box<[usize]>,
+        all_ranks: usize,
+        first_doorbell: u64,
+    ) -> Result<Self> {
         assert!(rank < global_ranks.len() && global_ranks.len() <= MAX_RANKS);
         let geometry = Geometry::new(global_ranks.len());
         let offsets = Offsets::new(&geometry);
@@ -120,6 +130,7 @@ impl Segment {
         Ok(Self {
             rank,
             geometry,
+            counters: Arc::new(LiveCounters::start(&file, offsets.counters_of(rank), all_ranks)?),
             file,
             doorbell,
             prefers_write_prefetch: cpu_model::prefers_write_prefetch(),
@@ -191,6 +202,11 @@ impl Segment {
     /// Gives memory to some bytes of a link. Without that, a shortage would be a SIGBUS at their first use.
     pub(super) fn commit_link(&self, peer: usize, traffic: Traffic, bytes: Range<usize>) -> Result<()> {
         self.file.commit(self.offsets.link(self.rank, peer, traffic) + bytes.start as u64, bytes.len())
+    }
+
+    /// Maps the counters of a local rank, in a communicator of `all_ranks` ranks.
+    pub fn map_counters_of(&self, rank: usize, all_ranks: usize) -> Result<LiveCounters> {
+        LiveCounters::map(&self.file, self.offsets.counters_of(rank), all_ranks)
     }
 
     /// Maps a page of zeros that the ranks' GPU code shares. It has a byte for each local rank.

@@ -102,6 +102,7 @@ impl LinkEngine {
             self.note_call_completed();
         }
         self.calls.in_flight.start += 1;
+        self.packets.completed_calls += 1;
         self.is_in_call = false;
         Ok(Progress::Done)
     }

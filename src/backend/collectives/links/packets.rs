@@ -47,6 +47,8 @@ pub(super) struct PeerPackets {
     pub sends: VecDeque<PendingPacket>,
     pub recvs: VecDeque<PendingPacket>,
     is_active: bool,
+    /// How many of this rank's calls the peer is known to have reached, from its packets.
+    reached_calls: u64,
 }
 
 /// The links of a rank, and the packets that wait for them.
@@ -56,6 +58,7 @@ pub(super) struct Packets {
     /// The peers that have packets.
     active_peers: Vec<usize>,
     pub unexpected: Option<UnexpectedPacket>,
+    pub completed_calls: u64,
 }
 
 /// The size of the whole block that an AlltoAllv expects from `peer`. Other calls give `None`.
@@ -97,12 +100,18 @@ impl Packets {
             by_peer: (0..ranks).map(|_| PeerPackets::default()).collect(),
             active_peers: Vec::new(),
             unexpected: None,
+            completed_calls: 0,
         }
     }
 
     /// Lists the peers that may have packets, with those packets.
     pub fn pending(&self) -> impl Iterator<Item = (usize, &PeerPackets)> {
         self.active_peers.iter().map(|&peer| (peer, &self.by_peer[peer]))
+    }
+
+    /// Whether a packet of the current collective, or of a later one, has begun to arrive from `peer`.
+    pub fn has_heard_from(&self, peer: usize) -> bool {
+        self.by_peer[peer].reached_calls > self.completed_calls
     }
 
     /// Queues the packets of the round that a slot has just started, and opens the links that they need.
@@ -154,7 +163,7 @@ impl Packets {
     ) -> Result<bool> {
         let mut has_moved = false;
         for index in 0..self.active_peers.len() {
-            has_moved |= self.send_to(self.active_peers[index], calls, queue, workspace)?;
+            has_moved |= self.send_to(self.active_peers[index], fabric, calls, queue, workspace)?;
         }
         for index in 0..self.active_peers.len() {
             has_moved |= self.receive_from(self.active_peers[index], fabric, calls, queue, workspace)?;
@@ -172,6 +181,7 @@ impl Packets {
     fn send_to(
         &mut self,
         peer: usize,
+        fabric: &Fabric,
         calls: &mut FusedCalls,
         queue: CallQueue,
         workspace: &mut Workspace,
@@ -187,7 +197,8 @@ impl Packets {
             let payload = calls.states[call_index].view(calls.call(queue, call_index), slot, range);
             (Envelope { kind: PacketKind::Data, tag, bytes: range.len }, payload)
         })?;
-        for PendingPacket { call_index, slot, .. } in sends.drain(..sent) {
+        for PendingPacket { call_index, slot, range, .. } in sends.drain(..sent) {
+            fabric.segment.counters.count_collective_bytes_sent(peer, range.len);
             let call = calls.call(queue, call_index);
             let state = &mut calls.states[call_index];
             state.pipeline.note_sent(slot);
@@ -204,7 +215,7 @@ impl Packets {
         queue: CallQueue,
         workspace: &mut Workspace,
     ) -> Result<bool> {
-        let recvs = &mut self.by_peer[peer].recvs;
+        let PeerPackets { recvs, reached_calls, .. } = &mut self.by_peer[peer];
         let link = self.links.opened(peer);
         let progress_before = link.progress_count();
         let mut received_bytes = 0;
@@ -214,6 +225,7 @@ impl Packets {
         {
             let PendingPacket { call_index, slot, range, .. } = packet;
             let is_current_call = call_index == calls.front();
+            *reached_calls = self.completed_calls + (call_index - calls.front()) as u64 + 1;
             let call = calls.call(queue, call_index);
             let state = &mut calls.states[call_index];
             if !accept(arrived, packet, state) {
@@ -236,6 +248,7 @@ impl Packets {
             }
             recvs.pop_front();
             received_bytes += range.len;
+            fabric.segment.counters.count_collective_bytes_received(peer, range.len);
             state.pipeline.note_received(slot);
             state.try_finish_round(call, slot, workspace)?;
         }

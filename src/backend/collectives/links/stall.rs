@@ -5,7 +5,7 @@ use super::packets::{PendingPacket, UnexpectedPacket};
 use crate::backend::Collective;
 use crate::backend::collectives::alltoallv_counts::{self, BlockSize};
 use crate::error::{Blame, Error, error};
-use crate::health::{self, PeerAnswer, WaitDescription};
+use crate::health::{self, AwaitedPeer, PeerAnswer, WaitDescription};
 use crate::schedule::links::{HopTimeout, hop_depth};
 use crate::sys::socket::PollSet;
 use crate::transport::Link;
@@ -33,6 +33,12 @@ impl LinkEngine {
     pub fn add_to_poll_set(&self, set: &mut PollSet) {
         for awaited in self.awaited_links() {
             awaited.link.add_to_poll_set(set, awaited.is_reading);
+        }
+    }
+
+    pub fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
+        for AwaitedLink { peer, .. } in self.awaited_links() {
+            awaited.push(AwaitedPeer { peer, has_arrived: self.packets.has_heard_from(peer) });
         }
     }
 

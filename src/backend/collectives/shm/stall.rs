@@ -6,7 +6,7 @@
 use super::call_state::ShmCallState;
 use super::engine::ShmEngine;
 use crate::error::Error;
-use crate::health::{self, StatusTable, WaitDescription};
+use crate::health::{self, AwaitedPeer, StatusTable, WaitDescription};
 use crate::schedule::links::HopTimeout;
 use crate::schedule::shm::{ShmAlgorithm, is_two_shot_result_step};
 use crate::transport::LinkStatus;
@@ -22,6 +22,12 @@ impl ShmEngine {
 
     pub fn awaited(&self) -> Awaited {
         Awaited::Rank(self.awaited_peer)
+    }
+
+    /// The peers are awaited one after another, so by the end of a wait this is the one that has come last.
+    pub fn awaited_peer(&self) -> AwaitedPeer {
+        let has_arrived = self.is_history_confirmed || self.peer_progress.is_known_beyond(self.first_step);
+        AwaitedPeer { peer: self.awaited_peer, has_arrived }
     }
 
     /// Adds to `wait` the peers that hold up the very next step.

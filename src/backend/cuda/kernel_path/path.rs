@@ -4,6 +4,7 @@
 use super::stall::{StalledKernel, check_lengths, silent_kernel};
 use super::transfers::ProxiedTransfers;
 use super::watch::KernelWatch;
+use crate::backend::collective::BlockCounts;
 use crate::backend::collectives::Collectives;
 use crate::backend::cuda::commands::{AwaitedPeers, CallRecord, StagingArea, StartedLaunch};
 use crate::backend::cuda::work::{BufferMap, GpuGroup, KernelCall};
@@ -12,7 +13,7 @@ use crate::backend::operation::Call;
 use crate::backend::queue::{OperationId, Queue};
 use crate::error::{Error, Result};
 use crate::health::deadlock::QueueSnapshot;
-use crate::health::{Fabric, WaitDescription};
+use crate::health::{AwaitedPeer, Fabric, WaitDescription};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -124,12 +125,17 @@ impl KernelPath {
             match record {
                 CallRecord::Known { call, history_hash } => {
                     collectives.record(&call, history_hash);
+                    let blocks = BlockCounts::of(call.kind, self.group.size, call.root as usize == self.group.member);
+                    self.fabric.segment.counters.count_collective(call.bytes() * blocks.send.max(blocks.recv));
                     // The kernel gets past a call with elements only if all ranks have the same history.
                     if !call.is_empty() {
                         collectives.confirm_history();
                     }
                 }
-                CallRecord::Overwritten => self.fabric.own_status().flight_recorder.record_unknown(),
+                CallRecord::Overwritten => {
+                    self.fabric.own_status().flight_recorder.record_unknown();
+                    self.fabric.segment.counters.count_collective(0);
+                }
             }
             self.recorded_calls += 1;
         }
@@ -205,6 +211,10 @@ impl KernelWork for KernelPath {
 
     fn describe_wait(&self, queue: &Queue, wait: &mut WaitDescription) {
         self.stalled_kernel().describe_wait(queue, wait);
+    }
+
+    fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
+        self.stalled_kernel().list_awaited(awaited);
     }
 
     fn pending_error(&self) -> Option<Error> {

@@ -11,7 +11,7 @@ use crate::error::{Blame, Error, Result, error};
 use crate::health::deadlock::{
     CallName, IdleDirection, OperationSnapshot, QueueSnapshot, TransferSnapshot, TransferWait,
 };
-use crate::health::{CollectiveState, Fabric, PeerWait, WaitDescription, WaitReason};
+use crate::health::{AwaitedPeer, CollectiveState, Fabric, PeerWait, WaitDescription, WaitReason};
 use crate::schedule::links::HopTimeout;
 use crate::transport::{ExitReason, LinkStatus};
 use crate::types::{FastMap, Message};
@@ -91,6 +91,12 @@ impl StalledKernel<'_> {
         if let Some(receive) = self.transfers.oldest_any_source_receive() {
             wait.any_source_receive = Some(queue.receive(receive).message());
         }
+    }
+
+    /// A kernel reports only the waits that are long, and those are for a peer to arrive.
+    pub fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
+        let members = self.awaited_in_collective().chain(self.awaited_directions().map(|direction| direction.member));
+        awaited.extend(members.map(|member| AwaitedPeer { peer: self.rank_of(member), has_arrived: false }));
     }
 
     /// A peer that dies while it sends lines leaves the kernel waiting for the rest, which it does without a report.

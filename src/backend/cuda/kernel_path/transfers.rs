@@ -4,7 +4,6 @@ use crate::backend::cuda::commands::{DIRECTIONS, StagingArea, StartedLaunch};
 use crate::backend::cuda::work::{BufferMap, Direction, GpuGroup, KernelTransfer};
 use crate::backend::operation::Call;
 use crate::backend::queue::{OperationId, Queue};
-use crate::backend::transfer::store_source;
 use std::collections::VecDeque;
 
 /// An operation, with its place in the order in which the program has made them.
@@ -56,7 +55,7 @@ impl ProxiedTransfers {
             let posted = &mut self.directions[direction.index()].posted;
             let Some(id) = posted.take_if(|_| area.has_completed_transfer(direction.index())) else { continue };
             if !direction.is_send {
-                store_source(&queue.receive(id).source, direction.member);
+                queue.set_sender(id, direction.member);
             }
             queue.complete(id, Ok(()));
             self.outstanding -= 1;

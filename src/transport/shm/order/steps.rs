@@ -71,6 +71,11 @@ impl PeerProgress {
         self.completed_steps >= steps
     }
 
+    /// Whether every peer is known to have completed this step.
+    pub fn is_known_beyond(&self, step: u64) -> bool {
+        self.completed_steps > step
+    }
+
     /// Infers the peers' progress once all have set their flags for step `index` of the call that starts at `first_step`.
     /// That works because no rank writes before it has completed its earlier calls, or more than `window` steps ahead of
     /// its reading.
