@@ -14,7 +14,10 @@ mod plan;
 mod run;
 mod size;
 mod status;
+mod table;
+mod timeline;
 mod trace;
+mod units;
 
 use clap::Parser;
 pub use invocation::Invocation;
@@ -28,6 +31,7 @@ enum Command {
     Perf(perf::Options),
     Doctor(doctor::Options),
     Status(status::Options),
+    Timeline(timeline::Options),
     Coordinator(coordinator::Options),
     Plan(plan::Options),
     #[command(subcommand)]
@@ -45,6 +49,7 @@ pub fn main(invocation: &Invocation) -> u8 {
         Command::Perf(options) => perf::main(&options, invocation),
         Command::Doctor(options) => doctor::main(&options),
         Command::Status(options) => status::main(&options),
+        Command::Timeline(options) => timeline::main(&options),
         Command::Coordinator(options) => coordinator::main(&options),
         Command::Plan(options) => plan::main(&options),
         Command::Trace(command) => trace::main(&command),

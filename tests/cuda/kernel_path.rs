@@ -316,7 +316,7 @@ fn scratch_memory_that_a_peer_may_still_write_is_not_used_again() {
 #[test]
 fn a_destroy_does_not_wait_for_the_kernel_of_another_communicator() {
     on_kernels(|| {
-        let has_destroyed = crate::support::counter::Counter::new();
+        let has_destroyed = Counter::new();
         gpu_processes(2, |comm, gpu| {
             let other = comm.duplicate();
             let stream = gpu.stream();
@@ -333,4 +333,49 @@ fn a_destroy_does_not_wait_for_the_kernel_of_another_communicator() {
             buffer.assert_all(1.0);
         })
     });
+}
+
+#[test]
+fn the_counters_show_the_calls_of_kernels_and_the_rank_that_was_late() {
+    on_kernels(|| {
+        gpu_processes(2, |comm, gpu| {
+            let buffer = gpu.floats(10, 1.0);
+            sleep_ms(500 * comm.rank as u64);
+            ok(comm.sum_on(buffer, buffer, LEGACY));
+            ok(if comm.rank == 0 { comm.send_on(buffer, 1, LEGACY) } else { comm.recv_on(buffer, 0, LEGACY) });
+            sync(LEGACY);
+            let handle = gxcl::raw::CommHandle(comm.raw as usize);
+            // The proxy thread counts a collective when it next looks.
+            while handle.counters().unwrap().calls < 2 {
+                sleep_ms(1);
+            }
+            let (totals, peer) = (handle.counters().unwrap(), handle.peer_counters(comm.next()).unwrap());
+            assert_eq!((totals.calls, totals.bytes, peer.calls), (2, 80, 1));
+            assert!(comm.rank == 1 || peer.arrival_wait > Duration::from_millis(100), "{peer:?}");
+        })
+    });
+}
+
+#[test]
+fn the_timeline_has_a_call_from_when_its_stream_reaches_it() {
+    let folder = std::env::temp_dir().join(format!("gxcl-{}", unique_name()));
+    log_of(&[("GXCL_TIMELINE", folder.to_str().unwrap())], || {
+        gpu_processes(2, |comm, gpu| {
+            let buffer = gpu.floats(10, 1.0);
+            let gate = gpu.gate();
+            gate.hold(LEGACY);
+            ok(comm.sum_on(buffer, buffer, LEGACY));
+            gate.open_after_ms(300);
+            sync(LEGACY);
+            buffer.assert_all(2.0);
+        })
+    });
+    let read = |entry: std::io::Result<std::fs::DirEntry>| gxcl::timeline::RankTimeline::read(&entry.unwrap().path());
+    let timelines: Vec<_> = folder.read_dir().unwrap().map(read).map(Result::unwrap).collect();
+    std::fs::remove_dir_all(folder).unwrap();
+    assert_eq!(timelines.len(), 2);
+    for timeline in timelines {
+        let [call] = &timeline.events[..] else { panic!("{timeline:?}") };
+        assert!(call.name.starts_with("AllReduce") && call.start > timeline.header.init_end + 300_000_000);
+    }
 }

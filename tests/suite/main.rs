@@ -12,6 +12,7 @@
 
 mod arguments;
 mod conformance;
+mod counters;
 mod encryption;
 mod exchange;
 mod failures;
@@ -40,5 +41,7 @@ mod status;
 mod support;
 mod tcp;
 mod timed;
+mod timelines;
 mod traces;
 mod transfers;
+mod verdicts;

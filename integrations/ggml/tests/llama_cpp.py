@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import unittest
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
@@ -307,11 +308,17 @@ class Server(JobTest):
         def on_host(host, model):
             options = [*devices(3), "-sm", "tensor", "--host", "10.0.0.1"]
             named = ["unshare", "-u", "sh", "-c", f'hostname host{host} && exec "$@"', "sh"]
-            return ["ip", "netns", "exec", f"host{host}", *named, *server(model, 8000, *options)]
+            other_clock = ["unshare", "--time", "--monotonic", "7", "--kill-child"] if host == 2 else []
+            return ["ip", "netns", "exec", f"host{host}", *other_clock, *named, *server(model, 8000, *options)]
 
         commands = [on_host(0, SMOLLM2), on_host(1, "absent.gguf"), on_host(2, "absent.gguf")]
         ranks = self.start_by_hand(
-            commands, GXCL_COMM_ID="10.0.0.1:7000", GXCL_SECRET="sesame", GXCL_SOCKET_IFNAME="", GXCL_TRANSPORTS="tcp"
+            commands,
+            GXCL_COMM_ID="10.0.0.1:7000",
+            GXCL_SECRET="sesame",
+            GXCL_SOCKET_IFNAME="",
+            GXCL_TRANSPORTS="tcp",
+            GXCL_TIMELINE=self.folder,
         )
         self.wait_for_server(ranks[0], "10.0.0.1:8000")
         with ThreadPoolExecutor() as clients:
@@ -319,8 +326,37 @@ class Server(JobTest):
                 list(clients.map(lambda prompt: ask_server("10.0.0.1:8000", prompt, 12), prompts)), expected
             )
         self.assertIn("rank 2 on host host2 has its weights", ranks[0].stderr())
+
+        # Rank 2 starts on one more request a second late.
+        parent = ranks[2].process.pid
+        late_process = int(Path(f"/proc/{parent}/task/{parent}/children").read_text())
+        os.kill(late_process, signal.SIGSTOP)
+        threading.Timer(1, os.kill, [late_process, signal.SIGCONT]).start()
+        ask_server("10.0.0.1:8000", prompts[0], 1)
         ranks[0].process.terminate()
         self.assertEqual([rank.wait() for rank in ranks], [0, 0, 0])
+        self.check_timeline_with_rank_2_late()
+
+    def check_timeline_with_rank_2_late(self):
+        merged = self.folder / "job.json"
+        summary = self.output_of(run([BUILD / "bin/gxcl", "timeline", self.folder, "-o", merged]))
+        self.assertRegex(summary, "rank 2 on host2 .* aligned within")
+        slices = [event for event in json.loads(merged.read_text())["traceEvents"] if event["ph"] == "X"]
+        self.assertEqual({event["pid"] for event in slices if event["name"] == "compute"}, {0, 1, 2})
+
+        def messages(category, ends_of):
+            events = (event for event in slices if event["cat"] == category and "outcome" not in event["args"])
+            return {(*ends_of(event), event["args"]["tag"], event["args"]["number"]): event for event in events}
+
+        sends = messages("send", lambda event: (event["pid"], event["args"]["to"]))
+        receives = messages("receive", lambda event: (event["args"]["from"], event["pid"]))
+        self.assertGreater(len(receives), 20)
+        for message, receive in receives.items():
+            self.assertGreater(receive["ts"] + receive["dur"], sends[message]["ts"], message)
+
+        longest = max((event for event in slices if event["name"] == "waiting for rank 2"), key=lambda e: e["dur"])
+        # A clock that was left 7 s off would show as a much longer wait.
+        self.assertTrue(0.5e6 < longest["dur"] < 5e6, longest)
 
 
 if __name__ == "__main__":

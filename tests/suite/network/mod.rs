@@ -14,3 +14,4 @@ mod long_links;
 mod outages;
 mod resets;
 mod starting;
+mod verdicts;

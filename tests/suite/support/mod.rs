@@ -16,6 +16,7 @@ pub mod relay;
 pub mod request;
 mod results;
 mod time;
+pub mod tool;
 pub mod virtual_network;
 
 pub use comm::*;
