@@ -3,10 +3,13 @@
 pub use crate::health::status_of;
 pub use crate::sys::interfaces::{Interface, interfaces};
 
+use crate::bootstrap::UniqueId;
 use crate::config::{self, Environment, Lookup};
 use crate::error::Result;
 use crate::log;
 use crate::reduce::Kernels;
+use crate::service::{Reach, Service};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -36,6 +39,24 @@ pub fn rdma_outlets() -> Result<Result<Vec<String>, String>> {
 /// Returns the ports that a rank may listen on under the present settings. `None` is any.
 pub fn port_range() -> Result<Option<RangeInclusive<u16>>> {
     config::port_range(&Environment::of_process())
+}
+
+/// Listens as a rank with peers on other hosts does, until the process exits, and returns the addresses.
+pub fn listen_for_other_hosts() -> Result<Vec<SocketAddr>> {
+    let endpoints = Service::get()?.listen_on_tcp(&log::read_settings()?, Reach::OtherHosts, 1)?;
+    Ok(endpoints.iter().map(|endpoint| endpoint.address).collect())
+}
+
+/// Makes a fresh id for ranks that are all on this host. Unlike [`UniqueId::fresh`], it opens no TCP port.
+pub fn local_unique_id() -> Result<UniqueId> {
+    UniqueId::for_this_host(&log::read_settings()?)
+}
+
+/// Returns the id of a communicator of two ranks: rank 0 of the launcher's job, and its rank `peer`, which joins as rank 1.
+///
+/// Both derive the id from the launcher's variables. They meet at the job's address, whether or not its other ranks come.
+pub fn unique_id_of_rank_0_and(peer: usize) -> Result<UniqueId> {
+    UniqueId::for_rank_0_and(peer, &log::read_settings()?)
 }
 
 /// Returns the init timeout of a rank on this host, whose environment variables `lookup` gives. `None` is no limit.

@@ -10,8 +10,14 @@ struct ListeningSocket {
     socket: Socket,
     /// It is `None` for a local socket.
     port: Option<Port>,
-    /// The id of the rank that has opened the socket for one rendezvous. Other sockets last as long as the process.
-    owner: Option<[u8; 16]>,
+    /// It is set if the socket was opened for a rendezvous. Other sockets last as long as the process.
+    owners: Option<Owners>,
+}
+
+/// The ranks that are each the root of a rendezvous at one agreed address. The socket closes after the last of them.
+struct Owners {
+    address: Address,
+    ids: Vec<[u8; 16]>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +52,7 @@ pub struct ListeningSockets {
 
 impl ListeningSockets {
     pub fn new(local_socket: Socket) -> Self {
-        Self { all: vec![ListeningSocket { socket: local_socket, port: None, owner: None }] }
+        Self { all: vec![ListeningSocket { socket: local_socket, port: None, owners: None }] }
     }
 
     pub fn len(&self) -> usize {
@@ -79,22 +85,22 @@ impl ListeningSockets {
             if let Some(port) = listening.port
                 && port.covers(request.ip)
                 && request.allowed.as_ref().is_none_or(|allowed| allowed.contains(&port.number))
-                && (listening.owner.is_none() || may_belong_to_rendezvous)
+                && (listening.owners.is_none() || may_belong_to_rendezvous)
             {
-                listening.owner = None;
+                listening.owners = None;
                 return Some(port.number);
             }
         }
         None
     }
 
-    fn open_port(&mut self, ip: Option<IpAddr>, number: u16, owner: Option<[u8; 16]>) -> io::Result<u16> {
+    fn open_port(&mut self, ip: Option<IpAddr>, number: u16, owners: Option<Owners>) -> io::Result<u16> {
         let socket = match ip {
             Some(ip) => Socket::listen(Address::Tcp((ip, number).into()))?,
             None => Socket::listen_anywhere(number)?,
         };
         let number = socket.local_address().map_or(0, |address| address.port());
-        self.all.push(ListeningSocket { socket, port: Some(Port { ip, number, interface: None }), owner });
+        self.all.push(ListeningSocket { socket, port: Some(Port { ip, number, interface: None }), owners });
         Ok(number)
     }
 
@@ -108,26 +114,36 @@ impl ListeningSockets {
         let serves_address = |other: Port| other.number == port.number && other.covers(port.ip);
         let first = self.all.iter().find(|listening| listening.port.is_some_and(serves_address));
         let socket = first.ok_or(io::ErrorKind::NotFound)?.socket.listen_on_interface_too(address, interface)?;
-        self.all.push(ListeningSocket { socket, port: Some(port), owner: None });
+        self.all.push(ListeningSocket { socket, port: Some(port), owners: None });
         Ok(())
     }
 
     /// Listens at an agreed address until [`Self::close_socket_of`] is called for the rank with the id `owner`. An
     /// unspecified IP address stands for all. If the process listens at that port anyway, nothing needs to be opened.
     pub fn listen_for_rendezvous(&mut self, owner: [u8; 16], address: Address) -> io::Result<()> {
+        let mut all_owners = self.all.iter_mut().filter_map(|listening| listening.owners.as_mut());
+        if let Some(owners) = all_owners.find(|owners| owners.address == address) {
+            owners.ids.push(owner);
+            return Ok(());
+        }
+        let owners = Some(Owners { address, ids: vec![owner] });
         let Address::Tcp(tcp) = address else {
-            self.all.push(ListeningSocket { socket: Socket::listen(address)?, port: None, owner: Some(owner) });
+            self.all.push(ListeningSocket { socket: Socket::listen(address)?, port: None, owners });
             return Ok(());
         };
         let ip = Some(tcp.ip()).filter(|ip| !ip.is_unspecified());
         let serves_address = |port: Port| port.number == tcp.port() && (ip.is_none() || port.covers(ip));
-        if !self.all.iter().any(|listening| listening.owner.is_none() && listening.port.is_some_and(serves_address)) {
-            self.open_port(ip, tcp.port(), Some(owner))?;
+        if !self.all.iter().any(|listening| listening.owners.is_none() && listening.port.is_some_and(serves_address)) {
+            self.open_port(ip, tcp.port(), owners)?;
         }
         Ok(())
     }
 
     pub fn close_socket_of(&mut self, owner: [u8; 16]) {
-        self.all.retain(|listening| listening.owner != Some(owner));
+        self.all.retain_mut(|listening| {
+            let Some(owners) = &mut listening.owners else { return true };
+            owners.ids.retain(|&id| id != owner);
+            !owners.ids.is_empty()
+        });
     }
 }
