@@ -12,6 +12,7 @@ install(DIRECTORY "${GXCL_NCCL_ROOT}" DESTINATION lib/gxcl USE_SOURCE_PERMISSION
 install(FILES "${PROJECT_BINARY_DIR}/gxcl.pc" DESTINATION lib/pkgconfig)
 install(FILES "${CMAKE_CURRENT_LIST_DIR}/gxclConfig.cmake" "${CMAKE_CURRENT_LIST_DIR}/gxclTargets.cmake"
               "${PROJECT_BINARY_DIR}/gxclConfigVersion.cmake" DESTINATION lib/cmake/gxcl)
+install(DIRECTORY "${PROJECT_BINARY_DIR}/share/" DESTINATION share)
 install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION share/doc/gxcl)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -1,6 +1,6 @@
 //! `gxcl coordinator`: the server through which the ranks of a relay session send everything.
 
-use crate::{run, size};
+use crate::{failure, run, size};
 use anyhow::{Context, Result, ensure};
 use gxcl::relay::{Coordinator, CoordinatorOptions, SessionId};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -52,7 +52,7 @@ pub fn main(options: &Options) -> Result<u8> {
     let coordinator = Coordinator::bind(&CoordinatorOptions { address: listen, id, ranks, memory, timeout })?;
     let address = coordinator.address().unwrap_or(listen);
     if !address.ip().is_loopback() {
-        eprintln!("gxcl: listening beyond loopback; a relay session is neither authenticated nor encrypted");
+        failure::print_message("listening beyond loopback; a relay session is neither authenticated nor encrypted");
     }
     writeln!(std::io::stdout(), "{address} {id}")?;
     coordinator.run()?;
@@ -74,7 +74,7 @@ fn parse_address(text: &str) -> Result<SocketAddr> {
 }
 
 /// Raises the soft limit on open files to the hard one where that is allowed, and returns the limit in force.
-fn raise_descriptor_limit() -> u64 {
+pub fn raise_descriptor_limit() -> u64 {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)

@@ -5,10 +5,13 @@
 //!
 //! It is a library, because both `main.rs` and the Python package run it.
 
+mod completions;
 mod coordinator;
 mod doctor;
 mod failure;
 mod invocation;
+mod manual;
+mod output;
 mod perf;
 mod plan;
 mod run;
@@ -16,7 +19,7 @@ mod size;
 mod status;
 mod trace;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 pub use invocation::Invocation;
 use std::io::Write;
 
@@ -32,6 +35,8 @@ enum Command {
     Plan(plan::Options),
     #[command(subcommand)]
     Trace(trace::Command),
+    Completions(completions::Options),
+    Man(manual::Options),
     /// Starts the ranks of one host for `gxcl run --hosts`, which runs this through ssh.
     #[command(name = run::ssh::AGENT_SUBCOMMAND, hide = true)]
     Agent,
@@ -40,7 +45,10 @@ enum Command {
 /// Runs the tool, and returns its exit status. The process must have no other thread, since the tool may fork.
 pub fn main(invocation: &Invocation) -> u8 {
     let command_line = std::iter::once("gxcl".into()).chain(invocation.arguments.iter().cloned());
-    let outcome = match Command::parse_from(command_line) {
+    let command = Command::parse_from(command_line);
+    // The other subcommands exist to print, so their work is done once the reader has had enough.
+    let serves_job = matches!(command, Command::Run(_) | Command::Agent | Command::Coordinator(_));
+    let outcome = match command {
         Command::Run(options) => run::main(&options, invocation),
         Command::Perf(options) => perf::main(&options, invocation),
         Command::Doctor(options) => doctor::main(&options),
@@ -48,12 +56,14 @@ pub fn main(invocation: &Invocation) -> u8 {
         Command::Coordinator(options) => coordinator::main(&options),
         Command::Plan(options) => plan::main(&options),
         Command::Trace(command) => trace::main(&command),
+        Command::Completions(options) => completions::main(&options, Command::command()),
+        Command::Man(options) => manual::main(&options, Command::command()),
         Command::Agent => run::ssh::agent::main(invocation),
     };
     // Rust does this at exit only for a program of its own. An error here means that the reader has gone.
     let _ = std::io::stdout().flush();
     outcome.unwrap_or_else(|error| {
         failure::report(&error);
-        1
+        if failure::is_broken_pipe(&error) && !serves_job { 0 } else { 1 }
     })
 }

@@ -6,7 +6,7 @@ use super::options::Options;
 use super::rank::Rank;
 use super::report::{Report, Row};
 use crate::invocation::Invocation;
-use crate::run;
+use crate::{output, run};
 use anyhow::{Result, ensure};
 
 const DEFAULT_RANKS: usize = 2;
@@ -29,6 +29,9 @@ pub fn main(options: &Options, invocation: &Invocation) -> Result<u8> {
     let mut bench = Bench::new(&rank, options, largest_size)?;
     let mut report = Report::start(options, &rank)?;
     for size in sizes {
+        if has_reader_gone(&rank)? {
+            break;
+        }
         let mut cases = Vec::new();
         for &variant in &variants {
             for placement in [Placement::OutOfPlace, Placement::InPlace] {
@@ -42,6 +45,12 @@ pub fn main(options: &Options, invocation: &Invocation) -> Result<u8> {
     }
     let wrong_elements = report.finish()?;
     Ok(if wrong_elements == 0 { 0 } else { 1 })
+}
+
+/// Tells every rank whether the reader of rank 0's table has gone, so that all stop at the same size.
+fn has_reader_gone(rank: &Rank) -> Result<bool> {
+    let has_gone = rank.rank == 0 && output::has_reader_gone();
+    Ok(rank.sum_over_ranks(f64::from(has_gone))? > 0.0)
 }
 
 /// Runs this same command line on each rank of a job.

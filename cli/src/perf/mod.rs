@@ -6,6 +6,7 @@
 //! Start with `command.rs`. It turns the options into cases (`case.rs`), which `bench.rs` times and checks and
 //! `report.rs` prints. The unsafe calls of the C interface are in `rank.rs`, `call.rs`, `buffer.rs` and `c_result.rs`.
 
+mod bandwidth;
 mod bench;
 mod buffer;
 mod c_result;

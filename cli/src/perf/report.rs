@@ -1,13 +1,15 @@
 //! Prints the results as a table in the columns of nccl-tests, or as JSON.
 
+use super::bandwidth;
 use super::bench::Measurement;
 use super::collective::Collective;
 use super::options::{Memory, Options, option_name, type_name};
 use super::rank::Rank;
+use crate::output::UntilClosed;
 use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
-use std::io::{Write, stdout};
+use std::io::Write;
 
 #[derive(Clone, Copy, Serialize)]
 struct Timing {
@@ -27,7 +29,9 @@ impl Timing {
 
 impl fmt::Display for Timing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:>10.2} {:>7.2} {:>7.2} {:>6}", self.time_us, self.algbw_gb_s, self.busbw_gb_s, self.wrong)
+        let algbw = bandwidth::format(self.algbw_gb_s);
+        let busbw = bandwidth::format(self.busbw_gb_s);
+        write!(f, "{:>10.2} {algbw:>7} {busbw:>7} {:>6}", self.time_us, self.wrong)
     }
 }
 
@@ -102,7 +106,7 @@ impl Report {
             let Row { size, count, datatype, redop, root, memory, out_of_place, in_place } = row;
             let memory = if has_memory_column { format!("  {}", option_name(memory)) } else { String::new() };
             writeln!(
-                stdout(),
+                UntilClosed,
                 "{size:>12} {count:>12} {datatype:>10} {redop:>6} {root:>5} {out_of_place} {in_place}{memory}"
             )?;
         }
@@ -117,11 +121,11 @@ impl Report {
         self.avg_busbw_gb_s = timings.iter().map(|timing| timing.busbw_gb_s).sum::<f64>() / timings.len() as f64;
         match self.output {
             Output::Nothing => {}
-            Output::Json => writeln!(stdout(), "{}", serde_json::to_string_pretty(&self)?)?,
+            Output::Json => writeln!(UntilClosed, "{}", serde_json::to_string_pretty(&self)?)?,
             Output::Table { .. } => {
                 let verdict = if self.wrong == 0 { "OK" } else { "FAILED" };
-                writeln!(stdout(), "# Out of bounds values : {} {verdict}", self.wrong)?;
-                writeln!(stdout(), "# Avg bus bandwidth    : {:.2}", self.avg_busbw_gb_s)?;
+                writeln!(UntilClosed, "# Out of bounds values : {} {verdict}", self.wrong)?;
+                writeln!(UntilClosed, "# Avg bus bandwidth    : {}", bandwidth::format(self.avg_busbw_gb_s))?;
             }
         }
         Ok(self.wrong)
@@ -134,7 +138,7 @@ const COLUMN_TITLES: &str = "\
 #        (B)   (elements)                               (us)  (GB/s)  (GB/s)              (us)  (GB/s)  (GB/s)";
 
 fn print_heading(collective: Collective, ranks: usize) -> Result<()> {
-    writeln!(stdout(), "# gxcl {}: {}, {ranks} ranks\n#", env!("CARGO_PKG_VERSION"), option_name(collective))?;
-    writeln!(stdout(), "{COLUMN_TITLES}")?;
+    writeln!(UntilClosed, "# gxcl {}: {}, {ranks} ranks\n#", env!("CARGO_PKG_VERSION"), option_name(collective))?;
+    writeln!(UntilClosed, "{COLUMN_TITLES}")?;
     Ok(())
 }

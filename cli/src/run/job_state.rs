@@ -1,7 +1,8 @@
 //! Decides from the ranks' exits whether a job has failed, and when the other ranks are ended.
 
 use super::process::ExitStatus;
-use libc::{SIGHUP, SIGKILL, SIGTERM, c_int};
+use crate::output::has_reader_gone;
+use libc::{SIGHUP, SIGKILL, SIGPIPE, SIGTERM, c_int};
 use std::time::{Duration, Instant};
 
 /// After one rank fails, the others get this long to report it before SIGTERM.
@@ -26,6 +27,13 @@ pub struct Failure {
     pub message: String,
     pub status: u8,
     is_crash: bool,
+}
+
+impl Failure {
+    /// True if a rank has only written to the job's output after its reader had gone, which needs no message.
+    pub fn is_from_closed_pipe(&self) -> bool {
+        self.status == ExitStatus::Signal(SIGPIPE).shell_status() && has_reader_gone()
+    }
 }
 
 /// A signal that the remaining ranks get unless they exit first.

@@ -30,7 +30,8 @@ pub fn run(options: &Options, program: &Program, assignment: &Assignment, rendez
         let mut reader_timeout = ReaderTimeout::default();
         supervise(running, &mut state, &mut reader_timeout, &supervisor);
         let status = state.failure().map_or(0, |failure| failure.status);
-        let message = state.failure().map(|failure| failure.message.clone());
+        let failure_to_report = state.failure().filter(|failure| !failure.is_from_closed_pipe());
+        let message = failure_to_report.map(|failure| failure.message.clone());
 
         if let Some(copying) = copying {
             process::kill_descendants_except(|_| false);

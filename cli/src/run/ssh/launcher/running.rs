@@ -40,6 +40,7 @@ pub fn supervise(sessions: &mut Sessions, keep_going: bool) -> Outcome {
         lost_output = job.check_reader().err();
     }
     let outcome = match job.state.failure() {
+        Some(failure) if failure.is_from_closed_pipe() => Outcome::silent(failure.status),
         Some(failure) => Outcome::failure(failure.status, failure.message.clone()),
         None => Outcome::silent(0),
     };
