@@ -52,11 +52,9 @@ impl Drop for TraceFolder {
 /// Runs `gxcl trace <command> <folders>`, and asserts its exit status and that its output contains all of `words`.
 #[track_caller]
 fn assert_tool_says(command: &str, folders: &[&TraceFolder], exit_status: i32, words: &[&str]) {
-    // `cargo test` builds the tool two levels above this test's executable.
-    let tool = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("gxcl");
     let paths = folders.iter().map(|folder| &folder.path);
     let mut with_time_limit = std::process::Command::new("timeout");
-    let output = with_time_limit.arg("100").arg(tool).args(["trace", command]).args(paths).output().unwrap();
+    let output = with_time_limit.arg("100").arg(tool_path()).args(["trace", command]).args(paths).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert_eq!(output.status.code(), Some(exit_status), "{text}");
     assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in: {text}");

@@ -1,97 +1,51 @@
-//! Collects every rank's findings, and prints them on rank 0.
+//! Gives this process its part: rank 0 surveys the job and prints the report, and the other ranks serve its requests.
 
-use super::host::{self, Findings};
-use super::pair::{self, Measurement};
-use super::rank_order;
+use super::{advice, agent, control, host, settings, survey, text};
+use crate::coordinator::raise_descriptor_limit;
+use crate::failure::print_message;
+use crate::output::UntilClosed;
 use anyhow::Result;
-use gxcl::{Communicator, Operator, Route};
-use std::io::{Write, stdout};
+use std::io::{BufWriter, Write};
+use std::time::Duration;
 
-/// Shows what this host offers and, under a launcher, how well each pair of ranks is connected.
-#[derive(clap::Args)]
-pub struct Options {}
-
-pub fn main(_: &Options) -> Result<u8> {
-    let findings = host::examine()?;
-    if gxcl::is_launched() {
-        report_on_job(findings)?;
-    } else {
-        report_on_host(&findings)?;
-    }
-    Ok(0)
-}
-
-fn report_on_host(findings: &Findings) -> Result<()> {
-    let mut out = stdout();
-    write!(out, "{}", findings.facts)?;
-    for advice in &findings.advice {
-        writeln!(out, "advice: {advice}")?;
-    }
-    writeln!(out, "\nStart it on several ranks to measure each pair, for example: gxcl run -n 2 -- gxcl doctor")?;
-    Ok(())
-}
-
-fn report_on_job(findings: Findings) -> Result<()> {
-    let comm = Communicator::init_from_env()?;
-    let rank = comm.rank();
-
-    let mut facts = String::new();
-    let mut advice = Vec::new();
-    let first_local_rank = first_rank_on_host(&comm);
-    if first_local_rank == rank {
-        facts = format!("== rank {rank}\n{}\n", findings.facts);
-        advice = findings.advice;
-    }
-    let mut hosts = vec![0; comm.ranks()];
-    comm.all_gather(&[first_local_rank as u32], &mut hosts)?;
-    if rank == 0 {
-        advice.extend(rank_order::advice(&hosts));
-    }
-    let mut rows = String::new();
-    for measurement in measure_higher_ranks(&comm)? {
-        rows += &measurement.row();
-        advice.extend(measurement.advice());
-    }
-    let advice: String = advice.iter().map(|advice| format!("advice for rank {rank}: {advice}\n")).collect();
-
-    print_in_rank_order(&comm, "", &facts)?;
-    print_in_rank_order(&comm, &pair::heading(), &rows)?;
-    print_in_rank_order(&comm, "", &advice)
-}
-
-fn first_rank_on_host(comm: &Communicator) -> usize {
-    let shares_memory = |&peer: &usize| comm.route_to(peer).is_ok_and(|route| route == Route::SharedMemory);
-    (0..comm.rank()).find(shares_memory).unwrap_or(comm.rank())
-}
-
-/// Measures all pairs, and returns those in which this rank is the lower one.
+/// Shows what this host offers and, under a launcher, how well each rank reaches each other one.
 ///
-/// One pair runs at a time, so that no two share a link or a core.
-fn measure_higher_ranks(comm: &Communicator) -> Result<Vec<Measurement>> {
-    let mut measurements = Vec::new();
-    for low in 0..comm.ranks() {
-        for high in low + 1..comm.ranks() {
-            if comm.rank() == low {
-                measurements.push(pair::measure(comm, high)?);
-            } else if comm.rank() == high {
-                pair::measure(comm, low)?;
-            }
-            comm.barrier()?;
-        }
-    }
-    Ok(measurements)
+/// Rank 0 prints the report. Its exit status is 1 if a rank is missing or a link carries no data, and otherwise 0.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print one JSON document instead of the tables.
+    #[arg(long)]
+    json: bool,
+    /// How long the ranks wait for each other to start [default: GXCL_INIT_TIMEOUT_MS if it is set, or else 20].
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    wait: Option<u32>,
 }
 
-/// Gathers every rank's text on rank 0, which prints it under the heading.
-fn print_in_rank_order(comm: &Communicator, heading: &str, text: &str) -> Result<()> {
-    let mut longest = [text.len() as u64];
-    comm.all_reduce_in_place(&mut longest, Operator::Max)?;
-    let mut padded = text.as_bytes().to_vec();
-    padded.resize(longest[0] as usize, 0);
-    let mut gathered = vec![0; padded.len() * comm.ranks()];
-    comm.gather(&padded, &mut gathered, 0)?;
-    if comm.rank() == 0 {
-        write!(stdout(), "{heading}{}", String::from_utf8_lossy(&gathered).replace('\0', ""))?;
+pub fn main(options: &Options) -> Result<u8> {
+    let launch = gxcl::query_launch()?;
+    let wait = settings::replace(options.wait.map(|seconds| Duration::from_secs(seconds.into())))?;
+    let findings = host::examine()?;
+    raise_descriptor_limit();
+
+    if let Some(launch) = launch.filter(|launch| launch.rank != 0) {
+        let name = findings.name.escape_debug().to_string();
+        if let Err(error) = agent::serve(launch.rank, findings) {
+            let cause = control::describe_error(error, launch.rank);
+            print_message(format_args!("doctor: rank {} on host {name} is left out: {cause}", launch.rank));
+        }
+        // A launcher would answer any other status by ending rank 0, before that has printed its report.
+        return Ok(0);
     }
-    Ok(())
+
+    let mut report = survey::run(launch.map_or(1, |launch| launch.ranks), findings);
+    report.advice = advice::for_job(&report, wait);
+    let mut out = BufWriter::new(UntilClosed);
+    if options.json {
+        serde_json::to_writer_pretty(&mut out, &report)?;
+        writeln!(out)?;
+    } else {
+        text::write(&report, &mut out)?;
+    }
+    out.flush()?;
+    Ok(if report.links.iter().all(|link| link.reachable) { 0 } else { 1 })
 }

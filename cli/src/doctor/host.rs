@@ -1,23 +1,43 @@
 //! Finds out what this host offers: CPUs, network interfaces, GPUs, RDMA and resource limits.
 
+use super::memory;
 use anyhow::Result;
 use gxcl::host;
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
+use serde::{Deserialize, Serialize};
 use std::fmt::Write;
+use std::os::unix::fs::MetadataExt;
 
 const ADVISED_OPEN_FILES: u64 = 1024;
 const ADVISED_LOCKED_BYTES: u64 = 256 << 20;
 
-#[derive(Default)]
+/// What one rank sees of its host.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
+    pub name: String,
+    /// It is equal for the ranks of one host, and differs between hosts even if they have one name.
+    pub identity: String,
+    /// The CPUs that this rank may run on.
+    pub cpus: Vec<usize>,
+    pub memory_bytes: Option<u64>,
+    pub gpus: Vec<Gpu>,
     /// One line of text for each thing that was found.
     pub facts: String,
     /// What the user should change.
     pub advice: Vec<String>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Gpu {
+    pub name: String,
+    pub memory_bytes: usize,
+    /// The doctor runs nothing on a GPU, so it never has this figure. A user can put it into the JSON document.
+    pub memory_bandwidth_bytes_per_second: Option<u64>,
+}
+
 pub fn examine() -> Result<Findings> {
-    let mut findings = Findings::default();
+    let mut findings = Findings { identity: identity()?, memory_bytes: memory::total_bytes(), ..Findings::default() };
     findings.add_name_and_cpus()?;
     findings.add_interfaces()?;
     findings.add_gpus()?;
@@ -26,15 +46,25 @@ pub fn examine() -> Result<Findings> {
     Ok(findings)
 }
 
+/// As for the library, a host is one network namespace of one running kernel. The addresses tell clones of a snapshot apart.
+fn identity() -> Result<String> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let namespace = std::fs::metadata("/proc/self/ns/net").map_or(0, |file| file.ino());
+    let addresses: Vec<_> = host::interfaces()?.iter().map(|interface| interface.address).collect();
+    Ok(format!("{} {namespace} {addresses:?}", boot.trim()))
+}
+
 impl Findings {
     fn advise(&mut self, advice: &str) {
         self.advice.push(advice.to_owned());
     }
 
     fn add_name_and_cpus(&mut self) -> Result<()> {
-        let cpus = rustix::thread::sched_getaffinity(None)?.count();
+        self.name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let allowed = sched_getaffinity(None)?;
+        self.cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+        let cpus = self.cpus.len();
         let quota = host::cpu_quota().map(|quota| format!(", with a quota of {quota}")).unwrap_or_default();
-        writeln!(self.facts, "host:       {}", rustix::system::uname().nodename().to_string_lossy())?;
         writeln!(self.facts, "CPUs:       {cpus} allowed{quota}; kernels: {}", host::kernels().join(", "))?;
         Ok(())
     }
@@ -59,6 +89,7 @@ impl Findings {
                 for (ordinal, (name, bytes)) in gpus.into_iter().enumerate() {
                     let gibibytes = bytes as f64 / f64::from(1 << 30);
                     writeln!(self.facts, "CUDA:       GPU {ordinal}: {name}, {gibibytes:.1} GiB")?;
+                    self.gpus.push(Gpu { name, memory_bytes: bytes, memory_bandwidth_bytes_per_second: None });
                 }
             }
             Err(why_none) => writeln!(self.facts, "CUDA:       {why_none}")?,

@@ -4,6 +4,7 @@
 //! Each rank is a process in its host's namespace. Read `support/virtual_network.rs` first, and then `layouts.rs`.
 
 mod addresses;
+mod doctor;
 mod eavesdropping;
 mod environment;
 mod firewalls;

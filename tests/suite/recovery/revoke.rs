@@ -19,7 +19,7 @@ fn revoke_frees_a_blocked_call_and_leaves_split_shrink_and_destroy() {
                 comm.revoke();
             }
             ok(comm.status());
-            assert_eq!(comm.failed_ranks(), []);
+            assert_eq!(comm.failed_ranks(), [0; 0]);
             fails(comm.barrier(), gxclInvalidUsage, &["revoked"]);
             fails(gxclCommFinalize(comm.raw), gxclInvalidUsage, &["revoked"]);
             let reversed = comm.split(0, -(comm.rank as c_int)).unwrap();

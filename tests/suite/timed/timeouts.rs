@@ -204,7 +204,7 @@ fn check_that_the_absent_rank_is_named(prepare: impl Fn(Comm)) {
         prepare(comm);
         let result = taking(ALMOST_LIMIT, || comm.recv(&mut [0], source, 0));
         fails(result, gxclTimeout, &["a call of rank 2", "GXCL_TIMEOUT_MS"]);
-        assert_eq!(comm.failed_ranks(), []);
+        assert_eq!(comm.failed_ranks(), [0; 0]);
         failed.arrive_and_wait_for(3);
     });
 }
