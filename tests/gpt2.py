@@ -137,7 +137,8 @@ class Gpt2(unittest.TestCase):
             one_rank = self.record_trace(folder / "one_rank", 1, MODEL)
             good = self.record_trace(folder / "good", 2, MODEL)
             faulty = self.record_trace(folder / "faulty", 2, faulty_model)
-            self.record_trace(folder / "pipeline", 3, faulty_model, "--pipeline")
+            pipeline = self.record_trace(folder / "pipeline", 2, MODEL, "--pipeline")
+            faulty_pipeline = self.record_trace(folder / "faulty_pipeline", 3, faulty_model, "--pipeline")
 
             result = run_gxcl("trace", "diff", good, faulty)
             self.assertEqual(result.returncode, 1, result.stderr)
@@ -153,6 +154,18 @@ class Gpt2(unittest.TestCase):
 
             self.assertEqual(diff_with_one_rank(good).returncode, 0)
             self.assertIn('mlp "layer 7, position 0"', diff_with_one_rank(faulty).stdout)
+
+            # A pipeline adds in the same order as one rank, but spreads the records over its ranks.
+            for runs in [(one_rank, pipeline), (pipeline, one_rank)]:
+                result = run_gxcl("trace", "diff", *runs, "--by-name", "--atol", "0", "--rtol", "0")
+                self.assertEqual(result.returncode, 0, result.stdout)
+            result = run_gxcl("trace", "diff", one_rank, good, "--by-name", "--precision", "auto", "--errors")
+            self.assertEqual(result.returncode, 0, result.stdout)
+            self.assertIn("the error jumps nowhere", result.stdout)
+            result = run_gxcl("trace", "diff", one_rank, faulty_pipeline, "--by-name", "--errors", "--json")
+            report = json.loads(result.stdout)
+            for place in (report["differences"][0]["actual"], report["jumps"][0]):
+                self.assertEqual((place["operation"], place["name"]), ("mlp", "layer 7, position 0"))
 
     def test_bad_arguments_get_a_message(self):
         self.assert_fails_with(run_gpt2(2, ""), "empty")

@@ -248,7 +248,7 @@ class Plan(ToolTest):
 
 
 TRACE_HEADER = b"MTRC" + u32(1)
-TRACE_TYPE_CODES = {"float32": 0x404, "int64": 0x108, "uint16": 0x202}
+TRACE_TYPE_CODES = {"float32": 0x404, "int64": 0x108, "uint16": 0x202, "uint32": 0x204}
 
 
 def trace_record(record_id, values, input_ids=(), name=b""):
@@ -333,6 +333,21 @@ class Diff(ToolTest):
         id_and_two_empty_names = b"\xff" * 8 + u32(0) + u32(0)
         invalid_record = id_and_two_empty_names + b"\1" * 40
         self.assert_exits_with(self.diff(common_records, [invalid_record]), 2, "type code")
+
+    def test_numpy_reads_an_exported_record(self):
+        bfloat16_bits = np.array([0x3F81, 0xC000], np.uint16)
+        cases = [
+            (np.arange(6, dtype=np.float32).reshape(2, 3), b"", None),
+            (np.array(2**60 + 1, np.int64), b"", None),
+            (np.zeros((0, 3), np.float32), b"", None),
+            (bfloat16_bits, b"type=bfloat16", np.array([1.0078125, -2], np.float32)),
+            (np.array([[1, 2]], np.float32).view(np.uint32), b"type=complex64", np.array([1 + 2j], np.complex64)),
+        ]
+        trace = self.write_trace("a", [trace_record(0, stored, name=name) for stored, name, _ in cases])
+        for number, (stored, _, converted) in enumerate(cases):
+            self.assert_exits_with(run_gxcl("trace", "export", trace, "--record", number, "-o", self.folder / "x"), 0)
+            expected = stored if converted is None else converted
+            np.testing.assert_array_equal(np.load(self.folder / "x"), expected, strict=True)
 
     def test_the_heap_does_not_grow_with_the_trace(self):
         small_records = trace_record(1, np.ones(1, np.float32), input_ids=[1]) * 3_000_000

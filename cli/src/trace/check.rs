@@ -2,6 +2,7 @@
 
 use super::file::{Trace, Verdict, trace_files};
 use super::recompute::{CallRecords, LabelledRecord, RecordKey, Sources};
+use crate::failure::print_message;
 use anyhow::{Context, Result, bail, ensure};
 use gxcl::trace::{Label, Record, Side};
 use std::collections::BTreeMap;
@@ -158,7 +159,9 @@ fn check_calls(traces: &[Trace]) -> Result<Outcome> {
                     sources.difference(&output.numbered.record)
                 } else if let Some(peer) = peer_whose_trace_has_ended(&mut readers, rank) {
                     let trace = &traces[peer];
-                    eprintln!("gxcl: warning: {trace} ends without its inputs to call {call}; the rest is not checked");
+                    print_message(format_args!(
+                        "warning: {trace} ends without its inputs to call {call}; the rest is not checked"
+                    ));
                     return Ok(Outcome::AllRight { calls });
                 } else {
                     Some("no rank has recorded its inputs".into())

@@ -1,7 +1,9 @@
 //! Finds and opens traces, and walks their records.
 
+use crate::failure::print_message;
 use anyhow::{Context, Result, ensure};
 use gxcl::trace::{Fault, Record, TraceFile};
+use std::cell::Cell;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -39,6 +41,7 @@ pub fn trace_files(path: &Path) -> Result<Vec<PathBuf>> {
 pub struct Trace {
     pub path: PathBuf,
     file: TraceFile,
+    has_warned_of_cut: Cell<bool>,
 }
 
 impl Trace {
@@ -46,7 +49,7 @@ impl Trace {
         #[allow(unsafe_code)]
         // SAFETY: the mapped bytes do not change, since gxcl only appends to traces and never overwrites one.
         let file = unsafe { TraceFile::open(path) }?;
-        Ok(Self { path: path.to_owned(), file })
+        Ok(Self { path: path.to_owned(), file, has_warned_of_cut: Cell::new(false) })
     }
 
     /// Walks the records. If the last one is cut short, it warns and stops there.
@@ -54,7 +57,9 @@ impl Trace {
         self.file.records().enumerate().map_while(move |(number, record)| match record {
             Ok(record) => Some(Ok(NumberedRecord { number, record })),
             Err(cut @ Fault::Cut(_)) => {
-                eprintln!("gxcl: warning: {self}: {cut}; it is read up to there");
+                if !self.has_warned_of_cut.replace(true) {
+                    print_message(format_args!("warning: {self}: {cut}; it is read up to there"));
+                }
                 None
             }
             Err(fault) => Some(Err(fault).context(self.to_string())),
@@ -79,11 +84,15 @@ impl fmt::Display for NumberedRecord<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { number, record } = self;
         let element = record.element();
-        // The two parts of a complex number are stored as a last dimension, which is not shown.
-        let dimensions = record.shape().len().saturating_sub(element.parts() - 1);
-        let shape: Vec<usize> = record.shape().take(dimensions.min(MAX_DIMENSIONS_SHOWN)).collect();
+        let shape: Vec<usize> = shape_in_elements(record).take(MAX_DIMENSIONS_SHOWN).collect();
         write!(f, "record {number}, {} \"{}\", {element}{shape:?}", printable(record.operation), printable(record.name))
     }
+}
+
+/// The two parts of a complex number are stored as a last dimension, which this leaves out.
+pub fn shape_in_elements(record: &Record) -> impl Iterator<Item = usize> {
+    let dimensions = record.shape().len().saturating_sub(record.element().parts() - 1);
+    record.shape().take(dimensions)
 }
 
 fn printable(text: &str) -> String {

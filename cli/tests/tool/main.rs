@@ -1,10 +1,12 @@
 //! Tests the `gxcl` tool as a user runs it, with one file for each subcommand.
 //!
 //! `run_hosts` tests `gxcl run --hosts` with a stand-in for ssh, and `sshd` with the real one.
-//! `gxcl plan` is tested by tests/models.py, and `gxcl trace` there and by tests/suite/traces.rs.
+//! `gxcl plan` is tested by tests/models.py, and `gxcl trace` also there and by tests/suite/traces.rs.
 
+mod closed_pipes;
 mod coordinator;
 mod doctor;
+mod manuals;
 mod perf;
 mod run;
 mod run_hosts;
@@ -13,3 +15,4 @@ mod sshd;
 mod status;
 mod support;
 mod terminal;
+mod trace;

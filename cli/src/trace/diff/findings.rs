@@ -1,0 +1,77 @@
+//! What a comparison has found. These structs are also parts of its JSON document.
+
+use crate::trace::file::{MAX_DIMENSIONS_SHOWN, NumberedRecord, Trace, shape_in_elements};
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    /// The number of pairs that were compared.
+    pub compared: usize,
+    /// The first difference of each trace that has one, with the likeliest cause first.
+    pub differences: Vec<Difference>,
+    pub only_in_expected: Unpaired,
+    pub only_in_actual: Unpaired,
+    /// It is set if records were paired in order, and one that differs has another name than the expected one.
+    #[serde(skip)]
+    pub suggests_names: bool,
+}
+
+#[derive(Serialize)]
+pub struct Difference {
+    /// It is `None` if that side has ended, or if a whole trace is missing.
+    pub expected: Option<Place>,
+    pub actual: Option<Place>,
+    /// The lines that the text output has for it.
+    pub message: String,
+}
+
+/// The records that pairing by name has found on one side only.
+#[derive(Default, Serialize)]
+pub struct Unpaired {
+    pub count: usize,
+    pub first: Option<Place>,
+}
+
+impl Unpaired {
+    pub fn add(&mut self, record: &Located) {
+        self.count += 1;
+        self.first.get_or_insert_with(|| record.place());
+    }
+}
+
+/// A record and the trace that has it.
+#[derive(Clone, Copy)]
+pub struct Located<'a> {
+    pub trace: &'a Trace,
+    pub numbered: NumberedRecord<'a>,
+}
+
+/// Describes a record.
+#[derive(Clone, Serialize)]
+pub struct Place {
+    pub file: String,
+    record: usize,
+    operation: String,
+    name: String,
+    #[serde(rename = "type")]
+    element: &'static str,
+    shape: Vec<usize>,
+    /// The same for a terminal, without the file.
+    #[serde(skip)]
+    pub text: String,
+}
+
+impl Located<'_> {
+    pub fn place(&self) -> Place {
+        let NumberedRecord { number, record } = self.numbered;
+        Place {
+            file: self.trace.to_string(),
+            record: number,
+            operation: record.operation.to_owned(),
+            name: record.name.to_owned(),
+            element: record.element().name(),
+            shape: shape_in_elements(&record).take(MAX_DIMENSIONS_SHOWN).collect(),
+            text: self.numbered.to_string(),
+        }
+    }
+}
