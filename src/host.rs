@@ -3,7 +3,7 @@
 pub use crate::health::status_of;
 pub use crate::sys::interfaces::{Interface, interfaces};
 
-use crate::bootstrap::UniqueId;
+use crate::bootstrap::{InitArguments, UniqueId};
 use crate::config::{self, Environment, Lookup};
 use crate::error::Result;
 use crate::log;
@@ -56,7 +56,8 @@ pub fn local_unique_id() -> Result<UniqueId> {
 ///
 /// Both derive the id from the launcher's variables. They meet at the job's address, whether or not its other ranks come.
 pub fn unique_id_of_rank_0_and(peer: usize) -> Result<UniqueId> {
-    UniqueId::for_rank_0_and(peer, &log::read_settings()?)
+    let job = InitArguments::read(&Environment::of_process(), &log::read_settings()?)?;
+    Ok(job.into_id_of_rank_0_and(peer))
 }
 
 /// Returns the init timeout of a rank on this host, whose environment variables `lookup` gives. `None` is no limit.

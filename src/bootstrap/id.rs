@@ -1,15 +1,13 @@
 //! Unique ids, which tell a rank where its communicator's ranks meet, and hold the secret that admits it.
 
 use super::agreed_address::{AgreedAddress, AgreedHost};
-use super::launcher::InitArguments;
 use super::rendezvous::Rendezvous;
-use crate::config::{Environment, Settings};
+use crate::config::Settings;
 use crate::error::{Error, Result, error};
 use crate::health::Fabric;
 use crate::log;
 use crate::service::Service;
 use crate::sys::name_lookup;
-use crate::wire::handshake::digest;
 use std::sync::Arc;
 
 /// Names one communicator that is about to be made. One rank creates it and hands its bytes to the others, by any
@@ -52,13 +50,6 @@ impl UniqueId {
         let address = settings.comm_id.as_ref().and_then(|variable| AgreedAddress::parse(variable).ok());
         let spans_hosts = !address.is_some_and(|address| address.is_loopback());
         Ok(Self(Rendezvous::in_this_process(settings, spans_hosts, own_rank)?.encode()))
-    }
-
-    /// Derives the id of a communicator that holds only rank 0 and one other rank of the launcher's job.
-    pub(crate) fn for_rank_0_and(peer: usize, settings: &Settings) -> Result<Self> {
-        let mut rendezvous = InitArguments::read(&Environment::of_process(), settings)?.rendezvous;
-        rendezvous.credentials.id = digest(&[b"pair", &rendezvous.credentials.id, &peer.to_le_bytes()]);
-        Ok(Self(rendezvous.encode()))
     }
 
     /// Makes a fresh id whose ranks meet in this process, and are all on this host.

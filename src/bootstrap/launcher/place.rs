@@ -61,6 +61,13 @@ impl InitArguments {
         }
         Self::new(&UniqueId::for_this_host(settings)?, 0, 1)
     }
+
+    /// Derives the id of a communicator that holds only rank 0 and one other rank of this job.
+    pub fn into_id_of_rank_0_and(self, peer: usize) -> UniqueId {
+        let mut rendezvous = self.rendezvous;
+        rendezvous.credentials.id = digest(&[b"pair", &rendezvous.credentials.id, &peer.to_le_bytes()]);
+        UniqueId(rendezvous.encode())
+    }
 }
 
 /// The place in a job that a launcher has given this process.
