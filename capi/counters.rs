@@ -115,7 +115,7 @@ pub unsafe extern "C" fn gxclCommGetPeerCounters(
 }
 
 /// Starts a range of the calling thread in this rank's timeline. Ranges nest. The name is UTF-8, and its first 128 bytes
-/// are kept. Without GXCL_TIMELINE it does nothing. It is safe from any thread at any time.
+/// are kept. Without GXCL_TIMELINE it does nothing. It is safe from any thread, and blocks for the file system alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclRangePush(name: *const c_char, comm: gxclComm_t) -> gxclResult_t {
     call("RangePush", || {
@@ -128,7 +128,7 @@ pub unsafe extern "C" fn gxclRangePush(name: *const c_char, comm: gxclComm_t) ->
     })
 }
 
-/// Ends the calling thread's innermost range, if it has one. It is safe from any thread at any time.
+/// Ends the calling thread's innermost range, if it has one. It is safe from any thread, and does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclRangePop(comm: gxclComm_t) -> gxclResult_t {
     call("RangePop", || handle(comm).pop_range())

@@ -62,7 +62,9 @@ impl CallTimeline {
         let state = &mut *lock(&self.0);
         let number = state.collectives;
         state.collectives += 1;
-        let kind = EventKind::Collective { number, bytes: bytes as u64, waits_for_all: call.waits_for_all_ranks() };
+        let root = call.kind.has_root().then_some(call.root as usize);
+        let kind =
+            EventKind::Collective { number, bytes: bytes as u64, waits_for_all: call.waits_for_all_ranks(), root };
         state.start(kind, call)
     }
 

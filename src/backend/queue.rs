@@ -368,9 +368,10 @@ impl Queue {
         let sender = entry.sender.get().map(usize::from);
         let message = call.message().map(|message| Message { peer: message.peer.or(sender), ..message });
         if let Some(counters) = self.shared.counters().filter(|_| has_succeeded) {
-            match message {
-                Some(message) if self.counts_transfers => counters.count_transfer(message),
-                None if call.descriptor().is_some() => counters.count_collective(call.bytes()),
+            match (message, call) {
+                (Some(message), _) if self.counts_transfers => counters.count_transfer(message),
+                (_, Call::Exchange(call)) => call.exchange.count_in(counters),
+                _ if call.descriptor().is_some() => counters.count_collective(call.bytes()),
                 _ => {}
             }
         }
@@ -390,7 +391,7 @@ impl Queue {
     fn recycle(&mut self, call: Call) {
         match call {
             Call::Init => self.has_completed_init = true,
-            // Only the CUDA back end's internal queues are untraced. No call takes layouts from their spares, so those
+            // Only the CUDA back end's internal queues are not traced. No call takes layouts from their spares, so those
             // would pile up.
             Call::Collective(call) if self.is_traced => self.spares.layouts.extend(call.into_layout()),
             Call::Exchange(ExchangeCall { exchange, reporter: None }) => self.retire_exchange(exchange),

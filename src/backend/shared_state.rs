@@ -11,7 +11,7 @@ use crate::sys::{Waker, clock, lock};
 use crate::transport::ExitReason;
 use crate::transport::connection::AddressTable;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -31,7 +31,8 @@ pub struct SharedState {
     id: OnceLock<[u8; 16]>,
     peers: OnceLock<Peers>,
     recorder: OnceLock<Recorder>,
-    counters: OnceLock<Arc<LiveCounters>>,
+    /// A rank in a relay session has no shared segment, and keeps its counters here.
+    own_counters: OnceLock<Box<[AtomicU64]>>,
     timeline: OnceLock<CallTimeline>,
     /// A reading of [`clock::monotonic`].
     created_at: Duration,
@@ -69,7 +70,7 @@ impl SharedState {
             id: OnceLock::new(),
             peers: OnceLock::new(),
             recorder: OnceLock::new(),
-            counters: OnceLock::new(),
+            own_counters: OnceLock::new(),
             timeline: OnceLock::new(),
             created_at: clock::monotonic(),
             timeouts: Mutex::new(timeouts),
@@ -84,12 +85,12 @@ impl SharedState {
     /// Publishes the outcome of the rendezvous.
     pub(super) fn set_membership(&self, membership: &Membership) {
         let fabric = membership.fabric.clone();
-        self.set_counters(fabric.segment.counters.clone());
         self.peers.get_or_init(|| Peers { fabric, addresses: membership.address_table.clone() });
     }
 
-    pub(super) fn set_counters(&self, counters: Arc<LiveCounters>) {
-        self.counters.get_or_init(|| counters);
+    pub(super) fn start_own_counters(&self) {
+        let zeros = || (0..LiveCounters::words_for(self.ranks)).map(|_| AtomicU64::new(0)).collect();
+        LiveCounters::new(self.own_counters.get_or_init(zeros)).start();
     }
 
     /// Publishes the communicator's id, and opens the rank's trace and its timeline if those are wanted.
@@ -127,8 +128,11 @@ impl SharedState {
 
     /// They are `None` until the ranks have met.
     #[inline]
-    pub fn counters(&self) -> Option<&LiveCounters> {
-        self.counters.get().map(|counters| &**counters)
+    pub fn counters(&self) -> Option<LiveCounters<'_>> {
+        match self.fabric() {
+            Some(fabric) => Some(fabric.segment.counters()),
+            None => self.own_counters.get().map(|words| LiveCounters::new(words)),
+        }
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use super::progress::Status;
 use super::registrations::Registration;
 use super::registry::CommHandle;
 use crate::backend::{Device, Stream};
-use crate::counters::{Counters, LiveCounters, PeerCounters};
+use crate::counters::{Counters, PeerCounters};
 use crate::error::{Result, ensure, error};
 use crate::health;
 use crate::health::PeerLocation;
@@ -178,7 +178,7 @@ impl CommHandle {
 
     /// What this rank has done on the communicator so far.
     pub fn counters(self) -> Result<Counters> {
-        Ok(self.info()?.shared.counters().map(LiveCounters::read).unwrap_or_default())
+        Ok(self.info()?.shared.counters().map(|counters| counters.read()).unwrap_or_default())
     }
 
     /// What this rank has done with one peer so far.

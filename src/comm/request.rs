@@ -63,8 +63,8 @@ impl Request {
         let Some(completion) = &self.0 else { return Some(Ok(())) };
         if !completion.is_done() {
             let mut interrupts = InterruptChecks::default();
-            let mut long_wait = None;
-            let time_left = poll_while_busy(completion, limit, &mut interrupts, &mut long_wait);
+            let mut counted_wait = None;
+            let time_left = poll_while_busy(completion, limit, &mut interrupts, &mut counted_wait);
             if !time_left.is_zero() && !completion.is_done() {
                 sleep(completion, time_left, &mut interrupts);
             }
@@ -91,10 +91,10 @@ impl Request {
     }
 }
 
-/// While this lasts, the counters of a request's communicators take its sends and receives to hold up the program.
-struct LongWait<'a>(&'a Completion);
+/// Tells a request's communicators that a thread waits for it, so that their counters time its sends and receives.
+struct CountedWait<'a>(&'a Completion);
 
-impl<'a> LongWait<'a> {
+impl<'a> CountedWait<'a> {
     fn begin(completion: &'a Completion) -> Self {
         let wait = Self(completion);
         for info in wait.communicators() {
@@ -109,7 +109,7 @@ impl<'a> LongWait<'a> {
     }
 }
 
-impl Drop for LongWait<'_> {
+impl Drop for CountedWait<'_> {
     fn drop(&mut self) {
         for info in self.communicators() {
             info.shared.request_waiters.fetch_sub(1, Relaxed);
@@ -119,12 +119,12 @@ impl Drop for LongWait<'_> {
 
 /// Polls the request's communicators until it is done, the time is up, or nothing has moved for so long that the thread
 /// should sleep. The background threads then take over. Returns what is left of `limit`, which is nothing after an
-/// interrupt. It sets `long_wait` once spinning has not been enough.
+/// interrupt. It sets `counted_wait` once spinning has not been enough.
 fn poll_while_busy<'a>(
     completion: &'a Completion,
     limit: Duration,
     interrupts: &mut InterruptChecks,
-    long_wait: &mut Option<LongWait<'a>>,
+    counted_wait: &mut Option<CountedWait<'a>>,
 ) -> Duration {
     let mut waiter = Waiter::new(&completion.communicators);
     let start = (limit != Duration::MAX).then(clock::now);
@@ -151,7 +151,7 @@ fn poll_while_busy<'a>(
         }
         let pause = backoff.next(|| style.unwrap_or(WaitStyle::Yield));
         if !matches!(pause, Pause::Spin) {
-            long_wait.get_or_insert_with(|| LongWait::begin(completion));
+            counted_wait.get_or_insert_with(|| CountedWait::begin(completion));
         }
         match pause {
             Pause::Spin => std::hint::spin_loop(),

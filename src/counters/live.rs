@@ -1,20 +1,12 @@
-//! One rank's counters in shared memory. Each has one writer at a time, and any thread of any process may read them.
+//! One rank's counters. Each has one writer at a time, and any thread of any process may read them.
 #![allow(unsafe_code)]
 
 use super::report::CounterReport;
 use super::values::{Counters, PeerCounters};
-use crate::error::Result;
-use crate::sys::{Access, Mapping, MemoryFile, PAGE, clock};
-use crate::types::{MAX_RANKS, Message};
+use crate::sys::clock;
+use crate::types::Message;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-
-/// The room that one rank's counters take in a file. Only the part for the peers that it has takes memory.
-pub const COUNTER_BYTES_PER_RANK: usize = bytes_for(MAX_RANKS).next_multiple_of(PAGE);
-
-const fn bytes_for(ranks: usize) -> usize {
-    size_of::<Totals>() + ranks * size_of::<OfPeer>()
-}
 
 #[repr(transparent)]
 struct Counter(AtomicU64);
@@ -78,58 +70,49 @@ struct OfPeer {
     link_busy_percent: [Counter; 2],
 }
 
-pub struct LiveCounters {
-    mapping: Mapping,
-    ranks: usize,
+/// A view of one rank's counters, which costs nothing to make.
+#[derive(Clone, Copy)]
+pub struct LiveCounters<'a> {
+    totals: &'a Totals,
+    peers: &'a [OfPeer],
 }
 
-impl LiveCounters {
-    /// Starts the counters of a rank in a communicator of `ranks` ranks, at an offset in a file that holds zeros there.
-    pub fn start(file: &MemoryFile, offset: u64, ranks: usize) -> Result<Self> {
-        file.commit(offset, bytes_for(ranks))?;
-        let counters = Self::map(file, offset, ranks)?;
-        counters.totals().started_at.add_time(clock::monotonic());
-        Ok(counters)
+impl<'a> LiveCounters<'a> {
+    /// Returns how many words the counters of a rank take, in a communicator of `ranks` ranks.
+    pub const fn words_for(ranks: usize) -> usize {
+        (size_of::<Totals>() + ranks * size_of::<OfPeer>()) / size_of::<AtomicU64>()
     }
 
-    /// Starts counters that no other process reads.
-    pub fn start_in_own_file(ranks: usize) -> Result<Self> {
-        let file = MemoryFile::create("gxcl-counters")?;
-        file.set_len(bytes_for(ranks) as u64)?;
-        Self::start(&file, 0, ranks)
-    }
-
-    /// Maps the counters that a rank has started.
-    pub fn map(file: &MemoryFile, offset: u64, ranks: usize) -> Result<Self> {
-        Ok(Self { mapping: file.map(offset, bytes_for(ranks), Access::ReadWrite)?.hide_from_children(), ranks })
-    }
-
+    /// There must be as many words as [`Self::words_for`] says, and they must start as zeros.
     #[inline(always)]
-    fn totals(&self) -> &Totals {
-        // SAFETY: the mapping starts with the totals, which are all atomics.
-        unsafe { &*self.mapping.view().as_ptr().cast() }
+    pub fn new(words: &'a [AtomicU64]) -> Self {
+        let (totals, peers) = words.split_at(Self::words_for(0));
+        let ranks = size_of_val(peers) / size_of::<OfPeer>();
+        // SAFETY: both structs are made of atomic words alone, and each lies within its part of the words.
+        unsafe {
+            Self { totals: &*totals.as_ptr().cast(), peers: std::slice::from_raw_parts(peers.as_ptr().cast(), ranks) }
+        }
     }
 
-    #[inline(always)]
-    fn peers(&self) -> &[OfPeer] {
-        // SAFETY: an entry for each rank follows the totals, and is all atomics.
-        unsafe { std::slice::from_raw_parts(std::ptr::from_ref(self.totals()).add(1).cast(), self.ranks) }
+    /// Makes the elapsed time count from now.
+    pub fn start(self) {
+        self.totals.started_at.add_time(clock::monotonic());
     }
 }
 
 /// The methods that count.
-impl LiveCounters {
+impl LiveCounters<'_> {
     #[inline(always)]
     pub fn count_collective(&self, bytes: usize) {
-        self.totals().collectives.add(1);
-        self.totals().collective_bytes.add(bytes as u64);
+        self.totals.collectives.add(1);
+        self.totals.collective_bytes.add(bytes as u64);
     }
 
     #[inline]
     pub fn count_transfer(&self, message: Message) {
-        self.totals().transfers.add(1);
-        self.totals().transfer_bytes.add(message.bytes as u64);
-        if let Some(peer) = message.peer.map(|peer| &self.peers()[peer]) {
+        self.totals.transfers.add(1);
+        self.totals.transfer_bytes.add(message.bytes as u64);
+        if let Some(peer) = message.peer.map(|peer| &self.peers[peer]) {
             let bytes = if message.is_send { &peer.transfer_bytes_sent } else { &peer.transfer_bytes_received };
             peer.transfers.add(1);
             bytes.add(message.bytes as u64);
@@ -138,53 +121,56 @@ impl LiveCounters {
 
     #[inline]
     pub fn count_collective_bytes_sent(&self, peer: usize, bytes: usize) {
-        self.peers()[peer].collective_bytes_sent.add(bytes as u64);
+        self.peers[peer].collective_bytes_sent.add(bytes as u64);
     }
 
     #[inline]
     pub fn count_collective_bytes_received(&self, peer: usize, bytes: usize) {
-        self.peers()[peer].collective_bytes_received.add(bytes as u64);
+        self.peers[peer].collective_bytes_received.add(bytes as u64);
     }
 
     #[inline]
     pub fn add_time_in_calls(&self, time: Duration, is_waiting: bool) {
-        self.totals().time_in_calls.add_time(time);
+        self.totals.time_in_calls.add_time(time);
         if is_waiting {
-            self.totals().time_waiting.add_time(time);
+            self.totals.time_waiting.add_time(time);
         }
     }
 
     #[inline]
     pub fn add_wait_for(&self, peer: usize, time: Duration, has_arrived: bool) {
-        let peer = &self.peers()[peer];
+        let peer = &self.peers[peer];
         let wait = if has_arrived { &peer.transfer_wait } else { &peer.arrival_wait };
         wait.add_time(time);
     }
 
     pub fn count_late_call(&self, peer: usize) {
-        self.peers()[peer].late_calls.add(1);
+        self.peers[peer].late_calls.add(1);
     }
 
     #[inline]
     pub fn set_awaited_peer(&self, peer: Option<usize>) {
-        self.totals().awaited_peer.set(peer.map_or(0, |peer| peer as u64 + 1));
+        self.totals.awaited_peer.set(peer.map_or(0, |peer| peer as u64 + 1));
     }
 
     pub fn count_reconnect(&self, peer: usize) {
-        self.peers()[peer].reconnects.add(1);
+        self.peers[peer].reconnects.add(1);
     }
 
     /// `link` is 0 or 1.
-    pub fn set_link_figures(&self, peer: usize, link: usize, busy_percent: u64, round_trip: Duration) {
-        self.peers()[peer].link_busy_percent[link].set(busy_percent);
-        self.peers()[peer].round_trip.set(round_trip.as_nanos() as u64);
+    pub fn set_link_busy_percent(&self, peer: usize, link: usize, percent: u64) {
+        self.peers[peer].link_busy_percent[link].set(percent);
+    }
+
+    pub fn set_round_trip(&self, peer: usize, round_trip: Duration) {
+        self.peers[peer].round_trip.set(round_trip.as_nanos() as u64);
     }
 }
 
 /// The methods that read.
-impl LiveCounters {
+impl LiveCounters<'_> {
     pub fn read(&self) -> Counters {
-        let totals = self.totals();
+        let totals = self.totals;
         let collectives = totals.collectives.get();
         Counters {
             elapsed: clock::monotonic().saturating_sub(totals.started_at.time()),
@@ -193,12 +179,12 @@ impl LiveCounters {
             bytes: totals.collective_bytes.get().wrapping_add(totals.transfer_bytes.get()),
             time_waiting: totals.time_waiting.time(),
             time_in_calls: totals.time_in_calls.time(),
-            reconnects: self.peers().iter().map(|peer| peer.reconnects.get()).sum(),
+            reconnects: self.peers.iter().map(|peer| peer.reconnects.get()).sum(),
         }
     }
 
     pub fn read_peer(&self, peer: usize) -> PeerCounters {
-        let peer = &self.peers()[peer];
+        let peer = &self.peers[peer];
         PeerCounters {
             calls: peer.transfers.get(),
             bytes_sent: peer.transfer_bytes_sent.get().wrapping_add(peer.collective_bytes_sent.get()),
@@ -213,7 +199,7 @@ impl LiveCounters {
     }
 
     pub fn report(&self) -> CounterReport {
-        let awaited_peer = (self.totals().awaited_peer.get() as usize).checked_sub(1);
-        CounterReport::new(self.read(), awaited_peer, (0..self.ranks).map(|peer| (peer, self.read_peer(peer))))
+        let awaited_peer = (self.totals.awaited_peer.get() as usize).checked_sub(1);
+        CounterReport::new(self.read(), awaited_peer, (0..self.peers.len()).map(|peer| (peer, self.read_peer(peer))))
     }
 }

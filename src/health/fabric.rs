@@ -137,9 +137,7 @@ impl Fabric {
 
     pub fn counters_of(&self, rank: usize) -> Option<CounterReport> {
         match self.locate(rank) {
-            PeerLocation::InSegment(local_rank) => {
-                Some(self.segment.map_counters_of(local_rank, self.ranks()).ok()?.report())
-            }
+            PeerLocation::InSegment(local_rank) => Some(self.segment.counters_of(local_rank).report()),
             PeerLocation::Remote(network) => network.statuses.last_counters(rank),
         }
     }

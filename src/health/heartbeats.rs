@@ -152,7 +152,7 @@ fn send_query(network: &Network, peer: usize, query_id: QueryId, socket: &mut Fr
         return Query { query_id, known_version: None, wants_counters: false, overdue_at };
     }
     let known_version = network.statuses.take_publication_query(peer);
-    let wants_counters = network.statuses.wants_counters(peer);
+    let wants_counters = network.statuses.take_counter_query(peer);
     let mut payload = known_version.map_or(Vec::new(), |version| version.to_le_bytes().to_vec());
     if wants_counters {
         payload.push(0);
@@ -162,7 +162,7 @@ fn send_query(network: &Network, peer: usize, query_id: QueryId, socket: &mut Fr
 }
 
 fn answer_query(network: &Network, peer: usize, query: &[u8]) -> Vec<u8> {
-    let wants_counters = matches!(query.len(), 1 | 9);
+    let wants_counters = query.len() == 1 || query.len() == size_of::<u64>() + 1;
     let query = &query[..query.len() - usize::from(wants_counters)];
     let mut answer = WordWriter::default();
     if let Ok(known_version) = query.try_into().map(u64::from_le_bytes) {

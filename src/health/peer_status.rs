@@ -55,7 +55,7 @@ pub struct PeerStatus {
     publication_known_version: Option<u64>,
     /// The publication that has come, until the rank takes it.
     publication: Option<Publication>,
-    /// If set, the queries also ask for the peer's counters, until those have come.
+    /// If set, the next query also asks for the peer's counters.
     wants_counters: bool,
     counters: Option<CounterReport>,
 }
@@ -214,15 +214,13 @@ impl PeerStatusCache {
         lock(&self.state).peers.entry(peer).or_default().publication = Some(publication);
     }
 
-    pub fn wants_counters(&self, peer: usize) -> bool {
-        self.with_status(peer, |status| status.wants_counters) == Some(true)
+    /// Returns whether the rank has wanted the peer's counters since the last call.
+    pub fn take_counter_query(&self, peer: usize) -> bool {
+        lock(&self.state).peers.get_mut(&peer).is_some_and(|status| std::mem::take(&mut status.wants_counters))
     }
 
     pub fn record_counters(&self, peer: usize, counters: CounterReport) {
-        let mut state = lock(&self.state);
-        let status = state.peers.entry(peer).or_default();
-        status.wants_counters = false;
-        status.counters = Some(counters);
+        lock(&self.state).peers.entry(peer).or_default().counters = Some(counters);
     }
 
     pub fn set_dial_attempts(&self, peer: usize, attempts: Option<String>) {

@@ -45,6 +45,8 @@ pub struct RankSummary {
     pub stalled_for: Duration,
     /// If it is stalled, the rank at the end of its chain of waits.
     pub awaited_in_the_end: Option<usize>,
+    /// Whether a collective is what has stalled.
+    pub is_stalled_in_collective: bool,
     /// This is `None` if the rank cannot be asked.
     pub counters: Option<CounterReport>,
 }
@@ -102,7 +104,7 @@ impl CommunicatorStatus {
 
 impl RankSummary {
     fn encode(&self, out: &mut WordWriter) {
-        out.words([self.is_active.into(), self.counters.is_some().into()]);
+        out.words([self.is_active.into(), self.is_stalled_in_collective.into(), self.counters.is_some().into()]);
         out.times([self.time_since_last_call, self.stalled_for]);
         out.text(&self.host);
         out.text(&self.state);
@@ -114,7 +116,7 @@ impl RankSummary {
     }
 
     fn decode(reader: &mut WordReader) -> Option<Self> {
-        let [is_active, has_counters] = reader.words()?.map(|word| word != 0);
+        let [is_active, is_stalled_in_collective, has_counters] = reader.words()?.map(|word| word != 0);
         let [time_since_last_call, stalled_for] = reader.times()?;
         Some(Self {
             host: reader.text()?,
@@ -123,6 +125,7 @@ impl RankSummary {
             is_active,
             time_since_last_call,
             stalled_for,
+            is_stalled_in_collective,
             awaited_in_the_end: reader.optional_index()?,
             counters: if has_counters { Some(CounterReport::decode(reader)?) } else { None },
         })

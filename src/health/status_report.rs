@@ -3,7 +3,7 @@
 use super::fabric::Fabric;
 use super::peer_status::{PeerAnswer, QueryId};
 use super::process_status::{CommunicatorStatus, RankSummary};
-use super::status::{Report, Stall, describe_call, is_in_call};
+use super::status::{CollectiveState, Report, Stall, describe_call, is_in_call};
 use crate::error::name_ranks;
 use crate::transport::ExitReason;
 use crate::types::FastMap;
@@ -87,6 +87,7 @@ impl StatusReport {
             is_active: has_answered && report.is_some_and(|report| report.exit_reason.is_none()),
             time_since_last_call: report.map_or(Duration::ZERO, |report| report.time_since_last_call),
             stalled_for: stall.map_or(Duration::ZERO, |stall| stall.waited),
+            is_stalled_in_collective: stall.is_some_and(|stall| stall.collective_state != CollectiveState::Idle),
             awaited_in_the_end: stall.and_then(|stall| stall.absent_rank.or(awaited_peer)),
             counters,
         }

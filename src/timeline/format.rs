@@ -6,10 +6,11 @@
 //! | Record | Words | Text |
 //! |---|---|---|
 //! | header | `GXTL` and the version; rank and ranks; process id; communicator id; clock id; start of the init; end of the init; wall time at that end | host name |
-//! | event | serial number; start; end; kind and flags; number; bytes; peer or thread; tag | name |
+//! | event | serial number; start; end; kind and flags; number; bytes; peer, root or thread; tag | name |
 //!
 //! Two values that share a word take 32 bits each, the first the low ones. A serial number counts from 1, and is 0 in a
-//! record that holds no event. An end is 0 while the event lasts. A number and a peer are stored plus one, so 0 is none.
+//! record that holds no event. An end is 0 while the event lasts. A number, a peer and a root are stored plus
+//! one, so that 0 can mean none.
 
 use crate::error::{Result, ensure};
 
@@ -72,6 +73,7 @@ pub enum EventKind {
         bytes: u64,
         /// Whether no rank can finish the call before every rank has started it.
         waits_for_all: bool,
+        root: Option<usize>,
     },
     Send(Transfer),
     Receive(Transfer),
@@ -141,8 +143,9 @@ pub(super) fn event_words(kind: EventKind, start: u64, end: Option<u64>, has_fai
     };
     let [code, number, bytes, peer_or_thread, tag] = match kind {
         EventKind::Range { thread } => [RANGE, 0, 0, thread.into(), 0],
-        EventKind::Collective { number, bytes, waits_for_all } => {
-            [COLLECTIVE | if waits_for_all { WAITS_FOR_ALL } else { 0 }, number + 1, bytes, 0, 0]
+        EventKind::Collective { number, bytes, waits_for_all, root } => {
+            let root = plus_one(root.map(|root| root as u64));
+            [COLLECTIVE | if waits_for_all { WAITS_FOR_ALL } else { 0 }, number + 1, bytes, root, 0]
         }
         EventKind::Send(transfer) => of_transfer(SEND, transfer),
         EventKind::Receive(transfer) => of_transfer(RECEIVE, transfer),
@@ -158,7 +161,12 @@ impl Event {
         let transfer = Transfer { peer: (peer_or_thread as usize).checked_sub(1), tag, bytes, number };
         let kind = match code & 0xff {
             RANGE => EventKind::Range { thread: peer_or_thread as u32 },
-            COLLECTIVE => EventKind::Collective { number: number?, bytes, waits_for_all: code & WAITS_FOR_ALL != 0 },
+            COLLECTIVE => EventKind::Collective {
+                number: number?,
+                bytes,
+                waits_for_all: code & WAITS_FOR_ALL != 0,
+                root: transfer.peer,
+            },
             SEND => EventKind::Send(transfer),
             RECEIVE => EventKind::Receive(transfer),
             _ => return None,

@@ -50,7 +50,11 @@ impl TimelineWriter {
         let file = File::create_new(&path).or_system(&failure)?;
         let mapping = Mapping::for_writing(&file, MAX_RECORDS * RECORD_BYTES).or_system(&failure)?.hide_from_children();
         let mut writer = Self { file, path, mapping, records: 0, max_records: MAX_RECORDS, next_record: 1, events: 0 };
-        writer.grow().or_system(&failure)?;
+        if let Err(cause) = writer.grow() {
+            // The error that matters is the first.
+            let _ = std::fs::remove_file(&writer.path);
+            return Err(cause).or_system(&failure);
+        }
         let [format, words @ ..] = header.words();
         writer.write_record(0, format, words, &header.host);
         Ok(writer)

@@ -93,6 +93,41 @@ fn a_receive_that_is_posted_early_counts_as_a_wait_only_while_the_program_waits(
     });
 }
 
+#[test]
+fn a_receive_that_is_posted_early_is_not_blamed_for_the_waits_of_other_calls() {
+    processes(3, |comm| {
+        let mut message = [0];
+        let request = (comm.rank == 0).then(|| request::Request::of(|| comm.recv(&mut message, 1, 0)));
+        let before = peer_counters_of(comm, 1).arrivalWaitNs;
+        match comm.rank {
+            0 => ok(comm.recv(&mut [], 2, 0)),
+            2 => {
+                sleep_ms(100);
+                ok(comm.send(&[], 0, 0));
+            }
+            _ => {}
+        }
+        assert_eq!(peer_counters_of(comm, 1).arrivalWaitNs, before);
+        ok(comm.barrier());
+        match request {
+            Some(request) => ok(request.wait()),
+            None if comm.rank == 1 => ok(comm.send(&[1], 0, 0)),
+            None => {}
+        }
+    });
+}
+
+#[test]
+fn the_payloads_of_exchanges_are_counted_at_both_ends() {
+    let (sent, received) = (Counter::new(), Counter::new());
+    processes(2, |comm| {
+        crate::exchange::patterns::check_random_exchanges(comm, 6);
+        let peer = peer_counters_of(comm, comm.next());
+        if comm.rank == 0 { sent.add(peer.bytesSent) } else { received.add(peer.bytesReceived) }
+    });
+    assert!(sent.get() > 0 && sent.get() == received.get());
+}
+
 /// Any reading of the clock would show as time in calls.
 #[test]
 fn calls_that_do_not_wait_are_not_timed() {

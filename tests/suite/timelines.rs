@@ -206,9 +206,28 @@ fn bad_folders_and_files_are_refused_by_name() {
 }
 
 #[test]
-fn the_ranks_that_are_missing_are_noted() {
+fn in_a_broadcast_the_ranks_wait_only_for_the_root() {
+    let folder = Folder::new();
+    folder.record(|| {
+        processes(3, |comm| {
+            sleep_ms([0, 100, 100][comm.rank]);
+            ok(comm.broadcast(&mut vec![0; 8 * MIB], 1));
+        })
+    });
+    let (_, slices) = folder.merge();
+    assert!(matches!(of_category(&slices, "waiting", 0)[..], [wait] if wait["args"]["rank"] == 1));
+}
+
+#[test]
+fn missing_ranks_damaged_files_and_several_runs_are_noted() {
     let folder = Folder::new();
     folder.record(|| threads(3, |comm| comm.duplicate().assert_sums(5)));
-    std::fs::remove_file(folder.file_of(1)).unwrap();
-    assert!(folder.merge().0.contains("2 of the 3 ranks"));
+    std::fs::write(folder.file_of(1), "").unwrap();
+    let (summary, _) = folder.merge();
+    assert!(
+        summary.contains("2 of the 3 ranks") && summary.contains("left out") && !summary.contains("runs"),
+        "{summary}"
+    );
+    folder.record(|| processes(2, |comm| comm.assert_sums(5)));
+    assert!(folder.merge().0.contains("several runs"));
 }

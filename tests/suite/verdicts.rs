@@ -91,7 +91,23 @@ fn a_rank_that_never_comes_is_named_through_the_rank_in_between() {
             2 => sleep_until_killed(),
             _ => ok(comm.recv(&mut [0], comm.next(), 0)),
         });
-        assert_verdict(ranks[0].pid(), Some(2), None, &["has waited", "for rank 2 on host"]);
+        assert_verdict(ranks[0].pid(), None, None, &["has waited", "for rank 2 on host"]);
+    });
+}
+
+#[test]
+fn a_rank_that_is_missing_from_a_collective_is_a_straggler() {
+    isolated(|| {
+        let ranks = start_processes(3, |comm| if comm.rank == 1 { sleep_until_killed() } else { ok(comm.barrier()) });
+        assert_verdict(ranks[0].pid(), Some(1), None, &["has waited", "for rank 1 on host"]);
+    });
+}
+
+#[test]
+fn a_rank_with_little_to_do_does_not_hide_the_slowest() {
+    isolated(|| {
+        let ranks = start_processes(3, |comm| run_layers(comm, 10, [24, 32, 2][comm.rank]));
+        assert_verdict(ranks[0].pid(), Some(1), None, &["rank 1 on host"]);
     });
 }
 

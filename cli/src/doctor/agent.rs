@@ -1,6 +1,6 @@
 //! What a rank does at rank 0's request. Rank 0 carries out its own share through the same code.
 
-use super::control::Control;
+use super::control::{Control, PIECE_LIMIT};
 use super::host::Findings;
 use super::{dial, link_test, memory};
 use anyhow::{Context, Result, anyhow};
@@ -52,12 +52,12 @@ fn reply_to(request: Request) -> Result<Value> {
 /// Joins rank 0, introduces this rank, and serves requests to the end.
 pub fn serve(rank: usize, findings: Findings) -> Result<()> {
     let control = Control::join(rank, false)?;
-    control.send(&findings).context("it has met rank 0, but no data passes between the two")?;
+    control.send(&findings, PIECE_LIMIT).context("it has met rank 0, but no data passes between the two")?;
     loop {
-        // The other ranks' tests can take any time. The liveness timeout ends this wait if rank 0 is lost.
+        // The other ranks' tests can take any time. The liveness timeout ends these waits if rank 0 is lost.
         match control.receive(Duration::MAX).context("it has lost rank 0")? {
             Request::Finish => return Ok(()),
-            request => control.send(&carry_out(request)).context("it has lost rank 0")?,
+            request => control.send(&carry_out(request), Duration::MAX).context("it has lost rank 0")?,
         }
     }
 }

@@ -29,14 +29,16 @@ impl Control {
         Ok(Self { comm, peer: usize::from(is_rank_0) })
     }
 
-    pub fn send(&self, message: &impl Serialize) -> Result<()> {
+    /// Waits at most `limit` for the peer to start to receive.
+    pub fn send(&self, message: &impl Serialize, mut limit: Duration) -> Result<()> {
         let mut bytes = serde_json::to_vec(message)?;
         bytes.resize((bytes.len() + 1).next_multiple_of(PIECE_BYTES), 0);
         for piece in bytes.chunks(PIECE_BYTES) {
-            within(PIECE_LIMIT, &self.comm, || {
+            within(limit, &self.comm, || {
                 self.comm.send(piece, self.peer, TAG)?;
                 self.comm.recv(&mut [0u8], Some(self.peer), TAG)
             })?;
+            limit = PIECE_LIMIT;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! Only one measurement runs at a time, so that no two share a link or a CPU.
 
 use super::agent::{self, Reply, Request};
-use super::control::{Control, describe_error};
+use super::control::{Control, PIECE_LIMIT, describe_error};
 use super::dial::Dial;
 use super::host::Findings;
 use super::link_test::{FIRST_BYTES, Failure, Outcome, Role};
@@ -38,7 +38,7 @@ pub fn run(rank_count: usize, own_findings: Findings) -> Report {
     let links = survey.test_links();
     for control in survey.controls.iter().flatten() {
         // A rank that does not get this has been lost, and ends by itself.
-        let _ = control.send(&Request::Finish);
+        let _ = control.send(&Request::Finish, PIECE_LIMIT);
     }
     Report { version: VERSION, ranks: survey.ranks, links, advice: Vec::new() }
 }
@@ -71,7 +71,8 @@ impl Survey {
     fn request(&mut self, rank: usize, request: Request) {
         if rank == 0 {
             self.own_request = Some(request);
-        } else if let Some(Err(error)) = self.controls[rank].as_ref().map(|control| control.send(&request)) {
+        } else if let Some(Err(error)) = self.controls[rank].as_ref().map(|control| control.send(&request, PIECE_LIMIT))
+        {
             self.lose(rank, &error);
         }
     }

@@ -48,37 +48,32 @@ pub fn main(options: &Options) -> Result<u8> {
     Ok(0)
 }
 
-/// Returns `None` if the process has ended, or has no communicator any more.
+/// Returns `None` if the process has ended.
 fn ask_again(pid: u32) -> Result<Option<ProcessStatus>> {
-    match process_status(pid) {
-        Ok(status) => Ok(status.filter(jobs::has_news)),
-        Err(failure) => {
-            // A process that is ending closes its socket a moment before its other files.
-            sleep(Duration::from_millis(100));
-            if gxcl::host::uses_gxcl(pid) { Err(failure.into()) } else { Ok(None) }
-        }
-    }
+    process_status(pid).or_else(|failure| {
+        // A process that is ending closes its socket a moment before its other files.
+        sleep(Duration::from_millis(100));
+        if gxcl::host::uses_gxcl(pid) { Err(failure.into()) } else { Ok(None) }
+    })
 }
 
 fn show_process(pid: u32, options: &Options) -> Result<()> {
     let (pid, mut earlier) = jobs::ask_process_or_descendant(pid)?;
-    let mut is_first = true;
-    loop {
-        sleep(options.interval);
-        let latest = match ask_again(pid) {
-            Ok(Some(latest)) => latest,
-            // A job that ends at once still gets its one report.
-            _ if is_first => return show(&describe(pid, &earlier, None, options), options),
-            Ok(None) => return Ok(()),
-            Err(failure) => return Err(failure),
+    sleep(options.interval);
+    if !options.watch {
+        let report = match ask_again(pid)?.filter(jobs::has_communicator_or_init) {
+            Some(latest) => describe(pid, &latest, Some(&earlier), options),
+            // A job that has ended meanwhile still gets its report.
+            None => describe(pid, &earlier, None, options),
         };
-        show(&describe(pid, &latest, Some(&earlier), options), options)?;
-        if !options.watch {
-            return Ok(());
-        }
-        earlier = latest;
-        is_first = false;
+        return show(&report, options);
     }
+    while let Some(latest) = ask_again(pid)? {
+        show(&describe(pid, &latest, Some(&earlier), options), options)?;
+        earlier = latest;
+        sleep(options.interval);
+    }
+    Ok(())
 }
 
 fn describe(pid: u32, latest: &ProcessStatus, earlier: Option<&ProcessStatus>, options: &Options) -> String {

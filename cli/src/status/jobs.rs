@@ -42,7 +42,7 @@ impl Job {
 }
 
 /// Whether the process has a communicator, or an init under way.
-pub fn has_news(status: &ProcessStatus) -> bool {
+pub fn has_communicator_or_init(status: &ProcessStatus) -> bool {
     !status.communicators.is_empty() || !status.notes.is_empty()
 }
 
@@ -53,7 +53,7 @@ pub fn ask_process_or_descendant(pid: u32) -> Result<(u32, ProcessStatus)> {
     let mut any_uses_gxcl = false;
     while let Some(candidate) = candidates.pop_front() {
         match process_status(candidate) {
-            Ok(Some(status)) if has_news(&status) => return Ok((candidate, status)),
+            Ok(Some(status)) if has_communicator_or_init(&status) => return Ok((candidate, status)),
             Ok(Some(_empty_status)) => any_uses_gxcl = true,
             Ok(None) => {}
             Err(error) if candidate == pid => return Err(error.into()),
@@ -99,7 +99,7 @@ pub fn of_user() -> Result<Vec<Job>> {
 /// Returns the process as a job of its own, unless it has nothing to tell.
 fn ask(pid: u32) -> Option<Job> {
     let (communicators, failure) = match process_status(pid) {
-        Ok(status) => (status.filter(has_news)?.communicators, None),
+        Ok(status) => (status.filter(has_communicator_or_init)?.communicators, None),
         Err(failure) => (Vec::new(), Some(failure.to_string())),
     };
     let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;

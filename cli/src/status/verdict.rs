@@ -7,15 +7,26 @@
 use super::measurement::{Measurement, fraction, per_second};
 use crate::units;
 use gxcl::PeerCounters;
-use gxcl::host::CounterReport;
+use gxcl::host::{CounterReport, RankSummary};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const LONG_STALL: Duration = Duration::from_secs(1);
 
-/// A rank is a straggler if it meets one of these. Each is the least fraction of the time that it costs the others, and
-/// the least fraction of the calls in which it is late. A busy host makes every rank late now and then.
-const SIGNS_OF_STRAGGLER: [(f64, f64); 3] = [(0.5, 0.0), (0.1, 0.02), (0.04, 0.75)];
+/// What it takes to call a rank a straggler. A busy host makes every rank late now and then.
+struct Threshold {
+    /// The fraction of the time that the rank costs the others.
+    cost: f64,
+    /// The fraction of the calls in which it is late.
+    late_calls: f64,
+}
+
+/// It is enough to reach one of these.
+const THRESHOLDS: [Threshold; 3] = [
+    Threshold { cost: 0.5, late_calls: 0.0 },
+    Threshold { cost: 0.1, late_calls: 0.02 },
+    Threshold { cost: 0.04, late_calls: 0.75 },
+];
 
 /// A link is the limit only if a rank waits for data on it for this fraction of the time, and for this long in a call.
 const LIMITING_FRACTION: f64 = 0.25;
@@ -49,17 +60,21 @@ fn name_of(rank: usize, measurement: &Measurement) -> String {
 /// Explains a job that stands still, or that has lost a rank.
 fn find_absent_rank(measurement: &Measurement) -> Option<Verdict> {
     let ranks = &measurement.status.ranks;
-    let stalled_ranks = ranks.iter().enumerate().filter(|(_, rank)| rank.is_active && rank.stalled_for >= LONG_STALL);
-    let longest_stall = stalled_ranks.max_by_key(|(_, rank)| rank.stalled_for);
+    let is_stalled = |rank: &RankSummary| rank.is_active && rank.stalled_for >= LONG_STALL;
+    let stalled_ranks = ranks.iter().enumerate().filter(|(_, rank)| is_stalled(rank));
+    let longest_stall = stalled_ranks.max_by_key(|(_, rank)| (rank.is_stalled_in_collective, rank.stalled_for));
     // In a job that goes on, a stalled rank is only one that is not needed at present.
     if let Some((waiter, summary)) = longest_stall.filter(|_| !measurement.is_recent)
         && let Some(awaited) = summary.awaited_in_the_end
     {
-        let (name, time) = (name_of(awaited, measurement), units::time(summary.stalled_for));
-        let waits_too = ranks.get(awaited).is_some_and(|rank| rank.is_active && rank.stalled_for >= LONG_STALL);
-        let sentence =
-            format!("rank {waiter} has waited {time} for {name}{}", if waits_too { ", which waits too" } else { "" });
-        return Some(Verdict { straggler: (!waits_too).then_some(awaited), slow_link: None, sentence });
+        let time = units::time(summary.stalled_for);
+        let sentence = format!("rank {waiter} has waited {time} for {}", name_of(awaited, measurement));
+        if ranks.get(awaited).is_some_and(is_stalled) {
+            return Some(Verdict::blaming_none(sentence + ", which waits too"));
+        }
+        // The workers of an idle server wait in a receive, and nothing is wrong with that.
+        let straggler = summary.is_stalled_in_collective.then_some(awaited);
+        return Some(Verdict { straggler, slow_link: None, sentence });
     }
     let inactive_rank = ranks.iter().position(|rank| !rank.is_active)?;
     Some(Verdict::blaming_none(format!("{} has left, or does not answer", name_of(inactive_rank, measurement))))
@@ -70,12 +85,9 @@ fn find_straggler(measurement: &Measurement) -> Option<Verdict> {
     let mut waiting: Vec<_> =
         calling_ranks.map(|(rank, counters)| (fraction(counters.totals.time_waiting, counters), rank)).collect();
     waiting.sort_by(|one, other| one.0.total_cmp(&other.0));
-    // The widest gap parts the slow ranks from those that wait for them.
-    let gaps = (1..waiting.len()).map(|index| (waiting[index].0 - waiting[index - 1].0, index));
+    // The widest gap parts the slow ranks, which are at most half, from those that wait for them.
+    let gaps = (1..=waiting.len() / 2).map(|index| (waiting[index].0 - waiting[index - 1].0, index));
     let (gap, slow_count) = gaps.max_by(|one, other| one.0.total_cmp(&other.0))?;
-    if 2 * slow_count > waiting.len() {
-        return None;
-    }
     let slow_ranks: BTreeSet<_> = waiting[..slow_count].iter().map(|&(_, rank)| rank).collect();
 
     // Some ranks wait for a slow one only by way of others. The rank that has waited longest for one gives the figures.
@@ -87,7 +99,7 @@ fn find_straggler(measurement: &Measurement) -> Option<Verdict> {
     let calls = calls_with(with_straggler, waiter);
     let late_fraction = (with_straggler.late_calls as f64 / calls).min(1.0);
     let cost = gap.min(slow_count as f64 * fraction(with_straggler.total_wait(), waiter));
-    if !SIGNS_OF_STRAGGLER.iter().any(|&(least_cost, least_late)| cost >= least_cost && late_fraction >= least_late) {
+    if !THRESHOLDS.iter().any(|threshold| cost >= threshold.cost && late_fraction >= threshold.late_calls) {
         return None;
     }
 
@@ -137,7 +149,7 @@ fn links_of(measurement: &Measurement) -> BTreeMap<[usize; 2], Link> {
                 && let Some(received) = receiver.peers.get(&from)
                 && received.total_wait().div_f64(calls_with(received, receiver)) >= LIMITING_WAIT
             {
-                // Two fractions of one period overlap by at least what their sum has beyond 1.
+                // In a steady job these are fractions of one period, and overlap by what their sum has beyond 1.
                 let overlap = fraction(received.total_wait(), receiver) + sent.link_busy_percent as f64 / 100.0 - 1.0;
                 link.limiting_fractions.push(overlap.max(0.0));
             }

@@ -185,7 +185,7 @@ impl Clocks {
             add(Pair::Ordered, init_start(file), init_end(first));
         }
 
-        let start = |id: EventId| job.is_needed_by_all(id).then(|| self.moment(job, id.file, job.event(id).start));
+        let start = |id: EventId| job.starts_before_any_end(id).then(|| self.moment(job, id.file, job.event(id).start));
         let end =
             |id: EventId| Some(self.moment(job, id.file, job.event(id).end.filter(|_| !job.event(id).has_failed)?));
         for call in &job.calls {
@@ -193,7 +193,7 @@ impl Clocks {
             for &other in &call[1..] {
                 add(Pair::Ordered, start(first), end(other));
                 add(Pair::Ordered, start(other), end(first));
-                if job.is_needed_by_all(first) && job.is_needed_by_all(other) {
+                if job.starts_before_any_end(first) && job.starts_before_any_end(other) {
                     add(Pair::Close, end(first), end(other));
                 }
             }

@@ -1,6 +1,6 @@
 //! Reads a job's files, and finds which of their events are parts of one call.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gxcl::timeline::{Event, EventKind, FILE_EXTENSION, Header, RankTimeline, Transfer};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -15,12 +15,20 @@ pub struct Job {
     /// The events of each collective on its ranks, and the two ends of each message.
     pub calls: Vec<Vec<EventId>>,
     files_by_rank: BTreeMap<(u64, usize), usize>,
+    /// Why some files have been left out.
+    failures: Vec<String>,
 }
 
 pub struct RankFile {
     pub timeline: RankTimeline,
     pub process: usize,
     pub clock: usize,
+}
+
+impl RankFile {
+    fn system_process(&self) -> (usize, u32) {
+        (self.clock, self.timeline.header.process)
+    }
 }
 
 /// A group of tracks in the output. Ranks that are threads of one process get one each.
@@ -57,7 +65,8 @@ impl CallKey {
     }
 }
 
-fn read_timelines(folders: &[PathBuf]) -> Result<Vec<RankTimeline>> {
+/// A file that cannot be read is left out, and `failures` gets the reason.
+fn read_timelines(folders: &[PathBuf], failures: &mut Vec<String>) -> Result<Vec<RankTimeline>> {
     let mut timelines = Vec::new();
     let mut names = BTreeSet::new();
     for folder in folders {
@@ -70,9 +79,15 @@ fn read_timelines(folders: &[PathBuf]) -> Result<Vec<RankTimeline>> {
             let is_timeline = !is_hidden && path.extension().is_some_and(|extension| extension == FILE_EXTENSION);
             // Hosts that share a file system have the same files in their folders.
             if is_timeline && names.insert(entry.file_name()) {
-                timelines.push(RankTimeline::read(&path)?);
+                match RankTimeline::read(&path) {
+                    Ok(timeline) => timelines.push(timeline),
+                    Err(failure) => failures.push(failure.to_string().replace(char::is_control, "?")),
+                }
             }
         }
+    }
+    if let ([], [failure, ..]) = (&timelines[..], &failures[..]) {
+        bail!("{failure}");
     }
     ensure!(!timelines.is_empty(), "there is no .{FILE_EXTENSION} file there; run the job with GXCL_TIMELINE=FOLDER");
     timelines.sort_by_key(|RankTimeline { header, .. }| (Reverse(header.ranks), header.communicator, header.rank));
@@ -87,11 +102,12 @@ impl Job {
             clocks: Vec::new(),
             calls: Vec::new(),
             files_by_rank: BTreeMap::new(),
+            failures: Vec::new(),
         };
         let mut clocks = HashMap::new();
         // For each process of the system, the communicator of its first file, and its groups of tracks.
         let mut system_processes = HashMap::<_, (u64, Vec<usize>)>::new();
-        for (index, timeline) in read_timelines(folders)?.into_iter().enumerate() {
+        for (index, timeline) in read_timelines(folders, &mut job.failures)?.into_iter().enumerate() {
             let Header { communicator, rank, ref host, .. } = timeline.header;
             let is_new = job.files_by_rank.insert((communicator, rank), index).is_none();
             ensure!(is_new, "two files are of rank {rank} in one communicator; give each run a folder of its own");
@@ -101,6 +117,7 @@ impl Job {
             });
             let (first_communicator, groups) =
                 system_processes.entry((clock, timeline.header.process)).or_insert((communicator, Vec::new()));
+            // A process with one rank shows all its communicators together. With several, whose they are is unknown.
             if *first_communicator == communicator || groups.len() > 1 {
                 groups.push(job.processes.len());
                 job.processes.push(Process { name: format!("rank {rank} on {host}"), clock });
@@ -139,14 +156,23 @@ impl Job {
         self.files_by_rank.range((communicator, 0)..=(communicator, usize::MAX)).map(|(_, &file)| file)
     }
 
-    /// Whether every rank that has completed this event's call has needed the event to start.
-    pub fn is_needed_by_all(&self, id: EventId) -> bool {
+    /// Whether the event must start before its call can end on any rank, as a send must before its receive ends.
+    pub fn starts_before_any_end(&self, id: EventId) -> bool {
         matches!(self.event(id).kind, EventKind::Collective { waits_for_all: true, .. } | EventKind::Send(_))
     }
 
     /// Says what the merged timeline lacks.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
+        let mut notes: Vec<_> = self.failures.iter().map(|failure| format!("left out {failure}")).collect();
+        // In one run, only one process is rank 0 in the largest of its communicators.
+        let first_files: BTreeMap<_, _> = self.files.iter().rev().map(|file| (file.system_process(), file)).collect();
+        if first_files.values().filter(|file| file.timeline.header.rank == 0).count() > 1 {
+            notes.push("these files seem to be of several runs; give each run a folder of its own".to_owned());
+        }
+        let is_unpaired = |event: &Event| matches!(event.kind, EventKind::Send(Transfer { number: None, .. }));
+        if self.files.iter().flat_map(|file| &file.timeline.events).any(is_unpaired) {
+            notes.push("the job has used so many tags that some sends are not paired with their receives".to_owned());
+        }
         for (index, RankFile { timeline, process, .. }) in self.files.iter().enumerate() {
             let Header { communicator, ranks, .. } = timeline.header;
             let name = communicator as u32;
@@ -158,7 +184,9 @@ impl Job {
             }
             if timeline.lost_events > 0 {
                 let (process, lost) = (self.processes[*process].name.escape_debug(), timeline.lost_events);
-                notes.push(format!("{process} has had no room for its first {lost} events on communicator {name:08x}"));
+                notes.push(format!(
+                    "{process} lacks {lost} events on communicator {name:08x}; a file keeps only the latest"
+                ));
             }
         }
         notes

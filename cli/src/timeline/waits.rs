@@ -1,7 +1,7 @@
 //! Gives each event its times on the common clock, and finds for how long and for whom it has waited.
 //!
 //! A call waits until the last of its other ranks has started it. A rank that starts only after the call has ended was
-//! not needed.
+//! not needed. In a call with a root, the other ranks need only that.
 
 use super::clocks::Clocks;
 use super::job::{EventId, Job};
@@ -56,7 +56,10 @@ impl Spans {
     fn find_waits(&mut self, job: &Job, call: &[EventId]) {
         let mut starts: Vec<_> = call.iter().map(|&id| (self.of(id).start, id.file)).collect();
         starts.sort_unstable();
-        let last_needed_start = call.iter().filter(|&&id| job.is_needed_by_all(id)).map(|&id| self.of(id).start).max();
+        let last_needed_start =
+            call.iter().filter(|&&id| job.starts_before_any_end(id)).map(|&id| self.of(id).start).max();
+        let root = if let EventKind::Collective { root, .. } = job.event(call[0]).kind { root } else { None };
+        let root_start = starts.iter().copied().find(|&(_, file)| Some(job.header(file).rank) == root);
         let has_unfinished_part = call.iter().any(|&id| !has_completed(job, id));
         let absent_file = if has_unfinished_part { find_absent_file(job, call) } else { None };
         for &id in call {
@@ -68,8 +71,9 @@ impl Spans {
                 span.wait = Some(Wait { until: span.end, for_file });
                 continue;
             }
-            let (until, for_file) = starts[starts.partition_point(|&(start, _)| start <= span.end) - 1];
-            span.wait = (until > span.start).then_some(Wait { until, for_file });
+            let last_start = starts[starts.partition_point(|&(start, _)| start <= span.end) - 1];
+            let (until, for_file) = root_start.filter(|&(_, file)| file != id.file).unwrap_or(last_start);
+            span.wait = (span.start < until && until <= span.end).then_some(Wait { until, for_file });
         }
     }
 }

@@ -88,7 +88,7 @@ impl Collectives {
     /// Adds the peers that the last poll has found the call waiting for, if one is under way.
     pub fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
         match self {
-            Self::Shm(engine, Some(_)) => awaited.push(engine.awaited_peer()),
+            Self::Shm(engine, Some(state)) => engine.list_awaited(state, awaited),
             Self::Shm(_, None) => {}
             Self::Links(engine) => engine.list_awaited(awaited),
         }

@@ -7,6 +7,7 @@ use super::pool::Pool;
 use super::raw::RawPayload;
 use crate::backend::collective::Origin;
 use crate::backend::{Collective, Collectives};
+use crate::counters::LiveCounters;
 use crate::error::{Error, Result, ensure};
 use crate::health::{AwaitedPeer, Fabric, WaitDescription};
 use crate::schedule::links::HopTimeout;
@@ -239,6 +240,20 @@ impl Exchange {
     /// Each part that this rank receives, as its sender, its index in the payload, and its data.
     pub fn received_parts(&self) -> impl Iterator<Item = (usize, usize, View<'_>)> {
         self.incoming.iter().enumerate().flat_map(|(peer, payload)| label_parts(peer, payload.parts()))
+    }
+
+    /// Adds an exchange that is complete to the counters.
+    pub fn count_in(&self, counters: LiveCounters) {
+        let (mut sent, mut received) = (0, 0);
+        for (peer, _, data) in self.sent_parts().filter(|&(peer, ..)| peer != self.rank) {
+            sent += data.len();
+            counters.count_collective_bytes_sent(peer, data.len());
+        }
+        for (peer, _, data) in self.received_parts().filter(|&(peer, ..)| peer != self.rank) {
+            received += data.len();
+            counters.count_collective_bytes_received(peer, data.len());
+        }
+        counters.count_collective(sent.max(received));
     }
 
     fn ranks(&self) -> usize {

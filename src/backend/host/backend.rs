@@ -52,7 +52,7 @@ impl HostBackend {
         let is_recorded = shared.recorder().is_some() || shared.timeline().is_some();
         let may_spin = is_on_one_host && !membership.oversubscribed;
         Self {
-            wait_meter: WaitMeter::new(segment.counters.clone(), shared.ranks, may_spin),
+            wait_meter: WaitMeter::new(segment.clone(), shared.ranks, may_spin),
             segment,
             host_memory,
             has_fast_path: staging.is_none() && !is_recorded && is_on_one_host,
@@ -127,15 +127,13 @@ impl HostBackend {
     fn time_waits(&mut self, queue: &Queue, has_moved: bool) {
         let is_in_direct_launch = self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch);
         // A receive that the program has posted ahead of time holds nobody up until the program waits for it.
-        let is_in_call = queue.has_current_call()
-            || queue.has_collectives()
-            || is_in_direct_launch
-            || (!queue.is_empty() && self.shared.request_waiters.load(Relaxed) > 0);
+        let awaits_requests = !queue.is_empty() && self.shared.request_waiters.load(Relaxed) > 0;
+        let is_in_call = queue.has_current_call() || queue.has_collectives() || is_in_direct_launch || awaits_requests;
         if has_moved || !is_in_call {
             self.wait_meter.note_progress(is_in_call);
         } else {
             let polls_again_at_once = !queue.has_requests() && self.engines.staging.is_none();
-            let list_awaited = |awaited: &mut Vec<_>| self.engines.list_awaited(queue, awaited);
+            let list_awaited = |awaited: &mut Vec<_>| self.engines.list_awaited(queue, awaits_requests, awaited);
             self.wait_meter.note_idle(queue.completed_count(), polls_again_at_once, list_awaited);
         }
     }

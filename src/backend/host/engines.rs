@@ -97,15 +97,18 @@ impl Engines {
         true
     }
 
-    /// Adds the peers that the last poll has found the operations waiting for.
-    pub fn list_awaited(&self, queue: &Queue, awaited: &mut Vec<AwaitedPeer>) {
+    /// Lists, once each, the peers that the last poll has found the collective waiting for. Without any, it lists those of
+    /// the sends and receives. The receives of requests count only if a thread `awaits_requests`.
+    pub fn list_awaited(&self, queue: &Queue, awaits_requests: bool, awaited: &mut Vec<AwaitedPeer>) {
         self.collectives.list_awaited(awaited);
         if let Some(Call::Exchange(call)) = queue.current_collective().map(|id| &queue.operation(id).call) {
             call.exchange.list_awaited(&self.collectives, awaited);
         }
-        self.p2p.list_awaited(queue, awaited);
-        if let Some(kernels) = self.kernels() {
+        if let Some(kernels) = self.kernels().filter(|_| awaited.is_empty()) {
             kernels.list_awaited(awaited);
+        }
+        if awaited.is_empty() {
+            self.p2p.list_awaited(queue, awaits_requests, awaited);
         }
     }
 

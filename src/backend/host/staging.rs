@@ -75,7 +75,7 @@ pub trait KernelWork {
     /// Adds the peers that the kernel waits for.
     fn describe_wait(&self, queue: &Queue, wait: &mut WaitDescription);
 
-    /// Does the same for the counters.
+    /// Adds the peers that the kernel waits for, for the counters.
     fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>);
 
     /// The exit of a peer that the kernel waits for.

@@ -2,9 +2,9 @@
 //!
 //! It reads the clock only when a poll has found nothing to do, and at the progress that follows.
 
-use crate::counters::LiveCounters;
 use crate::health::AwaitedPeer;
 use crate::sys::clock;
+use crate::transport::shm::Segment;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,8 @@ const UNTIMED_SPINS: u32 = 16;
 const LATE: Duration = Duration::from_micros(100);
 
 pub struct WaitMeter {
-    counters: Arc<LiveCounters>,
+    /// It holds the counters.
+    segment: Arc<Segment>,
     may_spin: bool,
     /// The polls since the last one that made progress.
     idle_polls: u32,
@@ -35,15 +36,14 @@ struct Wait {
 
 impl WaitMeter {
     /// `may_spin` says whether idle polls follow each other at once, with no yield and no sleep.
-    pub fn new(counters: Arc<LiveCounters>, ranks: usize, may_spin: bool) -> Self {
+    pub fn new(segment: Arc<Segment>, ranks: usize, may_spin: bool) -> Self {
         Self {
-            counters,
+            segment,
             may_spin,
             idle_polls: 0,
             counted_until: None,
             wait: None,
-            // A peer can be awaited both in a collective and in a send or a receive.
-            awaited: Vec::with_capacity(2 * ranks),
+            awaited: Vec::with_capacity(ranks),
             late_in_call: vec![None; ranks],
         }
     }
@@ -65,7 +65,7 @@ impl WaitMeter {
         }
         self.awaited.clear();
         list_awaited(&mut self.awaited);
-        self.counters.set_awaited_peer(self.awaited.first().map(|awaited| awaited.peer));
+        self.segment.counters().set_awaited_peer(self.awaited.first().map(|awaited| awaited.peer));
     }
 
     /// Follows any other poll. `is_in_call` says whether the program still waits for something.
@@ -87,7 +87,7 @@ impl WaitMeter {
     fn end_wait(&mut self, is_in_call: bool) {
         let now = self.count_time();
         if let Some(wait) = self.wait.take() {
-            self.counters.set_awaited_peer(None);
+            self.segment.counters().set_awaited_peer(None);
             if now - wait.started_at >= LATE {
                 self.count_late_peers(wait.call);
             }
@@ -100,7 +100,7 @@ impl WaitMeter {
     fn count_late_peers(&mut self, call: u64) {
         for awaited in self.awaited.iter().filter(|awaited| !awaited.has_arrived) {
             if self.late_in_call[awaited.peer].replace(call) != Some(call) {
-                self.counters.count_late_call(awaited.peer);
+                self.segment.counters().count_late_call(awaited.peer);
             }
         }
     }
@@ -110,10 +110,10 @@ impl WaitMeter {
         let now = clock::now();
         let Some(last_reading) = self.counted_until.replace(now) else { return now };
         let time = now - last_reading;
-        self.counters.add_time_in_calls(time, self.wait.is_some());
+        self.segment.counters().add_time_in_calls(time, self.wait.is_some());
         if self.wait.is_some() {
             for awaited in &self.awaited {
-                self.counters.add_wait_for(awaited.peer, time, awaited.has_arrived);
+                self.segment.counters().add_wait_for(awaited.peer, time, awaited.has_arrived);
             }
         }
         now

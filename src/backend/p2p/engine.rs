@@ -218,9 +218,14 @@ impl PointToPoint {
         }
     }
 
-    /// Does the same for the counters.
-    pub fn list_awaited(&self, queue: &Queue, awaited: &mut Vec<AwaitedPeer>) {
+    /// Adds the peers that the sends and receives wait for, for the counters.
+    pub fn list_awaited(&self, queue: &Queue, awaits_requests: bool, awaited: &mut Vec<AwaitedPeer>) {
         for (rank, peer) in self.peers.active() {
+            let receive = self.posted.oldest_from(Some(rank));
+            let is_posted_ahead = !awaits_requests && receive.is_some_and(|id| queue.operation(id).request.is_some());
+            if is_posted_ahead && !peer.is_needed() {
+                continue;
+            }
             if let Some(reason) = peer.reason_for_wait(queue, &self.posted) {
                 awaited.push(AwaitedPeer { peer: rank, has_arrived: matches!(reason, WaitReason::Matched(_)) });
             }

@@ -18,7 +18,6 @@ use crate::backend::shared_state::SharedState;
 use crate::backend::transfer::store_source;
 use crate::backend::wait::WaitStyle;
 use crate::config::{Environment, Settings};
-use crate::counters::LiveCounters;
 use crate::error::{Result, error};
 use crate::sys::lock;
 use crate::sys::socket::PollSet;
@@ -47,7 +46,7 @@ impl RelayBackend {
         settings: &Settings,
         host_memory: HostMemoryCheck,
     ) -> Result<Self> {
-        shared.set_counters(Arc::new(LiveCounters::start_in_own_file(shared.ranks)?));
+        shared.start_own_counters();
         shared.set_id(id.0, settings.trace.clone(), settings.timeline.as_deref())?;
         let dialer = Dialer::new(address)?;
         let options = SessionOptions {

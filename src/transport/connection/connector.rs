@@ -138,12 +138,14 @@ impl Connector {
         let managed = self.links.get_mut(&link).expect("links are never removed");
         let mut stream = lock(&managed.stream);
         let is_sending = stream.check_delivery();
-        if let Some(path) = stream.socket().and_then(Socket::path_statistics) {
+        let counters = self.manager.counters();
+        let mut busy_percent = 0;
+        if let Some(path) = stream.socket().and_then(Socket::path_statistics).filter(|_| is_sending) {
             let busy_time = path.busy_time.saturating_sub(std::mem::replace(&mut managed.busy_time, path.busy_time));
-            let percent = if is_sending { 100 * busy_time.as_micros() / CHECK_INTERVAL.as_micros() } else { 0 };
-            let (index, round_trip) = (link.traffic as usize, path.shortest_round_trip);
-            self.manager.counters().set_link_figures(link.peer, index, percent.min(100) as u64, round_trip);
+            busy_percent = (100 * busy_time.as_micros() / CHECK_INTERVAL.as_micros()).min(100) as u64;
+            counters.set_round_trip(link.peer, path.shortest_round_trip);
         }
+        counters.set_link_busy_percent(link.peer, link.traffic as usize, busy_percent);
         is_sending
     }
 
@@ -285,6 +287,7 @@ impl Connector {
         self.manager.note_address(link.peer, &connection.socket);
         let managed = self.links.get_mut(&link).expect("links are never removed");
         let stream = managed.stream.clone();
+        managed.busy_time = Duration::ZERO;
         lock(&stream).resume(connection, peers_received, is_proxied);
         if std::mem::replace(&mut managed.has_connected, true) {
             log::info(format_args!("rank {} has a new connection to rank {}", self.manager.rank, link.peer));

@@ -255,8 +255,8 @@ impl ConnectionManager {
         self.wake_rank();
     }
 
-    pub fn counters(&self) -> &LiveCounters {
-        &self.segment.counters
+    pub fn counters(&self) -> LiveCounters<'_> {
+        self.segment.counters()
     }
 
     pub fn wake_rank(&self) {

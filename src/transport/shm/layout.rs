@@ -1,13 +1,13 @@
 //! What is where in the shared segment.
 //!
 //! The segment is one memory file. It holds, in this order: the segment header, which all ranks write; a slot for each
-//! rank; each rank's data buffers; the links of each pair of ranks; memory for GPUs; and each rank's counters.
+//! rank; each rank's data buffers; each rank's counters; the links of each pair of ranks; and memory for GPUs.
 //! Everything in it is valid when zeroed, and starts that way.
 #![allow(unsafe_code)]
 
 use super::link_layout;
 use super::order::{CompletedSteps, SequenceFlag};
-use crate::counters::COUNTER_BYTES_PER_RANK;
+use crate::counters::LiveCounters;
 use crate::schedule::shm::{Geometry, HEADERS_PER_RANK, INLINE_BYTES};
 use crate::sys::{PAGE, ViewMut, cache};
 use crate::transport::Traffic;
@@ -174,13 +174,16 @@ impl RankSlot {
 /// The room for one GPU's scratch memory. Like a link, it takes no memory unless it is used.
 pub const GPU_SCRATCH_BYTES: usize = 14 << 20;
 
+/// The room for one rank's counters. Only the part for the peers that it has takes memory.
+const COUNTER_BYTES: usize = (LiveCounters::words_for(MAX_RANKS) * size_of::<u64>()).next_multiple_of(PAGE);
+
 /// Where the parts of the segment begin in its file.
 pub(super) struct Offsets {
     pub data_buffers: usize,
+    counters: usize,
     pub links: usize,
     /// One page for the ranks' GPUs, and then the scratch memory of each.
     pub gpu_memory: u64,
-    counters: u64,
     pub end: u64,
     /// The size of one link, with both its directions.
     pub link_bytes: usize,
@@ -191,23 +194,17 @@ impl Offsets {
         let ranks = geometry.ranks;
         let slots_end = size_of::<SegmentHeader>() + ranks * size_of::<RankSlot>();
         let data_buffers = slots_end.next_multiple_of(PAGE) + DATA_BUFFERS_PAGE_OFFSET;
-        let links = (data_buffers + ranks * geometry.bytes_per_rank()).next_multiple_of(PAGE);
+        let counters = (data_buffers + ranks * geometry.bytes_per_rank()).next_multiple_of(PAGE);
+        let links = counters + ranks * COUNTER_BYTES;
         let link_bytes = link_layout::link_bytes(ranks);
         let gpu_memory = links + pairs_among(ranks) * LINKS_PER_PAIR * link_bytes;
-        let counters = gpu_memory + PAGE + ranks * GPU_SCRATCH_BYTES;
-        let end = counters + ranks * COUNTER_BYTES_PER_RANK;
-        Self {
-            data_buffers,
-            links,
-            gpu_memory: gpu_memory as u64,
-            counters: counters as u64,
-            end: end as u64,
-            link_bytes,
-        }
+        let end = gpu_memory + PAGE + ranks * GPU_SCRATCH_BYTES;
+        Self { data_buffers, counters, links, gpu_memory: gpu_memory as u64, end: end as u64, link_bytes }
     }
 
-    pub fn counters_of(&self, rank: usize) -> u64 {
-        self.counters + (rank * COUNTER_BYTES_PER_RANK) as u64
+    #[inline(always)]
+    pub fn counters_of(&self, rank: usize) -> usize {
+        self.counters + rank * COUNTER_BYTES
     }
 
     /// Where a link between two different ranks begins. Pairs are sorted by their higher rank, and then their lower.

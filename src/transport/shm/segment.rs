@@ -14,8 +14,7 @@ use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut, cpu_model};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst, compiler_fence};
 
 /// After announcing a sleep, a rank spins this many times, so that a store that a peer has just made can reach it.
 const SPINS_BEFORE_SLEEP: u32 = 64;
@@ -27,7 +26,6 @@ pub struct Segment {
     pub file: MemoryFile,
     /// The socket on which this rank sleeps, and from which it wakes others.
     pub doorbell: Doorbell,
-    pub counters: Arc<LiveCounters>,
     /// Caches [`cpu_model::prefers_write_prefetch`].
     pub prefers_write_prefetch: bool,
     /// Caches [`cpu_model::prefers_streaming_over_shared_lines`].
@@ -35,6 +33,8 @@ pub struct Segment {
     /// Maps everything but the links.
     mapping: Mapping,
     offsets: Offsets,
+    /// The size of each rank's counters.
+    counter_words: usize,
     /// The address of the doorbell of local rank r is this plus r.
     first_doorbell: u64,
     /// The communicator's rank for each local rank, in rising order.
@@ -125,21 +125,25 @@ impl Segment {
         ensure!(file.len()? == offsets.end, Remote, "the host's shared memory has an unexpected size");
         let own_data_buffers = offsets.data_buffers + rank * geometry.bytes_per_rank();
         file.commit(own_data_buffers as u64, geometry.bytes_per_rank())?;
+        let counter_words = LiveCounters::words_for(all_ranks);
+        file.commit(offsets.counters_of(rank) as u64, counter_words * size_of::<u64>())?;
         let mapping = file.map(0, offsets.links, Access::ReadWrite)?.hide_from_children();
         let doorbell = Doorbell::bind(first_doorbell.wrapping_add(rank as u64)).or_system("open a local socket")?;
-        Ok(Self {
+        let segment = Self {
             rank,
             geometry,
-            counters: Arc::new(LiveCounters::start(&file, offsets.counters_of(rank), all_ranks)?),
             file,
             doorbell,
             prefers_write_prefetch: cpu_model::prefers_write_prefetch(),
             prefers_streaming_stores: cpu_model::prefers_streaming_over_shared_lines(),
             mapping,
             offsets,
+            counter_words,
             first_doorbell,
             global_ranks,
-        })
+        };
+        segment.counters().start();
+        Ok(segment)
     }
 
     #[inline(always)]
@@ -204,9 +208,16 @@ impl Segment {
         self.file.commit(self.offsets.link(self.rank, peer, traffic) + bytes.start as u64, bytes.len())
     }
 
-    /// Maps the counters of a local rank, in a communicator of `all_ranks` ranks.
-    pub fn map_counters_of(&self, rank: usize, all_ranks: usize) -> Result<LiveCounters> {
-        LiveCounters::map(&self.file, self.offsets.counters_of(rank), all_ranks)
+    #[inline(always)]
+    pub fn counters(&self) -> LiveCounters<'_> {
+        self.counters_of(self.rank)
+    }
+
+    #[inline(always)]
+    pub fn counters_of(&self, rank: usize) -> LiveCounters<'_> {
+        let bytes = self.mapping.view().slice(self.offsets.counters_of(rank), self.counter_words * size_of::<u64>());
+        // SAFETY: the bytes start a page of the mapping, which lives as long as the segment. All ranks use them as atomics.
+        LiveCounters::new(unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast::<AtomicU64>(), self.counter_words) })
     }
 
     /// Maps a page of zeros that the ranks' GPU code shares. It has a byte for each local rank.

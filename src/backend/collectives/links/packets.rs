@@ -198,7 +198,7 @@ impl Packets {
             (Envelope { kind: PacketKind::Data, tag, bytes: range.len }, payload)
         })?;
         for PendingPacket { call_index, slot, range, .. } in sends.drain(..sent) {
-            fabric.segment.counters.count_collective_bytes_sent(peer, range.len);
+            fabric.segment.counters().count_collective_bytes_sent(peer, range.len);
             let call = calls.call(queue, call_index);
             let state = &mut calls.states[call_index];
             state.pipeline.note_sent(slot);
@@ -248,7 +248,7 @@ impl Packets {
             }
             recvs.pop_front();
             received_bytes += range.len;
-            fabric.segment.counters.count_collective_bytes_received(peer, range.len);
+            fabric.segment.counters().count_collective_bytes_received(peer, range.len);
             state.pipeline.note_received(slot);
             state.try_finish_round(call, slot, workspace)?;
         }

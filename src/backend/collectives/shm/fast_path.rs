@@ -113,7 +113,7 @@ impl ShmEngine {
         self.first_step = number + 1;
         own_slot.completed_steps.set(number + 1);
         segment.segment.wake_sleepers();
-        segment.segment.counters.count_collective(call.send.len().max(call.recv.len()));
+        segment.segment.counters().count_collective(call.send.len().max(call.recv.len()));
         FastPathOutcome::Complete
     }
 }

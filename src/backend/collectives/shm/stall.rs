@@ -24,10 +24,12 @@ impl ShmEngine {
         Awaited::Rank(self.awaited_peer)
     }
 
-    /// The peers are awaited one after another, so by the end of a wait this is the one that has come last.
-    pub fn awaited_peer(&self) -> AwaitedPeer {
+    /// Adds the peers that hold up the very next step, for the counters.
+    pub fn list_awaited(&self, state: &ShmCallState, awaited: &mut Vec<AwaitedPeer>) {
         let has_arrived = self.is_history_confirmed || self.peer_progress.is_known_beyond(self.first_step);
-        AwaitedPeer { peer: self.awaited_peer, has_arrived }
+        // The peer that held up the last poll may have come since.
+        let is_awaited = |&peer: &usize| peer == self.awaited_peer || self.holds_up_next_step(Some(state), peer);
+        awaited.extend(self.segment.peers().filter(is_awaited).map(|peer| AwaitedPeer { peer, has_arrived }));
     }
 
     /// Adds to `wait` the peers that hold up the very next step.

@@ -126,7 +126,7 @@ impl KernelPath {
                 CallRecord::Known { call, history_hash } => {
                     collectives.record(&call, history_hash);
                     let blocks = BlockCounts::of(call.kind, self.group.size, call.root as usize == self.group.member);
-                    self.fabric.segment.counters.count_collective(call.bytes() * blocks.send.max(blocks.recv));
+                    self.fabric.segment.counters().count_collective(call.bytes() * blocks.send.max(blocks.recv));
                     // The kernel gets past a call with elements only if all ranks have the same history.
                     if !call.is_empty() {
                         collectives.confirm_history();
@@ -134,7 +134,7 @@ impl KernelPath {
                 }
                 CallRecord::Overwritten => {
                     self.fabric.own_status().flight_recorder.record_unknown();
-                    self.fabric.segment.counters.count_collective(0);
+                    self.fabric.segment.counters().count_collective(0);
                 }
             }
             self.recorded_calls += 1;

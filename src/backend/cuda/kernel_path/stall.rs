@@ -95,7 +95,8 @@ impl StalledKernel<'_> {
 
     /// A kernel reports only the waits that are long, and those are for a peer to arrive.
     pub fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
-        let members = self.awaited_in_collective().chain(self.awaited_directions().map(|direction| direction.member));
+        let has_transfer = |member| self.awaited_directions().any(|direction| direction.member == member);
+        let members = self.peers().filter(|&member| self.awaited.in_collective(member) || has_transfer(member));
         awaited.extend(members.map(|member| AwaitedPeer { peer: self.rank_of(member), has_arrived: false }));
     }
 
