@@ -701,10 +701,10 @@ enum gxclResult_t gxclCommGetCounters(gxclComm_t comm, struct gxclCounters_t *co
 enum gxclResult_t gxclCommGetPeerCounters(gxclComm_t comm, int peer, struct gxclPeerCounters_t *counters);
 
 // Starts a range of the calling thread in this rank's timeline. Ranges nest. The name is UTF-8, and its first 128 bytes
-// are kept. Without GXCL_TIMELINE it does nothing. It is safe from any thread at any time.
+// are kept. Without GXCL_TIMELINE it does nothing. It is safe from any thread, and blocks for the file system alone.
 enum gxclResult_t gxclRangePush(const char *name, gxclComm_t comm);
 
-// Ends the calling thread's innermost range, if it has one. It is safe from any thread at any time.
+// Ends the calling thread's innermost range, if it has one. It is safe from any thread, and does not block.
 enum gxclResult_t gxclRangePop(gxclComm_t comm);
 
 // With GXCL_ENCRYPTION_MODE_PSK, the unique ids and communicators that this process makes from now on encrypt, under the

@@ -121,7 +121,7 @@ fn a_receive_that_is_posted_early_is_not_blamed_for_the_waits_of_other_calls() {
 fn the_payloads_of_exchanges_are_counted_at_both_ends() {
     let (sent, received) = (Counter::new(), Counter::new());
     processes(2, |comm| {
-        crate::exchange::patterns::check_random_exchanges(comm, 6);
+        crate::exchange::patterns::run_random_exchanges(comm, 6);
         let peer = peer_counters_of(comm, comm.next());
         if comm.rank == 0 { sent.add(peer.bytesSent) } else { received.add(peer.bytesReceived) }
     });

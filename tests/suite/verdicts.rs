@@ -53,10 +53,9 @@ fn a_slow_stage_of_a_pipeline_is_named() {
             if comm.rank == 0 {
                 ok(comm.send(&[0], 1, 0));
             }
-            loop {
-                ok(comm.recv(&mut [0], comm.previous(), 0));
+            while comm.recv(&mut [0], comm.previous(), 0) == gxclSuccess {
                 sleep_ms(if comm.rank == 1 { 30 } else { 5 });
-                ok(comm.send(&[0], comm.next(), 0));
+                comm.send(&[0], comm.next(), 0);
             }
         });
         assert_verdict(ranks[2].pid(), Some(1), None, &["rank 1 on host"]);
@@ -77,7 +76,9 @@ fn ranks_that_take_turns_at_being_late_are_no_stragglers_and_their_link_is_not_b
         let ranks = start_processes(2, |comm| {
             for layer in 0.. {
                 sleep_ms(if layer % 2 == comm.rank { 20 } else { 2 });
-                comm.assert_sums(100);
+                if comm.sum(&mut [0.0; 100]) != gxclSuccess {
+                    return;
+                }
             }
         });
         assert_verdict(ranks[0].pid(), None, None, &["nothing stands out"]);

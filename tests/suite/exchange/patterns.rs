@@ -118,6 +118,11 @@ impl Round<'_> {
 
 /// Checks so many pseudo-random exchanges, with an all-reduce after every third, and then destroys the communicator.
 pub fn check_random_exchanges(comm: Comm, rounds: usize) {
+    run_random_exchanges(comm, rounds);
+    comm.destroy();
+}
+
+pub fn run_random_exchanges(comm: Comm, rounds: usize) {
     let pool = new_pool();
     let source = message(1, 700_000);
     for number in 0..rounds {
@@ -126,7 +131,6 @@ pub fn check_random_exchanges(comm: Comm, rounds: usize) {
             comm.assert_sums(1 + 500 * number);
         }
     }
-    comm.destroy();
 }
 
 #[test]
