@@ -1,71 +1,98 @@
-//! Finds the files of one model from the path that the user gave, and opens them.
+//! Finds the files of one model in a folder.
 
+use super::folder::Folder;
+use super::json;
 use anyhow::{Context, Result, bail, ensure};
-use serde::de::DeserializeOwned;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::BufReader;
+use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 const MAX_SHARDS: usize = 99_999;
-const MAX_INDEX_BYTES: u64 = 32 << 20;
+const MAX_SHARD_NAME_BYTES: usize = 255;
+const MAX_INDEX_BYTES: u64 = 256 << 20;
+/// transformers loads the first of these that a folder has.
+const USUAL_NAMES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 
-/// Opens a regular file, and returns it with its length. Anything else is refused, since opening a pipe could block.
-pub fn open(path: &Path) -> Result<(BufReader<File>, u64)> {
-    let metadata = path.metadata()?;
-    ensure!(metadata.is_file(), "it is not a regular file");
-    Ok((BufReader::new(File::open(path)?), metadata.len()))
-}
-
-pub fn read_json<T: DeserializeOwned>(path: &Path, max_bytes: u64) -> Result<T> {
-    let (file, len) = open(path)?;
-    ensure!(len <= max_bytes, "it has {len} bytes, and the limit is {max_bytes}");
-    Ok(serde_json::from_reader(file)?)
-}
-
-/// Lists the files that hold the model's tensors. There is at least one.
-pub fn shards(path: &Path) -> Result<Vec<PathBuf>> {
-    let path = if path.metadata()?.is_dir() { only_model_in(path)? } else { path.to_owned() };
+/// Lists the files that hold the model's tensors, given one of them or their index. There is at least one.
+pub fn shards(folder: &dyn Folder, path: &Path) -> Result<Vec<PathBuf>> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ensure!(name != "config.json", "it has no sizes of tensors; give the model's folder or its Hugging Face name");
     if name.ends_with(".json") {
-        return shards_in_index(&path, &name);
+        return shards_in_index(folder, path).context("it is no safetensors index");
     }
     match ShardName::parse(&name) {
         Some(shard) => Ok((1..=shard.total).map(|number| path.with_file_name(shard.with_number(number))).collect()),
-        None => Ok(vec![path.clone()]),
+        None => Ok(vec![path.to_owned()]),
     }
 }
 
-fn shards_in_index(path: &Path, name: &str) -> Result<Vec<PathBuf>> {
+fn shards_in_index(folder: &dyn Folder, path: &Path) -> Result<Vec<PathBuf>> {
     #[derive(serde::Deserialize)]
     struct Index {
-        /// The file of each tensor.
-        weight_map: BTreeMap<String, String>,
+        weight_map: ShardNames,
     }
-    let index: Index = read_json(path, MAX_INDEX_BYTES).with_context(|| format!("{name} is no safetensors index"))?;
-    let shard_names = BTreeSet::from_iter(index.weight_map.into_values());
-    ensure!(!shard_names.is_empty(), "{name} lists no tensor");
-    Ok(shard_names.into_iter().map(|shard| path.with_file_name(shard)).collect())
+    let file = folder.open(path)?;
+    ensure!(file.len <= MAX_INDEX_BYTES, "it has {} bytes, and the limit is {MAX_INDEX_BYTES}", file.len);
+    let index: Index = serde_json::from_reader(json::stream(file.reader)?)?;
+    let ShardNames(names) = index.weight_map;
+    ensure!(!names.is_empty(), "it lists no tensor");
+    Ok(names.into_iter().map(|shard| path.with_file_name(shard)).collect())
 }
 
-/// Returns the index, or else the first shard, of the only model in a folder.
-fn only_model_in(folder: &Path) -> Result<PathBuf> {
+/// The distinct values of a map from tensors to files. The tensors' names are not kept, since there may be millions.
+struct ShardNames(BTreeSet<String>);
+
+impl<'de> Deserialize<'de> for ShardNames {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(BTreeSet::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for ShardNames {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a map from tensors to files")
+    }
+
+    fn visit_map<Map: MapAccess<'de>>(mut self, mut map: Map) -> Result<Self, Map::Error> {
+        while let Some((IgnoredAny, shard)) = map.next_entry::<_, String>()? {
+            if shard.len() > MAX_SHARD_NAME_BYTES {
+                return Err(Error::custom(format!("a file's name is over the limit of {MAX_SHARD_NAME_BYTES} bytes")));
+            }
+            self.0.insert(shard);
+            if self.0.len() > MAX_SHARDS {
+                return Err(Error::custom(format!("it names more files than the limit of {MAX_SHARDS}")));
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// Returns the index, or else the first shard, of the only model among these files.
+pub fn only_model(names: &[String]) -> Result<PathBuf> {
     let mut indexes = BTreeSet::new();
     let mut first_shards = BTreeSet::new();
-    for entry in folder.read_dir()? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
+    for name in names {
+        // macOS leaves hidden files beside a copy, and llama.cpp keeps a vision tower in a file of its own.
+        if name.starts_with('.') || name.contains("mmproj") {
+            continue;
+        }
         if name.ends_with(".safetensors.index.json") {
-            indexes.insert(name);
+            indexes.insert(name.clone());
         } else if name.ends_with(".gguf") || name.ends_with(".safetensors") {
-            let first_shard = ShardName::parse(&name).map(|shard| shard.with_number(1));
-            first_shards.insert(first_shard.unwrap_or(name));
+            let first_shard = ShardName::parse(name).map(|shard| shard.with_number(1));
+            first_shards.insert(first_shard.unwrap_or(name.clone()));
         }
     }
+    let has_gguf = first_shards.iter().any(|name| name.ends_with(".gguf"));
     let models = Vec::from_iter(if indexes.is_empty() { first_shards } else { indexes });
-    match &models[..] {
-        [] => bail!("the folder has no .gguf or .safetensors file"),
-        [only] => Ok(folder.join(only)),
-        [first, second, ..] => bail!("the folder has several models, such as {first} and {second}; name one"),
+    let usual = models.iter().find(|name| USUAL_NAMES.contains(&name.as_str()));
+    match (&models[..], usual) {
+        ([], _) => bail!("it has no .gguf or .safetensors file"),
+        ([only], _) => Ok(only.into()),
+        (_, Some(usual)) if !has_gguf => Ok(usual.into()),
+        ([first, second, ..], _) => bail!("it has several models, such as {first} and {second}; name one"),
     }
 }
 

@@ -9,7 +9,7 @@ pub struct Block {
 /// Returns the block of the type with this code, if the code is known.
 pub fn block(type_code: u64) -> Option<Block> {
     let (elements, bytes) = match type_code {
-        24 => (1, 1),          // I8
+        24 | 43 => (1, 1),     // I8, F8_E4M3
         1 | 25 | 30 => (1, 2), // F16, I16, BF16
         0 | 26 => (1, 4),      // F32, I32
         27 | 28 => (1, 8),     // I64, F64
@@ -36,6 +36,7 @@ pub fn block(type_code: u64) -> Option<Block> {
         39 => (32, 17),        // MXFP4
         40 => (64, 36),        // NVFP4
         41 => (128, 18),       // Q1_0
+        42 => (64, 18),        // Q2_0
         _ => return None,
     };
     Some(Block { elements, bytes })

@@ -1,0 +1,287 @@
+//! Gives each device a slice of every layer, and rounds the slices as llama.cpp does.
+//!
+//! Attention is cut between groups of heads, and a feed-forward network between blocks of columns. The device that gets
+//! the remainder changes from layer to layer. Each sublayer waits for its slowest device, so shares in proportion to the
+//! memory bandwidths can be slower than equal ones. The search starts from both, and moves shares while that helps.
+
+use super::outcome::{Share, Split};
+use super::traffic::Traffic;
+use crate::plan::cluster::{Cluster, Device};
+use crate::plan::model::cache::kinds::{Kind, Part};
+use crate::plan::model::tally::Weights;
+use crate::plan::options::{Engine, Method};
+use crate::plan::workload::Workload;
+use std::collections::BTreeMap;
+
+/// The shares add up to this, which has many divisors.
+const TOTAL_SHARES: usize = 240;
+const SEARCH_STEPS: [usize; 5] = [30, 15, 8, 4, 1];
+/// llama.cpp prefers slices that are a multiple of this wide.
+const PREFERRED_GRANULE: u64 = 128;
+/// A sublayer whose shape the header does not give is taken to have this many granules.
+const DEFAULT_GRANULES: u64 = 64;
+const KV_HEADS: &[&str] =
+    &["attention.head_count_kv", "attention.head_count", "num_key_value_heads", "num_attention_heads", "n_head"];
+
+/// llama.cpp refuses `-sm tensor` for these architectures, in one or all of the builds that the back end supports.
+const UNSUPPORTED_IN_LLAMA_CPP: &str = "bailingmoe3 bitnet deepseek2 deepseek32 dots3note falcon-h1 flint gemma3n glm-dsa \
+    glm5-next granitehybrid grok hy_v4 jamba kimi-k3 kimi-linear laguna lfm2 lfm2moe limite mamba mamba2 mellum minicpm3 \
+    minimax-01 minimax-m2 minimax-m3 mistral-large4 mistral4 mpt nemotron_h nemotron_h_moe olmo2 olmoe plamo2 qwen3tts \
+    sensenova_u1 t5";
+
+/// Says why the engine cannot split this model by tensors, if it cannot.
+pub fn obstacle(workload: &Workload) -> Option<String> {
+    let family = workload.model.settings.family();
+    match workload.engine? {
+        Engine::LlamaCpp => {
+            let is_refused = UNSUPPORTED_IN_LLAMA_CPP.split(' ').any(|name| name == family);
+            is_refused.then(|| format!("llama.cpp has none for {family}"))
+        }
+        Engine::Transformers | Engine::Vllm => Some("only a split by layers can be emitted for this engine".to_owned()),
+    }
+}
+
+/// Tensors that are cut at the same places.
+struct Sublayer {
+    weight_bytes: usize,
+    kv_bytes: usize,
+    read_bytes: usize,
+    width: u64,
+    /// Every cut is at a multiple of this.
+    granule: u64,
+    /// The slices go round the devices, starting at this one.
+    rotation: usize,
+}
+
+/// The model, prepared for a given number of devices.
+#[derive(Default)]
+struct Slicing {
+    sublayers: Vec<Sublayer>,
+    /// Every device has a copy of these weights.
+    copied_bytes: usize,
+    copied_read_bytes: usize,
+    /// The first device has these alone.
+    embedding_bytes: usize,
+    layers_run: usize,
+    splits_logits: bool,
+}
+
+impl Slicing {
+    fn new(workload: &Workload, device_count: usize) -> Self {
+        let mut slicing = Self::default();
+        let mut earlier_layers = BTreeMap::new();
+        for (layer, entry) in workload.model.sizes.layers.iter().zip(&workload.entries[1..]) {
+            let kind = entry.kind.and_then(Kind::named);
+            let is_recurrent = kind.is_some_and(|kind| kind.has(Part::State) && !kind.has(Part::Context));
+            let slides = kind.is_some_and(|kind| kind.has(Part::Window));
+            let alike: &mut usize = earlier_layers.entry((is_recurrent, slides)).or_default();
+            let rotation = *alike % device_count;
+            *alike += 1;
+
+            let runs = !workload.model.is_draft_layer(layer.number);
+            let read_bytes =
+                |weights: Weights| if runs { weights.read_bytes(workload.active_share(layer.number)) } else { 0 };
+            let new_sublayer = |weights: Weights, granule: u64| Sublayer {
+                weight_bytes: weights.bytes,
+                kv_bytes: 0,
+                read_bytes: read_bytes(weights),
+                width: if weights.width > 0 { weights.width } else { granule * DEFAULT_GRANULES },
+                granule,
+                rotation,
+            };
+            let column_granule =
+                |weights: Weights| least_common_multiple(weights.block_elements.max(1), PREFERRED_GRANULE);
+            let feed_forward = new_sublayer(layer.feed_forward, column_granule(layer.feed_forward));
+            let mut attention = new_sublayer(layer.attention, column_granule(layer.attention));
+            let kv_heads = workload.model.settings.number(KV_HEADS, layer.number).ok().flatten().unwrap_or(0);
+            if !is_recurrent && kv_heads > 0 {
+                attention.width = attention.width.clamp(kv_heads, 1 << 40);
+                attention.granule =
+                    head_granule(attention.width / kv_heads, layer.attention.block_elements, device_count);
+            }
+            attention.kv_bytes = entry.kv_bytes;
+            attention.read_bytes = entry.read_bytes - feed_forward.read_bytes - read_bytes(layer.other);
+
+            slicing.sublayers.extend([attention, feed_forward]);
+            slicing.copied_bytes += layer.other.bytes;
+            slicing.copied_read_bytes += read_bytes(layer.other);
+            slicing.layers_run += usize::from(runs);
+        }
+        slicing.add_ends(workload, device_count);
+        slicing
+    }
+
+    /// Adds the embedding and the head. A head with the embedding's matrix is copied, and one with its own is cut.
+    fn add_ends(&mut self, workload: &Workload, device_count: usize) {
+        let head = &workload.entries[workload.head()];
+        self.splits_logits = head.copy_bytes == 0;
+        if self.splits_logits {
+            self.sublayers.push(Sublayer {
+                weight_bytes: head.weight_bytes,
+                kv_bytes: 0,
+                read_bytes: head.read_bytes,
+                width: workload.model.sizes.token_embedding.rows.max(TOTAL_SHARES as u64),
+                granule: 1,
+                rotation: self.layers_run % device_count,
+            });
+        } else {
+            self.copied_bytes += head.weight_bytes + head.copy_bytes;
+            self.copied_read_bytes += head.read_bytes;
+        }
+        if workload.engine != Some(Engine::LlamaCpp) {
+            self.embedding_bytes = workload.entries[0].weight_bytes - head.copy_bytes;
+        }
+    }
+}
+
+fn greatest_common_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}
+
+fn least_common_multiple(a: u64, b: u64) -> u64 {
+    a / greatest_common_divisor(a, b) * b
+}
+
+/// The width of the fewest groups of heads that are whole blocks, and are wide enough for fast kernels.
+fn head_granule(group_width: u64, block_elements: u64, device_count: usize) -> u64 {
+    let mut block = block_elements.max(1);
+    while block < PREFERRED_GRANULE && block * (device_count as u64) < group_width {
+        block *= 2;
+    }
+    least_common_multiple(group_width, block)
+}
+
+/// The outcome of one choice of shares.
+struct Trial {
+    shares: Vec<Share>,
+    /// The bytes by which the devices exceed their budgets.
+    excess_bytes: usize,
+    /// Whether some device has no slice of any cache, which older builds of llama.cpp do not survive.
+    starves_a_device: bool,
+    seconds: f64,
+    /// This device is furthest over its budget, or else the busiest.
+    worst_device: usize,
+}
+
+impl Trial {
+    fn is_better_than(&self, other: &Self) -> bool {
+        (self.excess_bytes, self.starves_a_device, self.seconds)
+            < (other.excess_bytes, other.starves_a_device, other.seconds)
+    }
+}
+
+struct Search<'a> {
+    slicing: Slicing,
+    traffic: Traffic<'a>,
+    indexes: &'a [usize],
+    devices: Vec<&'a Device>,
+}
+
+impl Search<'_> {
+    fn trial(&self, parts: &[usize]) -> Trial {
+        let count = parts.len();
+        let total: usize = parts.iter().sum();
+        let mut shares =
+            Vec::from_iter(self.indexes.iter().zip(parts).map(|(&device, &part)| Share::empty(device, part)));
+        let mut busy =
+            Vec::from_iter(self.devices.iter().map(|device| self.slicing.copied_read_bytes as f64 / device.speed));
+        let mut seconds = busy.iter().copied().fold(0.0, f64::max);
+        for share in &mut shares {
+            share.weight_bytes = self.slicing.copied_bytes;
+        }
+        shares[0].weight_bytes += self.slicing.embedding_bytes;
+
+        for sublayer in &self.slicing.sublayers {
+            let mut start = 0;
+            let mut parts_so_far = 0;
+            let mut slowest: f64 = 0.0;
+            for turn in 0..count {
+                let device = (turn + sublayer.rotation) % count;
+                parts_so_far += parts[device];
+                let exact_end = sublayer.width.saturating_mul(parts_so_far as u64) / total as u64;
+                let end = if turn + 1 == count { sublayer.width } else { exact_end - exact_end % sublayer.granule };
+                let fraction = (end - start) as f64 / sublayer.width as f64;
+                start = end;
+                shares[device].weight_bytes += (sublayer.weight_bytes as f64 * fraction).round() as usize;
+                shares[device].kv_bytes += (sublayer.kv_bytes as f64 * fraction).round() as usize;
+                let time = sublayer.read_bytes as f64 * fraction / self.devices[device].speed;
+                busy[device] += time;
+                slowest = slowest.max(time);
+            }
+            seconds += slowest;
+        }
+        let remote_logits = if self.slicing.splits_logits { 1.0 - parts[0] as f64 / total as f64 } else { 0.0 };
+        seconds += self.traffic.by_tensors(count, self.slicing.layers_run, remote_logits);
+
+        let excess = |device: usize| shares[device].bytes().saturating_sub(self.devices[device].budget_bytes);
+        let worst_device = (0..count).max_by_key(|&device| (excess(device), busy[device].to_bits())).unwrap_or(0);
+        let excess_bytes = (0..count).map(excess).sum();
+        let starves_a_device =
+            shares.iter().any(|share| share.kv_bytes == 0) && shares.iter().any(|share| share.kv_bytes > 0);
+        Trial { shares, excess_bytes, starves_a_device, seconds, worst_device }
+    }
+
+    /// Moves shares away from the worst device, in ever smaller steps, for as long as that helps.
+    fn improve(&self, parts: &[usize]) -> Trial {
+        let mut best = self.trial(parts);
+        for step in SEARCH_STEPS {
+            while let Some(better) = self.best_move(&best, step) {
+                best = better;
+            }
+        }
+        best
+    }
+
+    fn best_move(&self, current: &Trial, step: usize) -> Option<Trial> {
+        let giver = current.worst_device;
+        if current.shares[giver].share <= step {
+            return None;
+        }
+        let mut best = None;
+        for taker in (0..self.devices.len()).filter(|&taker| taker != giver) {
+            let mut parts = Vec::from_iter(current.shares.iter().map(|share| share.share));
+            parts[giver] -= step;
+            parts[taker] += step;
+            let trial = self.trial(&parts);
+            if trial.is_better_than(best.as_ref().unwrap_or(current)) {
+                best = Some(trial);
+            }
+        }
+        best
+    }
+
+    fn in_proportion_to(&self, measure: impl Fn(&Device) -> f64) -> Vec<usize> {
+        let total: f64 = self.devices.iter().map(|device| measure(device)).sum();
+        self.devices
+            .iter()
+            .map(|device| ((TOTAL_SHARES as f64 * measure(device) / total).round() as usize).max(1))
+            .collect()
+    }
+}
+
+/// Returns the fastest split over all these devices that the search finds, if it finds one that fits.
+pub fn fastest(workload: &Workload, cluster: &Cluster, indexes: &[usize]) -> Option<Split> {
+    let search = Search {
+        slicing: Slicing::new(workload, indexes.len()),
+        traffic: Traffic::new(workload, cluster, indexes)?,
+        indexes,
+        devices: indexes.iter().map(|&index| &cluster.devices[index]).collect(),
+    };
+    let measures: [fn(&Device) -> f64; 3] = [|_| 1.0, |device| device.speed, |device| device.budget_bytes as f64];
+    let trials = measures.into_iter().map(|measure| search.improve(&search.in_proportion_to(measure)));
+    let mut best = trials.reduce(|best, trial| if trial.is_better_than(&best) { trial } else { best })?;
+    if best.excess_bytes > 0 || best.starves_a_device {
+        return None;
+    }
+    let divisor = best.shares.iter().fold(0, |divisor, share| greatest_common_divisor(divisor, share.share as u64));
+    for share in &mut best.shares {
+        share.share /= divisor as usize;
+    }
+    Some(Split {
+        method: Method::Tensors,
+        tokens_per_second: None,
+        seconds: best.seconds,
+        devices: best.shares,
+        device_for_entry: Vec::new(),
+    })
+}
