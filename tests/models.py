@@ -192,10 +192,11 @@ class Plan(ToolTest):
         plan = self.plan(self.folder, "--gpu", "24G", "--gpu", "24 gb", "--gpu", "23.5GiB")
         self.assertEqual([gpu["budget_bytes"] for gpu in plan["gpus"]], [24 << 30, 24 << 30, 47 << 29])
         self.assertEqual(plan["ds4"]["gpu_bytes"], [6818, 0, 0])
-        self.assertEqual(plan["planner"]["gpu_bytes"], [2000, 2000, 2818])
+        # A token reads only a row of the embedding, so the first GPU gets a layer too.
+        self.assertEqual(plan["planner"]["gpu_bytes"], [3000, 2000, 1818])
 
         plan = self.plan(self.folder, "--gpu", "1M,1M", "--speed", "1,2.5")
-        self.assertEqual(plan["planner"]["gpu_bytes"], [2000, 4818])
+        self.assertEqual(plan["planner"]["gpu_bytes"], [3000, 3818])
 
         self.assert_exits_with(
             run_gxcl("plan", self.folder, "--gpu", "1900,1900"),

@@ -4,31 +4,15 @@
 
 const OUTPUT_PROJECTIONS: &[&str] =
     &["lm_head", "output", "embed_out", "head", "unembed", "proj_out", "classifier", "score"];
+#[rustfmt::skip]
 const FINAL_NORMS: &[&str] = &[
-    "output_norm",
-    "ln_f",
-    "norm",
-    "norm_f",
-    "ln_out",
-    "final_norm",
-    "final_layernorm",
-    "final_layer_norm",
-    "pooler",
-    "embedding_norm",
-    "token_embd_norm",
+    "output_norm", "ln_f", "norm", "norm_f", "ln_out", "final_norm", "final_layernorm", "final_layer_norm", "pooler",
+    "embedding_norm", "token_embd_norm",
 ];
+#[rustfmt::skip]
 const TOKEN_EMBEDDINGS: &[&str] = &[
-    "token_embd",
-    "embed_tokens",
-    "wte",
-    "word_embeddings",
-    "embed_in",
-    "shared",
-    "embeddings",
-    "embedding",
-    "tok_embeddings",
-    "embed",
-    "emb",
+    "token_embd", "embed_tokens", "wte", "word_embeddings", "embed_in", "shared", "embeddings", "embedding",
+    "tok_embeddings", "embed", "emb",
 ];
 const ROUTED_EXPERTS: &[&str] = &["experts", "switch_mlp"];
 /// These modules hold all experts in one tensor, without a word that says so.

@@ -17,16 +17,10 @@ const EXPERTS: &[&str] = &[
     "moe_num_experts",
     "ffn_config/moe_num_experts",
 ];
+#[rustfmt::skip]
 const ACTIVE_EXPERTS: &[&str] = &[
-    "expert_used_count",
-    "num_experts_per_tok",
-    "num_experts_per_token",
-    "experts_per_token",
-    "top_k_experts",
-    "moe_topk",
-    "moe_top_k",
-    "moe_k",
-    "ffn_config/moe_top_k",
+    "expert_used_count", "num_experts_per_tok", "num_experts_per_token", "experts_per_token", "top_k_experts",
+    "moe_topk", "moe_top_k", "moe_k", "ffn_config/moe_top_k",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -3,6 +3,9 @@
 //! Attention is cut between groups of heads, and a feed-forward network between blocks of columns. The device that gets
 //! the remainder changes from layer to layer. Each sublayer waits for its slowest device, so shares in proportion to the
 //! memory bandwidths can be slower than equal ones. The search starts from both, and moves shares while that helps.
+//!
+//! Newer builds of llama.cpp round to wider blocks than b9222 does. The shares must fit under both rules, and the search
+//! prefers those for which the two agree, so that the plan holds for either build.
 
 use super::outcome::{Share, Split};
 use super::traffic::Traffic;
@@ -16,10 +19,13 @@ use std::collections::BTreeMap;
 /// The shares add up to this, which has many divisors.
 const TOTAL_SHARES: usize = 240;
 const SEARCH_STEPS: [usize; 5] = [30, 15, 8, 4, 1];
-/// llama.cpp prefers slices that are a multiple of this wide.
-const PREFERRED_GRANULE: u64 = 128;
-/// A sublayer whose shape the header does not give is taken to have this many granules.
-const DEFAULT_GRANULES: u64 = 64;
+/// Newer builds of llama.cpp prefer slices that are a multiple of this wide, and older ones have no preference.
+const NEWER_GRANULE: u64 = 128;
+const OLDER_GRANULE: u64 = 1;
+/// The two rules agree if no device's weights or cache differ by more than this share.
+const TOLERANCE: f64 = 0.03;
+/// A sublayer whose shape the header does not give is taken to be this wide.
+const DEFAULT_WIDTH: u64 = 8192;
 const KV_HEADS: &[&str] =
     &["attention.head_count_kv", "attention.head_count", "num_key_value_heads", "num_attention_heads", "n_head"];
 
@@ -67,7 +73,7 @@ struct Slicing {
 }
 
 impl Slicing {
-    fn new(workload: &Workload, device_count: usize) -> Self {
+    fn new(workload: &Workload, device_count: usize, preferred_granule: u64) -> Self {
         let mut slicing = Self::default();
         let mut earlier_layers = BTreeMap::new();
         for (layer, entry) in workload.model.sizes.layers.iter().zip(&workload.entries[1..]) {
@@ -85,19 +91,23 @@ impl Slicing {
                 weight_bytes: weights.bytes,
                 kv_bytes: 0,
                 read_bytes: read_bytes(weights),
-                width: if weights.width > 0 { weights.width } else { granule * DEFAULT_GRANULES },
+                width: if weights.width > 0 { weights.width } else { DEFAULT_WIDTH },
                 granule,
                 rotation,
             };
             let column_granule =
-                |weights: Weights| least_common_multiple(weights.block_elements.max(1), PREFERRED_GRANULE);
+                |weights: Weights| least_common_multiple(weights.block_elements.max(1), preferred_granule);
             let feed_forward = new_sublayer(layer.feed_forward, column_granule(layer.feed_forward));
             let mut attention = new_sublayer(layer.attention, column_granule(layer.attention));
             let kv_heads = workload.model.settings.number(KV_HEADS, layer.number).ok().flatten().unwrap_or(0);
             if !is_recurrent && kv_heads > 0 {
                 attention.width = attention.width.clamp(kv_heads, 1 << 40);
-                attention.granule =
-                    head_granule(attention.width / kv_heads, layer.attention.block_elements, device_count);
+                attention.granule = head_granule(
+                    attention.width / kv_heads,
+                    layer.attention.block_elements,
+                    preferred_granule,
+                    device_count,
+                );
             }
             attention.kv_bytes = entry.kv_bytes;
             attention.read_bytes = entry.read_bytes - feed_forward.read_bytes - read_bytes(layer.other);
@@ -143,9 +153,9 @@ fn least_common_multiple(a: u64, b: u64) -> u64 {
 }
 
 /// The width of the fewest groups of heads that are whole blocks, and are wide enough for fast kernels.
-fn head_granule(group_width: u64, block_elements: u64, device_count: usize) -> u64 {
+fn head_granule(group_width: u64, block_elements: u64, preferred: u64, device_count: usize) -> u64 {
     let mut block = block_elements.max(1);
-    while block < PREFERRED_GRANULE && block * (device_count as u64) < group_width {
+    while block < preferred && block * (device_count as u64) < group_width {
         block *= 2;
     }
     least_common_multiple(group_width, block)
@@ -158,6 +168,8 @@ struct Trial {
     excess_bytes: usize,
     /// Whether some device has no slice of any cache, which older builds of llama.cpp do not survive.
     starves_a_device: bool,
+    /// How far the older rule's outcome is beyond [`TOLERANCE`].
+    disagreement: f64,
     seconds: f64,
     /// This device is furthest over its budget, or else the busiest.
     worst_device: usize,
@@ -165,13 +177,17 @@ struct Trial {
 
 impl Trial {
     fn is_better_than(&self, other: &Self) -> bool {
-        (self.excess_bytes, self.starves_a_device, self.seconds)
-            < (other.excess_bytes, other.starves_a_device, other.seconds)
+        self.rank() < other.rank()
+    }
+
+    fn rank(&self) -> (usize, bool, f64, f64) {
+        (self.excess_bytes, self.starves_a_device, self.disagreement, self.seconds)
     }
 }
 
 struct Search<'a> {
-    slicing: Slicing,
+    newer: Slicing,
+    older: Slicing,
     traffic: Traffic<'a>,
     indexes: &'a [usize],
     devices: Vec<&'a Device>,
@@ -179,19 +195,33 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn trial(&self, parts: &[usize]) -> Trial {
+        let mut trial = self.trial_by(&self.newer, parts);
+        let older = self.trial_by(&self.older, parts);
+        trial.excess_bytes = trial.excess_bytes.max(older.excess_bytes);
+        trial.starves_a_device |= older.starves_a_device;
+        let difference = |one: usize, other: usize| one.abs_diff(other) as f64 / one.max(1) as f64;
+        for (share, older_share) in trial.shares.iter().zip(&older.shares) {
+            let in_weights = difference(share.weight_bytes, older_share.weight_bytes);
+            let in_cache = difference(share.kv_bytes, older_share.kv_bytes);
+            trial.disagreement = trial.disagreement.max(in_weights.max(in_cache) - TOLERANCE);
+        }
+        trial
+    }
+
+    fn trial_by(&self, slicing: &Slicing, parts: &[usize]) -> Trial {
         let count = parts.len();
         let total: usize = parts.iter().sum();
         let mut shares =
             Vec::from_iter(self.indexes.iter().zip(parts).map(|(&device, &part)| Share::empty(device, part)));
         let mut busy =
-            Vec::from_iter(self.devices.iter().map(|device| self.slicing.copied_read_bytes as f64 / device.speed));
+            Vec::from_iter(self.devices.iter().map(|device| slicing.copied_read_bytes as f64 / device.speed));
         let mut seconds = busy.iter().copied().fold(0.0, f64::max);
         for share in &mut shares {
-            share.weight_bytes = self.slicing.copied_bytes;
+            share.weight_bytes = slicing.copied_bytes;
         }
-        shares[0].weight_bytes += self.slicing.embedding_bytes;
+        shares[0].weight_bytes += slicing.embedding_bytes;
 
-        for sublayer in &self.slicing.sublayers {
+        for sublayer in &slicing.sublayers {
             let mut start = 0;
             let mut parts_so_far = 0;
             let mut slowest: f64 = 0.0;
@@ -210,18 +240,18 @@ impl Search<'_> {
             }
             seconds += slowest;
         }
-        let remote_logits = if self.slicing.splits_logits { 1.0 - parts[0] as f64 / total as f64 } else { 0.0 };
-        seconds += self.traffic.by_tensors(count, self.slicing.layers_run, remote_logits);
+        let remote_logits = if slicing.splits_logits { 1.0 - parts[0] as f64 / total as f64 } else { 0.0 };
+        seconds += self.traffic.by_tensors(count, slicing.layers_run, remote_logits);
 
         let excess = |device: usize| shares[device].bytes().saturating_sub(self.devices[device].budget_bytes);
         let worst_device = (0..count).max_by_key(|&device| (excess(device), busy[device].to_bits())).unwrap_or(0);
         let excess_bytes = (0..count).map(excess).sum();
         let starves_a_device =
             shares.iter().any(|share| share.kv_bytes == 0) && shares.iter().any(|share| share.kv_bytes > 0);
-        Trial { shares, excess_bytes, starves_a_device, seconds, worst_device }
+        Trial { shares, excess_bytes, starves_a_device, disagreement: 0.0, seconds, worst_device }
     }
 
-    /// Moves shares away from the worst device, in ever smaller steps, for as long as that helps.
+    /// Moves shares from and to the worst device, in ever smaller steps, for as long as that helps.
     fn improve(&self, parts: &[usize]) -> Trial {
         let mut best = self.trial(parts);
         for step in SEARCH_STEPS {
@@ -233,12 +263,11 @@ impl Search<'_> {
     }
 
     fn best_move(&self, current: &Trial, step: usize) -> Option<Trial> {
-        let giver = current.worst_device;
-        if current.shares[giver].share <= step {
-            return None;
-        }
+        let worst = current.worst_device;
+        let others = (0..self.devices.len()).filter(|&other| other != worst);
+        let moves = others.flat_map(|other| [(worst, other), (other, worst)]);
         let mut best = None;
-        for taker in (0..self.devices.len()).filter(|&taker| taker != giver) {
+        for (giver, taker) in moves.filter(|&(giver, _)| current.shares[giver].share > step) {
             let mut parts = Vec::from_iter(current.shares.iter().map(|share| share.share));
             parts[giver] -= step;
             parts[taker] += step;
@@ -262,7 +291,8 @@ impl Search<'_> {
 /// Returns the fastest split over all these devices that the search finds, if it finds one that fits.
 pub fn fastest(workload: &Workload, cluster: &Cluster, indexes: &[usize]) -> Option<Split> {
     let search = Search {
-        slicing: Slicing::new(workload, indexes.len()),
+        newer: Slicing::new(workload, indexes.len(), NEWER_GRANULE),
+        older: Slicing::new(workload, indexes.len(), OLDER_GRANULE),
         traffic: Traffic::new(workload, cluster, indexes)?,
         indexes,
         devices: indexes.iter().map(|&index| &cluster.devices[index]).collect(),

@@ -67,11 +67,14 @@ pub fn kind_of(config: &Settings, layer: usize) -> Result<&str> {
     let has_window = config.number(WINDOW, layer)?.is_some_and(|window| window > 0);
     let has_chunks = config.number(&["attention_chunk_size"], layer)?.is_some();
     let has_indexer = config.get(&["index_topk", "indexer_budget"]).is_some() && config.flag("use_dsa") != Some(false);
-    Ok(match kind {
+    let kind = match kind {
         SLIDING if !has_window && has_chunks => CHUNKED,
         SLIDING if !has_window && !lists_kinds && searched_block(config, layer).is_none() => FULL,
         // RecurrentGemma's attention is always local.
         "attention" if config.get(&["block_types"]).is_some() => SLIDING,
+        kind => kind,
+    };
+    Ok(match kind {
         FULL if has_indexer => INDEXED,
         FULL if config.flag("is_encoder_decoder") == Some(true) => CROSS,
         kind => kind,

@@ -37,19 +37,10 @@ const SLIDING: &[Sliding] = &[
 ];
 
 /// These settings of attention do not change the cache. Floats are not kept at all.
+#[rustfmt::skip]
 const HARMLESS_WORDS: &[&str] = &[
-    "lora_rank",
-    "buckets",
-    "rope_pattern",
-    "indexer.head_count",
-    "output_group",
-    "temperature",
-    "group_norm",
-    "block_size",
-    "local_blocks",
-    "value_expert",
-    "select_tail",
-    "_mla",
+    "lora_rank", "buckets", "rope_pattern", "indexer.head_count", "output_group", "temperature", "group_norm",
+    "block_size", "local_blocks", "value_expert", "select_tail", "_mla",
 ];
 
 pub fn layer_cache(metadata: &Settings, layer: usize) -> Result<LayerCache> {
