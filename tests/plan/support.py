@@ -6,7 +6,6 @@ The tensors' data is a hole in the file, so a model of any size takes no time to
 import json
 import math
 import os
-import resource
 import struct
 import subprocess
 import tempfile
@@ -15,15 +14,11 @@ from pathlib import Path
 
 GXCL = Path(os.environ["GXCL_TEST_TOOL"]).resolve()
 MIB = 1 << 20
-# This is `ulimit -v 400000`.
-ADDRESS_SPACE = 400_000 << 10
+# Every run of the tool has this limit, so that it can neither load a whole file nor trust a length in one.
+WITH_LITTLE_MEMORY = ["/bin/sh", "-c", 'ulimit -v 400000 && exec "$@"', "sh"]
 # Nothing listens on this port, so a name that is taken for a model on Hugging Face stays on this machine.
 NO_HUB = "http://127.0.0.1:1"
 GGML_F16 = 1
-
-
-def limit_memory():
-    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
 
 
 def write_sparse(path, header, data_bytes):
@@ -109,12 +104,11 @@ class PlanTest(unittest.TestCase):
 
     def run_plan(self, *arguments, stdin=""):
         return subprocess.run(
-            [GXCL, "plan", *map(str, arguments)],
+            [*WITH_LITTLE_MEMORY, GXCL, "plan", *map(str, arguments)],
             input=stdin,
             capture_output=True,
             text=True,
             timeout=120,
-            preexec_fn=limit_memory,
             cwd=self.folder,
             env=self.variables,
             check=False,

@@ -59,6 +59,7 @@ class Config(CacheTest):
             (mamba | {"attn_layer_period": 4, "attn_layer_offset": 1}, [state, PLAIN, state, state]),
             ({"linear_attn_config": kimi}, [kimi_state] * 3 + [PLAIN]),
             ({"block_configs": [{"attention": block} for block in searched]}, [PLAIN // 2, 0, 0, 2 * PLAIN]),
+            ({"block_configs": [{"sliding_window": 128}, {"sliding_window": None}] * 2}, [window, PLAIN] * 2),
             (latent, [603_979_776 // 4] * 4),
             (latent | {"index_head_dim": 128, "index_topk": 2048}, [738_197_504 // 4] * 4),
             ({"time_step_limit": [0.0, float("inf")], "others": [float("-inf"), float("nan"), -1]}, [PLAIN] * 4),

@@ -5,14 +5,14 @@ import subprocess
 
 from support import PlanTest, write_gpt2, write_llama_gguf
 
-AWKWARD_NAME = "-it's a \"$(echo model)\" `echo x`;*\n!"
+AWKWARD_NAME = '-it\'s a "$(echo model)" `echo x`;*\n!'
 FAST_LINKS = ["--memory-bandwidth", "20G", "--latency", "20us", "--link-bandwidth", "10Gbit"]
 
 
 class Emit(PlanTest):
     def words_from_shell(self, command):
         """Runs a command whose program only prints its arguments."""
-        stand_ins = "gxcl() { printf '%s\\0' \"$@\"; }; vllm() { gxcl \"$VLLM_PP_LAYER_PARTITION\" \"$@\"; }; "
+        stand_ins = 'gxcl() { printf \'%s\\0\' "$@"; }; vllm() { gxcl "$VLLM_PP_LAYER_PARTITION" "$@"; }; '
         output = subprocess.check_output(["sh", "-c", stand_ins + command], cwd=self.folder, text=True, timeout=60)
         return output.split("\0")[:-1]
 

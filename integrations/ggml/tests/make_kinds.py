@@ -56,7 +56,13 @@ def qwen35():
     settings |= {"rope.dimension_sections": [11, 11, 10, 0]}
     common = DENSE | {"post_attention_norm": NORM}
     linear = {"attn_qkv": [768, WIDTH], "attn_gate": [512, WIDTH], "ssm_conv1d": [768, 4], "ssm_dt.bias": [8]}
-    linear |= {"ssm_a.": [8], "ssm_beta": [8, WIDTH], "ssm_alpha": [8, WIDTH], "ssm_norm": [64], "ssm_out": [WIDTH, 512]}
+    linear |= {
+        "ssm_a.": [8],
+        "ssm_beta": [8, WIDTH],
+        "ssm_alpha": [8, WIDTH],
+        "ssm_norm": [64],
+        "ssm_out": [WIDTH, 512],
+    }
     full = ATTENTION | {"attn_q": [1024, WIDTH]}
     return settings, [linear | common, linear | common, full | common] * 2
 

@@ -33,7 +33,7 @@ fn shards_in_index(folder: &dyn Folder, path: &Path) -> Result<Vec<PathBuf>> {
     }
     let file = folder.open(path)?;
     ensure!(file.len <= MAX_INDEX_BYTES, "it has {} bytes, and the limit is {MAX_INDEX_BYTES}", file.len);
-    let index: Index = serde_json::from_reader(json::stream(file.reader)?)?;
+    let index: Index = json::parse(json::stream(file.reader)?)?;
     let ShardNames(names) = index.weight_map;
     ensure!(!names.is_empty(), "it lists no tensor");
     Ok(names.into_iter().map(|shard| path.with_file_name(shard)).collect())

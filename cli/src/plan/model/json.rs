@@ -1,6 +1,6 @@
 //! Adapts JSON for `serde_json`: it accepts what Python and editors write, and bounds what the parser has to hold.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -20,7 +20,14 @@ pub fn read_document<T: DeserializeOwned>(file: impl Read) -> Result<T> {
     let mut bytes = Vec::new();
     file.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_DOCUMENT_BYTES, "it is over the limit of {MAX_DOCUMENT_BYTES} bytes");
-    Ok(serde_json::from_reader(adapt(&bytes[..], MAX_DOCUMENT_VALUES)?)?)
+    parse(adapt(&bytes[..], MAX_DOCUMENT_VALUES)?)
+}
+
+/// Parses an adapted document, and says so if it is not JSON at all.
+pub fn parse<T: DeserializeOwned>(document: impl Read) -> Result<T> {
+    serde_json::from_reader(document).map_err(|error| {
+        if error.is_syntax() || error.is_eof() { anyhow!("it is not valid JSON: {error}") } else { error.into() }
+    })
 }
 
 /// Prepares a document of any size for a visitor that does not keep its values.

@@ -66,7 +66,7 @@ impl Settings {
 
     /// The settings in which a config says that one layer differs from the others.
     fn overrides(&self, layer: usize) -> Option<&Value> {
-        match self.get(&["per_layer_config"])? {
+        match self.get(&["per_layer_config", "block_configs"])? {
             Value::Array(list) => list.get(layer),
             // transformers pads the numbers with zeros.
             by_number => (1..=4).find_map(|width| by_number.get(format!("{layer:0width$}"))),

@@ -112,13 +112,27 @@ impl Slicing {
             attention.kv_bytes = entry.kv_bytes;
             attention.read_bytes = entry.read_bytes - feed_forward.read_bytes - read_bytes(layer.other);
 
-            slicing.sublayers.extend([attention, feed_forward]);
+            slicing.add(attention);
+            slicing.add(feed_forward);
             slicing.copied_bytes += layer.other.bytes;
             slicing.copied_read_bytes += read_bytes(layer.other);
             slicing.layers_run += usize::from(runs);
         }
         slicing.add_ends(workload, device_count);
         slicing
+    }
+
+    /// Merges sublayers that are cut at the same places, which leaves few for the search to go through.
+    fn add(&mut self, new: Sublayer) {
+        let cuts = |sublayer: &Sublayer| (sublayer.width, sublayer.granule, sublayer.rotation);
+        match self.sublayers.iter_mut().find(|sublayer| cuts(sublayer) == cuts(&new)) {
+            Some(alike) => {
+                alike.weight_bytes += new.weight_bytes;
+                alike.kv_bytes += new.kv_bytes;
+                alike.read_bytes += new.read_bytes;
+            }
+            None => self.sublayers.push(new),
+        }
     }
 
     /// Adds the embedding and the head. A head with the embedding's matrix is copied, and one with its own is cut.

@@ -36,7 +36,7 @@ const HARMLESS_WORDS: &[&str] = &[
     "implementation", "use_cache", "kernels", "mambapy", "mamba_chunk", "dt_", "relative_", "temperature", "moe_",
     "mtp_", "encoder_", "vision", "image", "audio", "index_n_heads", "indexer_n_heads", "index_block", "index_local",
     "index_topk_blocks", "select_tail", "qk_head_dim", "qk_nope", "eigval", "parallel_attn", "upcast", "bidirectional",
-    "k_eq_v", "clip_qkv", "heads_per_layer", "swa_num_attention", "prefix_dense", "cache_dtype", "flash",
+    "k_eq_v", "clip_qkv", "heads_per_layer", "swa_num_attention", "prefix_dense", "ssm_cache_dtype", "ssm_dtype", "flash",
     "attention_sink", "interleave", "attention_hidden_size", "hybrid_layer_ids",
 ];
 
