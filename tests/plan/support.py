@@ -60,11 +60,13 @@ def write_gguf(path, architecture, settings, shapes, types=None):
     metadata = {"general.architecture": architecture} | {f"{architecture}.{key}": settings[key] for key in settings}
     header = b"GGUF" + struct.pack("<IQQ", 3, len(shapes), len(metadata))
     header += b"".join(gguf_string(key) + gguf_value(value) for key, value in metadata.items())
+    table = bytearray()
     end = 0
     for name, shape in shapes.items():
         ggml_type, size = (types or {}).get(name, (GGML_F16, 2 * math.prod(shape)))
-        header += gguf_string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *reversed(shape), ggml_type, end)
+        table += gguf_string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *reversed(shape), ggml_type, end)
         end += size + -size % 32
+    header += table
     return write_sparse(path, header + bytes(-len(header) % 32), end)
 
 
