@@ -1,6 +1,7 @@
 //! The queries that a rank has sent to its peers on the network, and what it has heard from them.
 
 use super::status::{RankStatus, Report, StatusTable};
+use crate::counters::CounterReport;
 use crate::error::{Blame, Error};
 use crate::sys::{clock, lock};
 use crate::transport::ExitReason;
@@ -54,6 +55,9 @@ pub struct PeerStatus {
     publication_known_version: Option<u64>,
     /// The publication that has come, until the rank takes it.
     publication: Option<Publication>,
+    /// If set, the next query also asks for the peer's counters.
+    wants_counters: bool,
+    counters: Option<CounterReport>,
 }
 
 impl PeerStatus {
@@ -140,6 +144,16 @@ impl PeerStatusCache {
         lock(&self.state).peers.get_mut(&peer)?.publication.take()
     }
 
+    /// Makes the next query ask for the peer's counters too.
+    pub fn want_counters(&self, peer: usize) {
+        lock(&self.state).peers.entry(peer).or_default().wants_counters = true;
+    }
+
+    /// Returns the counters that have last come from the peer.
+    pub fn last_counters(&self, peer: usize) -> Option<CounterReport> {
+        self.with_status(peer, |status| status.counters.clone())?
+    }
+
     /// Returns the answer to a query, or to a later one, once it has come.
     pub fn answer(&self, peer: usize, query_id: QueryId) -> Option<PeerAnswer> {
         self.with_status(peer, |status| status.answer(query_id))?
@@ -198,6 +212,15 @@ impl PeerStatusCache {
 
     pub fn record_publication(&self, peer: usize, publication: Publication) {
         lock(&self.state).peers.entry(peer).or_default().publication = Some(publication);
+    }
+
+    /// Returns whether the rank has wanted the peer's counters since the last call.
+    pub fn take_counter_query(&self, peer: usize) -> bool {
+        lock(&self.state).peers.get_mut(&peer).is_some_and(|status| std::mem::take(&mut status.wants_counters))
+    }
+
+    pub fn record_counters(&self, peer: usize, counters: CounterReport) {
+        lock(&self.state).peers.entry(peer).or_default().counters = Some(counters);
     }
 
     pub fn set_dial_attempts(&self, peer: usize, attempts: Option<String>) {

@@ -4,7 +4,7 @@ use super::batch::Batch;
 use super::batch_table::BatchTable;
 use super::device::{Capture, ColocatedRank, Context, LaunchEntry, ResourceGuard};
 use super::proxy::Proxy;
-use super::work::{BlockCounts, GpuGroup};
+use super::work::{GpuGroup, LaunchBlocks};
 use crate::backend::host::HostBackend;
 use crate::backend::interface::Backend;
 use crate::backend::operation::{Call, Operation, exchange_needs_host_ranks, no_relay_session};
@@ -97,7 +97,7 @@ impl CudaBackend {
             outputs,
             collectives: batch.collectives(),
             colocated_ranks: if uses_barrier { self.colocated_ranks.clone() } else { Arc::default() },
-            ..LaunchEntry::new(self.resources().clone(), BlockCounts::default())
+            ..LaunchEntry::new(self.resources().clone(), LaunchBlocks::default())
         };
         Ok(PreparedBatch { batch, entry, streams, capture })
     }
@@ -110,8 +110,15 @@ impl CudaBackend {
             self.resources().stop_launching();
         }
         let caller_waits = batch.caller_waits;
+        if let Some(counters) = self.shared.counters() {
+            for message in batch.operations.iter().filter_map(|operation| operation.call.message()) {
+                counters.count_transfer(message);
+            }
+        }
+        // Only the proxy thread can tell the timeline when a call starts and ends.
+        let direct_group = self.group.filter(|_| self.shared.timeline().is_none());
         let direct_work =
-            self.group.and_then(|group| batch.direct_work(group)).filter(|work| work.word_count() <= room);
+            direct_group.and_then(|group| batch.direct_work(group)).filter(|work| work.word_count() <= room);
         let mut batch_number = None;
         if let Some(work) = direct_work {
             entry.blocks = work.blocks;

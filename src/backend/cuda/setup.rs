@@ -12,6 +12,7 @@ use crate::backend::interface::Backend;
 use crate::backend::operation::{Call, Operation};
 use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
+use crate::config::Timeouts;
 use crate::error::Result;
 use crate::health::Fabric;
 use crate::log;
@@ -20,6 +21,7 @@ use crate::transport::ExitReason;
 use crate::types::Progress;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
 pub struct DeviceSetup {
     shared: Arc<SharedState>,
@@ -75,7 +77,7 @@ impl DeviceSetup {
         Self {
             probe: own_gpu.as_ref().and_then(|own| probe_for(&membership.fabric, &gpus, own)),
             host: HostBackend::new(shared.clone(), membership, device.host_memory, None),
-            votes: Queue::untraced(shared.clone()),
+            votes: Queue::internal(shared.clone()),
             shared,
             tested: None,
             own_gpu,
@@ -107,13 +109,19 @@ impl DeviceSetup {
         self.probe.is_none()
     }
 
-    pub fn check_stall(&mut self) {
-        self.host.check_stall(&mut self.votes);
+    pub fn check_stall(&mut self, init_timeout: Option<Duration>) {
+        if self.votes.is_empty() {
+            return;
+        }
+        // A peer that has yet to vote looks like one that is stuck in the vote, but may only be waiting for its GPU.
+        let timeouts = self.shared.timeouts();
+        let hop_budget = timeouts.hop_budget.zip(init_timeout).map(|(budget, timeout)| budget.max(timeout));
+        self.host.check_stall_with(Timeouts { hop_budget, ..timeouts }, &mut self.votes);
     }
 
     pub fn exit(&mut self, reason: &ExitReason) {
         self.host.exit(reason);
-        self.votes = Queue::untraced(self.shared.clone());
+        self.votes = Queue::internal(self.shared.clone());
         // Dropping the probe ends its kernel.
         self.probe = None;
         self.own_gpu = None;

@@ -8,6 +8,7 @@ use crate::backend::p2p::{PacketStaging, PointToPoint};
 use crate::backend::queue::{OperationId, Queue, TransferEvent};
 use crate::backend::transfer::store_source;
 use crate::error::Result;
+use crate::health::AwaitedPeer;
 use crate::service::Membership;
 use crate::types::Progress;
 
@@ -94,6 +95,21 @@ impl Engines {
             kernels.post(id, queue);
         }
         true
+    }
+
+    /// Lists, once each, the peers that the last poll has found the collective waiting for. Without any, it lists those of
+    /// the sends and receives. The receives of requests count only if a thread `awaits_requests`.
+    pub fn list_awaited(&self, queue: &Queue, awaits_requests: bool, awaited: &mut Vec<AwaitedPeer>) {
+        self.collectives.list_awaited(awaited);
+        if let Some(Call::Exchange(call)) = queue.current_collective().map(|id| &queue.operation(id).call) {
+            call.exchange.list_awaited(&self.collectives, awaited);
+        }
+        if let Some(kernels) = self.kernels().filter(|_| awaited.is_empty()) {
+            kernels.list_awaited(awaited);
+        }
+        if awaited.is_empty() {
+            self.p2p.list_awaited(queue, awaits_requests, awaited);
+        }
     }
 
     #[inline]

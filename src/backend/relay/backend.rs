@@ -46,7 +46,8 @@ impl RelayBackend {
         settings: &Settings,
         host_memory: HostMemoryCheck,
     ) -> Result<Self> {
-        shared.set_id(id.0, settings.trace.clone())?;
+        shared.start_own_counters();
+        shared.set_id(id.0, settings.trace.clone(), settings.timeline.as_deref())?;
         let dialer = Dialer::new(address)?;
         let options = SessionOptions {
             id,

@@ -6,6 +6,7 @@
 use super::layout::{GPU_SCRATCH_BYTES, Offsets, RESERVED_HEADER_BYTES, RankSlot, Reserved, SegmentHeader};
 use super::link_layout::{ControlBlock, queue_bytes};
 use super::order::{Awaited, Sleepers};
+use crate::counters::LiveCounters;
 use crate::error::{OrSystem, Result, ensure};
 use crate::schedule::shm::Geometry;
 use crate::sys::socket::Doorbell;
@@ -13,7 +14,7 @@ use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut, cpu_model};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::ops::Range;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst, compiler_fence};
 
 /// After announcing a sleep, a rank spins this many times, so that a store that a peer has just made can reach it.
 const SPINS_BEFORE_SLEEP: u32 = 64;
@@ -32,6 +33,8 @@ pub struct Segment {
     /// Maps everything but the links.
     mapping: Mapping,
     offsets: Offsets,
+    /// The size of each rank's counters.
+    counter_words: usize,
     /// The address of the doorbell of local rank r is this plus r.
     first_doorbell: u64,
     /// The communicator's rank for each local rank, in rising order.
@@ -107,17 +110,26 @@ impl Segment {
         Ok(file)
     }
 
-    /// Maps the segment as local rank `rank`. No rank may use the segment until all have attached.
-    pub fn attach(file: MemoryFile, rank: usize, global_ranks: Box<[usize]>, first_doorbell: u64) -> Result<Self> {
+    /// Maps the segment as local rank `rank`, in a communicator of `all_ranks` ranks. No rank may use the segment until
+    /// all have attached.
+    pub fn attach(
+        file: MemoryFile,
+        rank: usize,
+        global_ranks: Box<[usize]>,
+        all_ranks: usize,
+        first_doorbell: u64,
+    ) -> Result<Self> {
         assert!(rank < global_ranks.len() && global_ranks.len() <= MAX_RANKS);
         let geometry = Geometry::new(global_ranks.len());
         let offsets = Offsets::new(&geometry);
         ensure!(file.len()? == offsets.end, Remote, "the host's shared memory has an unexpected size");
         let own_data_buffers = offsets.data_buffers + rank * geometry.bytes_per_rank();
         file.commit(own_data_buffers as u64, geometry.bytes_per_rank())?;
+        let counter_words = LiveCounters::words_for(all_ranks);
+        file.commit(offsets.counters_of(rank) as u64, counter_words * size_of::<u64>())?;
         let mapping = file.map(0, offsets.links, Access::ReadWrite)?.hide_from_children();
         let doorbell = Doorbell::bind(first_doorbell.wrapping_add(rank as u64)).or_system("open a local socket")?;
-        Ok(Self {
+        let segment = Self {
             rank,
             geometry,
             file,
@@ -126,9 +138,12 @@ impl Segment {
             prefers_streaming_stores: cpu_model::prefers_streaming_over_shared_lines(),
             mapping,
             offsets,
+            counter_words,
             first_doorbell,
             global_ranks,
-        })
+        };
+        segment.counters().start();
+        Ok(segment)
     }
 
     #[inline(always)]
@@ -191,6 +206,18 @@ impl Segment {
     /// Gives memory to some bytes of a link. Without that, a shortage would be a SIGBUS at their first use.
     pub(super) fn commit_link(&self, peer: usize, traffic: Traffic, bytes: Range<usize>) -> Result<()> {
         self.file.commit(self.offsets.link(self.rank, peer, traffic) + bytes.start as u64, bytes.len())
+    }
+
+    #[inline(always)]
+    pub fn counters(&self) -> LiveCounters<'_> {
+        self.counters_of(self.rank)
+    }
+
+    #[inline(always)]
+    pub fn counters_of(&self, rank: usize) -> LiveCounters<'_> {
+        let bytes = self.mapping.view().slice(self.offsets.counters_of(rank), self.counter_words * size_of::<u64>());
+        // SAFETY: the bytes start a page of the mapping, which lives as long as the segment. All ranks use them as atomics.
+        LiveCounters::new(unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast::<AtomicU64>(), self.counter_words) })
     }
 
     /// Maps a page of zeros that the ranks' GPU code shares. It has a byte for each local rank.

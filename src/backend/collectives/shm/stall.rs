@@ -6,7 +6,7 @@
 use super::call_state::ShmCallState;
 use super::engine::ShmEngine;
 use crate::error::Error;
-use crate::health::{self, StatusTable, WaitDescription};
+use crate::health::{self, AwaitedPeer, StatusTable, WaitDescription};
 use crate::schedule::links::HopTimeout;
 use crate::schedule::shm::{ShmAlgorithm, is_two_shot_result_step};
 use crate::transport::LinkStatus;
@@ -22,6 +22,14 @@ impl ShmEngine {
 
     pub fn awaited(&self) -> Awaited {
         Awaited::Rank(self.awaited_peer)
+    }
+
+    /// Adds the peers that hold up the very next step, for the counters.
+    pub fn list_awaited(&self, state: &ShmCallState, awaited: &mut Vec<AwaitedPeer>) {
+        let has_arrived = self.is_history_confirmed || self.peer_progress.is_known_beyond(self.first_step);
+        // The peer that held up the last poll may have come since.
+        let is_awaited = |&peer: &usize| peer == self.awaited_peer || self.holds_up_next_step(Some(state), peer);
+        awaited.extend(self.segment.peers().filter(is_awaited).map(|peer| AwaitedPeer { peer, has_arrived }));
     }
 
     /// Adds to `wait` the peers that hold up the very next step.

@@ -4,6 +4,7 @@
 use super::stall::{StalledKernel, check_lengths, silent_kernel};
 use super::transfers::ProxiedTransfers;
 use super::watch::KernelWatch;
+use crate::backend::collective::BlockCounts;
 use crate::backend::collectives::Collectives;
 use crate::backend::cuda::commands::{AwaitedPeers, CallRecord, StagingArea, StartedLaunch};
 use crate::backend::cuda::work::{BufferMap, GpuGroup, KernelCall};
@@ -12,7 +13,7 @@ use crate::backend::operation::Call;
 use crate::backend::queue::{OperationId, Queue};
 use crate::error::{Error, Result};
 use crate::health::deadlock::QueueSnapshot;
-use crate::health::{Fabric, WaitDescription};
+use crate::health::{AwaitedPeer, Fabric, WaitDescription};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,7 +40,7 @@ pub struct KernelPath {
     calls: VecDeque<(KernelCall, u64)>,
     completed_calls: u64,
     transfers: ProxiedTransfers,
-    /// The kernel has been seen to move outside a poll.
+    /// Work has been posted, or the kernel has been seen to move, outside a poll.
     has_moved: bool,
     /// Set once the kernel has been silent for this hop budget.
     silent_for: Option<Duration>,
@@ -124,12 +125,17 @@ impl KernelPath {
             match record {
                 CallRecord::Known { call, history_hash } => {
                     collectives.record(&call, history_hash);
+                    let blocks = BlockCounts::of(call.kind, self.group.size, call.root as usize == self.group.member);
+                    self.fabric.segment.counters().count_collective(call.bytes() * blocks.send.max(blocks.recv));
                     // The kernel gets past a call with elements only if all ranks have the same history.
                     if !call.is_empty() {
                         collectives.confirm_history();
                     }
                 }
-                CallRecord::Overwritten => self.fabric.own_status().flight_recorder.record_unknown(),
+                CallRecord::Overwritten => {
+                    self.fabric.own_status().flight_recorder.record_unknown();
+                    self.fabric.segment.counters().count_collective(0);
+                }
             }
             self.recorded_calls += 1;
         }
@@ -158,6 +164,9 @@ impl KernelWork for KernelPath {
     }
 
     fn post(&mut self, id: OperationId, queue: &Queue) {
+        if let Some(message) = queue.operation(id).call.message() {
+            self.fabric.own_status().note_transfer(message);
+        }
         self.transfers.add(id, queue);
         self.has_moved = true;
     }
@@ -175,7 +184,9 @@ impl KernelWork for KernelPath {
             self.watch.await_fresh_reports();
         }
         match self.silent_for.take() {
-            Some(limit) if !has_moved && !self.is_stalled() => Err(silent_kernel(self.fabric.rank, limit)),
+            Some(limit) if !has_moved && !self.is_stalled() => {
+                Err(self.stalled_kernel().death_of_a_peer().unwrap_or_else(|| silent_kernel(self.fabric.rank, limit)))
+            }
             _ => Ok(has_moved),
         }
     }
@@ -200,6 +211,10 @@ impl KernelWork for KernelPath {
 
     fn describe_wait(&self, queue: &Queue, wait: &mut WaitDescription) {
         self.stalled_kernel().describe_wait(queue, wait);
+    }
+
+    fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
+        self.stalled_kernel().list_awaited(awaited);
     }
 
     fn pending_error(&self) -> Option<Error> {

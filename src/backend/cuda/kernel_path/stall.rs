@@ -11,9 +11,9 @@ use crate::error::{Blame, Error, Result, error};
 use crate::health::deadlock::{
     CallName, IdleDirection, OperationSnapshot, QueueSnapshot, TransferSnapshot, TransferWait,
 };
-use crate::health::{CollectiveState, Fabric, PeerWait, WaitDescription, WaitReason};
+use crate::health::{AwaitedPeer, CollectiveState, Fabric, PeerWait, WaitDescription, WaitReason};
 use crate::schedule::links::HopTimeout;
-use crate::transport::LinkStatus;
+use crate::transport::{ExitReason, LinkStatus};
 use crate::types::{FastMap, Message};
 use std::time::Duration;
 
@@ -91,6 +91,21 @@ impl StalledKernel<'_> {
         if let Some(receive) = self.transfers.oldest_any_source_receive() {
             wait.any_source_receive = Some(queue.receive(receive).message());
         }
+    }
+
+    /// A kernel reports only the waits that are long, and those are for a peer to arrive.
+    pub fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
+        let has_transfer = |member| self.awaited_directions().any(|direction| direction.member == member);
+        let members = self.peers().filter(|&member| self.awaited.in_collective(member) || has_transfer(member));
+        awaited.extend(members.map(|member| AwaitedPeer { peer: self.rank_of(member), has_arrived: false }));
+    }
+
+    /// A peer that dies while it sends lines leaves the kernel waiting for the rest, which it does without a report.
+    pub fn death_of_a_peer(&self) -> Option<Error> {
+        self.peers().map(|member| self.rank_of(member)).find_map(|peer| {
+            let reason = self.fabric.status_table().exit_reason_of(self.fabric.segment.local_rank_of(peer))?;
+            matches!(reason, ExitReason::Died).then(|| reason.into_error(peer))
+        })
     }
 
     /// Returns the exit of a peer that the kernel needs.
