@@ -55,7 +55,7 @@ fn a_slow_stage_of_a_pipeline_is_named() {
             }
             while comm.recv(&mut [0], comm.previous(), 0) == gxclSuccess {
                 sleep_ms(if comm.rank == 1 { 30 } else { 5 });
-                comm.send(&[0], comm.next(), 0);
+                let _ = comm.send(&[0], comm.next(), 0);
             }
         });
         assert_verdict(ranks[2].pid(), Some(1), None, &["rank 1 on host"]);
