@@ -1,4 +1,4 @@
-//! Standard output whose reader may go early, as `head` does.
+//! Standard output, which may be a terminal, or a pipe whose reader goes early as `head` does.
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io::{self, Write};
@@ -23,6 +23,11 @@ fn unless_closed<T>(result: io::Result<T>, if_closed: T) -> io::Result<T> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(if_closed),
         other => other,
     }
+}
+
+/// Replaces the control characters in text from outside, which a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
 }
 
 /// True if standard output is a pipe or a socket that nobody reads any more.

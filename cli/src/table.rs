@@ -1,5 +1,7 @@
 //! Lines up rows of text in columns.
 
+use crate::output::printable;
+
 pub struct Table {
     rows: Vec<Vec<String>>,
 }
@@ -11,7 +13,7 @@ impl Table {
 
     /// A cell may hold any text. Its control characters are replaced, so that it cannot disturb a terminal.
     pub fn add_row(&mut self, cells: Vec<String>) {
-        self.rows.push(cells.iter().map(|cell| cell.replace(char::is_control, "?")).collect());
+        self.rows.push(cells.iter().map(|cell| printable(cell)).collect());
     }
 
     pub fn render(&self, indent: &str) -> String {

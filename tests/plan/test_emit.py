@@ -3,7 +3,7 @@
 import ast
 import subprocess
 
-from support import PlanTest, write_gpt2, write_llama_gguf
+from support import PlanTest, write_gpt2, write_llama_gguf, write_safetensors
 
 AWKWARD_NAME = '-it\'s a "$(echo model)" `echo x`;*\n!'
 FAST_LINKS = ["--memory-bandwidth", "20G", "--latency", "20us", "--link-bandwidth", "10Gbit"]
@@ -32,6 +32,23 @@ class Emit(PlanTest):
         devices = ["--gpu", "800M,800M,800M", "--hosts", "a,fd00::2,a", *FAST_LINKS]
         command = self.output(model, *devices, "--emit", "llama.cpp")
         self.assertIn("--hosts 'a:2,[fd00::2]' -- llama-server -dev GXCL0,GXCL2,GXCL1 -sm tensor -fa on -ts ", command)
+
+    def test_llama_cpp_numbers_a_hosts_gpus_from_the_largest(self):
+        command = self.output(write_llama_gguf(self.folder / "m.gguf"), "--gpu", "600M,2G", "--emit", "llama.cpp")
+        self.assertIn("-n 2 -- llama-server -dev GXCL1,GXCL0 -sm layer -ts 5,12 ", command)
+
+    def test_a_name_that_a_terminal_would_obey_is_refused(self):
+        model = write_llama_gguf(self.folder / "a\x1b[2J.gguf")
+        self.assert_refused([model, "--gpu", "4G", "--emit", "llama.cpp"], "control character")
+
+    def test_a_device_map_keeps_a_tied_head_with_the_embedding_although_it_is_stored(self):
+        shapes = {name: [4096, 1024] for name in ["model.embed_tokens.weight", "lm_head.weight", "mtp.norm.weight"]}
+        shapes |= {f"model.layers.{layer}.mlp.up_proj.weight": [4096, 1024] for layer in range(8)}
+        write_safetensors(self.folder / "model.safetensors", shapes)
+        (self.folder / "config.json").write_text('{"tie_word_embeddings": true}')
+        device_map = ast.literal_eval(self.output(self.folder, "--gpu", "60M,60M", "--emit", "transformers"))
+        self.assertEqual([device_map[name] for name in ["model.embed_tokens", "lm_head", "model.layers.7"]], [0, 0, 1])
+        self.assertNotIn("mtp.norm", device_map)
 
     def test_paths_and_hosts_stay_text(self):
         folder = write_gpt2(self.folder / AWKWARD_NAME)

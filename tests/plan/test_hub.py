@@ -97,6 +97,12 @@ class Names(PlanTest):
         self.assert_same_plan("org/model", self.files)
         self.assertLess(self.bytes_sent, MIB)
 
+    def test_a_vision_tower_does_not_hide_the_model_in_a_subfolder(self):
+        (self.files / "BF16").mkdir()
+        model = write_llama_gguf(self.files / "BF16/x-BF16.gguf")
+        write_llama_gguf(self.files / "mmproj-BF16.gguf", is_tied=True)
+        self.assert_same_plan("org/model:BF16", model)
+
     def test_a_header_of_several_ranges(self):
         settings = {"notes": "x" * 3 * MIB, "embedding_length": 64, "attention.head_count": 2}
         shapes = {f"blk.{layer}.w{index}": [4096] for layer in range(99) for index in range(99)}

@@ -35,6 +35,16 @@ class Placement(PlanTest):
             layer = self.plan(model, "--gpu", "1G")["entries"][1]
             self.assertEqual((layer["weight_bytes"], layer["read_bytes"]), (9 * 2048, 3 * 2048))
 
+    def test_any_shard_finds_the_others_however_they_are_numbered(self):
+        for kind, numbers, total in [("a", ["00", "01", "02"], "02"), ("b", ["0", "1"], 2), ("c", range(1, 12), 11)]:
+            folder = self.folder / kind
+            folder.mkdir()
+            paths = [folder / f"model-{number}-of-{total}.safetensors" for number in numbers]
+            for layer, path in enumerate(paths):
+                write_safetensors(path, {f"model.layers.{layer}.w": [8]})
+            for name in (paths[0], paths[-1], folder):
+                self.assertEqual(self.plan(name, "--gpu", "1G")["files"], len(paths), name)
+
     def test_the_layers_are_the_decoders(self):
         shapes = {"encoder.block.0.w": [900], "encoder.final_layer_norm.weight": [5], "decoder.block.0.w": [100]}
         plan = self.plan(write_safetensors(self.folder / "m.safetensors", shapes), "--gpu", "1G")
@@ -120,6 +130,16 @@ class Doctor(PlanTest):
         self.assertEqual(self.plan(*self.arguments())["splits"], expected)
         text = (self.folder / "doctor.json").read_text()
         self.assertEqual(self.plan(self.model, "--machines", "-", stdin=text)["splits"], expected)
+
+    def test_flags_supply_the_links_that_it_lacks(self):
+        expected = self.plan(*self.arguments())["splits"]
+        self.links = []
+        flags = ["--latency", "50us", "--link-bandwidth", "10Gbit"]
+        self.assertEqual(self.plan(*self.arguments(), *flags)["splits"], expected)
+
+    def test_hosts_with_one_unreachable_direction_are_never_combined(self):
+        next(link for link in self.links if link["from"] == 2)["reachable"] = False
+        self.assert_refused([*self.arguments(), "--memory", "1200M,1200M", "--emit", "llama.cpp"], "reach each other")
 
     def test_a_host_with_gpus_offers_those_largest_first(self):
         gpu = {"memory_bandwidth_bytes_per_second": 500e9}

@@ -3,6 +3,7 @@
 use super::dial::Dial;
 use super::link_test::Transport;
 use super::report::{Link, Problem, Rank, Report, megabits, name_ranks};
+use crate::output::printable;
 use crate::size;
 use std::io::{Result, Write};
 
@@ -31,11 +32,6 @@ pub fn write(report: &Report, out: &mut impl Write) -> Result<()> {
         writeln!(out, "Start it on several ranks to measure each pair, for example: gxcl run -n 2 -- gxcl doctor")?;
     }
     Ok(())
-}
-
-/// Names of hosts and interfaces may hold control characters, which a terminal would obey.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "?")
 }
 
 fn write_host(rank: &Rank, out: &mut impl Write) -> Result<()> {

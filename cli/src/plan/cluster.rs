@@ -60,8 +60,8 @@ impl Link {
 #[derive(Default)]
 pub struct Cluster {
     pub devices: Vec<Device>,
-    /// A key is two machines, the lower first. A pair that is not here has `default_link`.
-    links: BTreeMap<(usize, usize), Link>,
+    /// A key is two machines, the lower first. A pair that is not here has `default_link`, and one with `None` has no link.
+    links: BTreeMap<(usize, usize), Option<Link>>,
     default_link: Option<Link>,
     pub notes: Vec<String>,
 }
@@ -74,6 +74,8 @@ impl Cluster {
                 .with_context(|| path.display().to_string())?,
             None => Self::from_flags(options)?,
         };
+        cluster.default_link =
+            options.latency.zip(options.link_bandwidth).map(|(latency, bandwidth)| Link { latency, bandwidth });
         cluster.set_speeds(options)?;
         let spans_machines = cluster.devices.iter().any(|device| device.machine > 0);
         let has_link_flag = options.latency.is_some() || options.link_bandwidth.is_some();
@@ -97,7 +99,7 @@ impl Cluster {
         if one == other {
             return Some(LOCAL_LINK);
         }
-        self.links.get(&(one.min(other), one.max(other))).copied().or(self.default_link)
+        self.links.get(&(one.min(other), one.max(other))).copied().unwrap_or(self.default_link)
     }
 
     /// Names a device for the reader, such as `GPU1` or `CPU on b`.
@@ -134,8 +136,6 @@ impl Cluster {
             device.ordinal = Some(*earlier_devices);
             *earlier_devices += 1;
         }
-        cluster.default_link =
-            options.latency.zip(options.link_bandwidth).map(|(latency, bandwidth)| Link { latency, bandwidth });
         Ok(cluster)
     }
 
@@ -201,7 +201,7 @@ impl Cluster {
         self.devices.extend(devices);
     }
 
-    /// Gives each pair of machines the worst figures that any of their ranks have measured.
+    /// Gives each pair of machines the worst figures that any of their ranks have measured, in either direction.
     fn add_links(
         &mut self,
         findings: &Findings,
@@ -209,12 +209,14 @@ impl Cluster {
         options: &Options,
     ) -> Result<()> {
         let mut figures = BTreeMap::<(usize, usize), (Option<f64>, Option<f64>)>::new();
-        for link in findings.links().iter().filter(|link| link.reachable != Some(false)) {
+        for link in findings.links() {
             let machine =
                 |rank| machine_of_rank.get(&rank).with_context(|| format!("a link names the unknown rank {rank}"));
             let from = *machine(link.from)?;
             let to = *machine(link.to)?;
-            if from != to {
+            if link.reachable == Some(false) {
+                self.links.insert((from.min(to), from.max(to)), None);
+            } else if from != to {
                 let (latency, bandwidth) = figures.entry((from.min(to), from.max(to))).or_default();
                 let measured_latency = link.latency_us.filter(|&latency| latency >= 0.0).map(|latency| latency * 1e-6);
                 let measured_bandwidth = link.bandwidth_bytes_per_second.filter(|&bandwidth| bandwidth >= 1.0);
@@ -222,11 +224,12 @@ impl Cluster {
                 *bandwidth = bandwidth.iter().copied().chain(measured_bandwidth).reduce(f64::min);
             }
         }
+        figures.retain(|machines, _| !self.links.contains_key(machines));
         for (machines, (latency, bandwidth)) in figures {
             let latency = options.latency.or(latency).context("it lacks the latency of a link; give --latency")?;
             let bandwidth = options.link_bandwidth.or(bandwidth);
             let bandwidth = bandwidth.context("it lacks the bandwidth of a link; give --link-bandwidth")?;
-            self.links.insert(machines, Link { latency, bandwidth });
+            self.links.insert(machines, Some(Link { latency, bandwidth }));
         }
         Ok(())
     }

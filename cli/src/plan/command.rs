@@ -9,8 +9,9 @@ use super::report::{self, Emitted, Report};
 use super::source::{self, Source};
 use super::split::comparison::Comparison;
 use super::split::layers;
-use super::split::outcome::Split;
+use super::split::outcome::{Share, Split};
 use super::workload::Workload;
+use crate::output::printable;
 use anyhow::{Result, anyhow, ensure};
 use std::io::Write;
 
@@ -24,7 +25,7 @@ pub fn main(options: &Options) -> Result<u8> {
 }
 
 fn shorten(error: anyhow::Error) -> anyhow::Error {
-    let message = Vec::from_iter(format!("{error:#}").chars().map(|c| if c.is_control() { '?' } else { c }));
+    let message = Vec::from_iter(printable(&format!("{error:#}")).chars());
     if message.len() <= MAX_MESSAGE_CHARS {
         return anyhow!(String::from_iter(message));
     }
@@ -50,7 +51,7 @@ fn plan(options: &Options) -> Result<String> {
         format: model.format.name(),
         files: model.shards.len(),
         context: options.context.unwrap_or(0),
-        notes: [&workload.notes[..], &cluster.notes[..]].concat(),
+        notes: workload.notes.iter().chain(&cluster.notes).map(|note| printable(note)).collect(),
         entries: &workload.entries,
         gpus: &cluster.devices,
         planner: pipeline::plan(&workload.entries, &cluster.devices)?,
@@ -89,7 +90,14 @@ fn split_to_emit(
         (Some(comparison), Some(method)) => chosen(comparison, method),
         (Some(Comparison { recommended: Some(best), .. }), None) => Ok(best.clone()),
         (None, Some(method)) if method != Method::Layers => chosen(&Comparison::new(workload, cluster)?, method),
-        _ => layers::balanced(workload, cluster),
+        (Some(_), None) => {
+            let split = layers::balanced(workload, cluster)?;
+            let reaches_all =
+                |one: &Share| split.devices.iter().all(|other| cluster.link(one.device, other.device).is_some());
+            ensure!(split.devices.iter().all(reaches_all), "the model does not fit devices that reach each other");
+            Ok(split)
+        }
+        (None, _) => layers::balanced(workload, cluster),
     }
 }
 

@@ -12,6 +12,7 @@ use ureq::{Agent, Body};
 /// A file's first request asks for this much, and each further one for twice as much, up to the maximum.
 const FIRST_RANGE_BYTES: u64 = 128 << 10;
 const MAX_RANGE_BYTES: u64 = 4 << 20;
+const MAX_BYTES_WITHOUT_RANGES: u64 = 32 << 20;
 const MAX_REDIRECTS: usize = 8;
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -83,6 +84,10 @@ impl Client {
             *url = match (uri.scheme(), uri.authority()) {
                 (Some(scheme), _) if location.starts_with("//") => format!("{scheme}:{location}"),
                 (Some(scheme), Some(server)) if location.starts_with('/') => format!("{scheme}://{server}{location}"),
+                (Some(scheme), Some(server)) if !location.contains("://") => {
+                    let (folder, _) = uri.path().rsplit_once('/').unwrap_or_default();
+                    format!("{scheme}://{server}{folder}/{location}")
+                }
                 _ => location.to_owned(),
             };
         }
@@ -136,13 +141,16 @@ impl RemoteFile<'_> {
             None => (0, response.body().content_length().context("the server does not give the file's length")?),
         };
         let unwanted = self.position.checked_sub(start).context("the server sends another range than was asked for")?;
+        // A server that ignores ranges starts again for each request, so the requests must be few.
+        let wanted = wanted.max(unwanted.min(MAX_BYTES_WITHOUT_RANGES));
         let mut body = response.into_body().into_reader();
         io::copy(&mut body.by_ref().take(unwanted), &mut io::sink())?;
         self.range.clear();
         self.range_start = self.position;
         // Asking for one more byte reaches the body's end, after which the connection can be used again.
         body.take(wanted + 1).read_to_end(&mut self.range)?;
-        ensure!(!self.range.is_empty() || self.len == 0, "the server sends no data");
+        let least_bytes = FIRST_RANGE_BYTES.min(self.len.saturating_sub(self.position));
+        ensure!(self.range.len() as u64 >= least_bytes, "the server sends less than was asked for");
         Ok(())
     }
 }

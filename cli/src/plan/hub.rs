@@ -1,6 +1,7 @@
 //! Reads a repository on the Hugging Face Hub, as `huggingface_hub` finds and authenticates it.
 
 use super::http::Client;
+use super::model::files::is_side_file;
 use super::model::folder::{Folder, OpenFile};
 use super::model::json;
 use anyhow::{Context, Result, bail, ensure};
@@ -53,6 +54,7 @@ impl ModelName {
 
     /// Picks those of a repository's files that this name can mean.
     pub fn candidates(&self, mut files: Vec<String>) -> Vec<String> {
+        files.retain(|file| !is_side_file(file));
         if let Some(folder) = &self.file {
             files.retain(|file| Path::new(file).starts_with(folder));
         }

@@ -74,6 +74,14 @@ fn of_peer(rank: usize, counters: &PeerCounters) -> Value {
 }
 
 pub fn of_jobs(jobs: &[Job]) -> String {
-    let of_job = |job: &Job| json!({"pids": job.pids, "command": job.command, "ranks": job.ranks(), "hosts": job.hosts(), "error": job.failure});
+    let of_job = |job: &Job| {
+        json!({
+            "pids": job.pids,
+            "command": job.command,
+            "ranks": job.ranks(),
+            "hosts": job.hosts(),
+            "error": job.failure,
+        })
+    };
     format!("{}\n", json!({"version": VERSION, "jobs": jobs.iter().map(of_job).collect::<Vec<_>>()}))
 }

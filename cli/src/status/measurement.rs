@@ -1,6 +1,6 @@
 //! What a communicator's ranks have done in one period.
 
-use gxcl::host::{CommunicatorStatus, CounterReport, ProcessStatus};
+use gxcl::host::{CommunicatorStatus, CounterReport, ProcessStatus, RankSummary};
 use std::time::Duration;
 
 /// With fewer calls than this, an interval says too little.
@@ -8,7 +8,7 @@ const MIN_CALLS: u64 = 4;
 
 pub struct Measurement<'a> {
     pub status: &'a CommunicatorStatus,
-    /// If this is false, the period is the time from the init to the last call.
+    /// If this is false, the period runs from the init until a rank was last in a call.
     pub is_recent: bool,
     /// The counters of the period, for each rank that has answered.
     pub ranks: Vec<Option<CounterReport>>,
@@ -34,7 +34,9 @@ impl<'a> Measurement<'a> {
     }
 
     fn since_init(status: &'a CommunicatorStatus) -> Self {
-        let idle_time = status.ranks.iter().map(|rank| rank.time_since_last_call).min().unwrap_or_default();
+        let idle_time_of =
+            |rank: &RankSummary| if rank.stalled_for.is_zero() { rank.time_since_last_call } else { Duration::ZERO };
+        let idle_time = status.ranks.iter().map(idle_time_of).min().unwrap_or_default();
         let mut ranks: Vec<_> = status.ranks.iter().map(|rank| rank.counters.clone()).collect();
         for counters in ranks.iter_mut().flatten() {
             let totals = &mut counters.totals;

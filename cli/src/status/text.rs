@@ -42,7 +42,7 @@ fn figures(measurement: &Measurement) -> String {
         ]);
     }
     let length = units::time(measurement.length());
-    let period = if measurement.is_recent { "in the last" } else { "from the init to the last call, in" };
+    let period = if measurement.is_recent { "in the last" } else { "since the init, in" };
     format!("  {period} {length}:\n{}", table.render("    "))
 }
 

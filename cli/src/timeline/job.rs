@@ -1,5 +1,6 @@
 //! Reads a job's files, and finds which of their events are parts of one call.
 
+use crate::output::printable;
 use anyhow::{Context, Result, bail, ensure};
 use gxcl::timeline::{Event, EventKind, FILE_EXTENSION, Header, RankTimeline, Transfer};
 use std::cmp::Reverse;
@@ -81,7 +82,7 @@ fn read_timelines(folders: &[PathBuf], failures: &mut Vec<String>) -> Result<Vec
             if is_timeline && names.insert(entry.file_name()) {
                 match RankTimeline::read(&path) {
                     Ok(timeline) => timelines.push(timeline),
-                    Err(failure) => failures.push(failure.to_string().replace(char::is_control, "?")),
+                    Err(failure) => failures.push(printable(&failure.to_string())),
                 }
             }
         }

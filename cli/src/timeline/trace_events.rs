@@ -133,7 +133,10 @@ impl<Out: Write> Writer<'_, Out> {
         }
         let slice = |category: &str, name: &str, start: u64, end: u64, arguments: Value| {
             let (pid, ts, dur) = (job.files[id.file].process, micros(start), micros(end - start));
-            json!({"ph": "X", "cat": category, "name": name, "pid": pid, "tid": track_id, "ts": ts, "dur": dur, "args": arguments})
+            json!({
+                "ph": "X", "cat": category, "name": name, "args": arguments,
+                "pid": pid, "tid": track_id, "ts": ts, "dur": dur,
+            })
         };
         self.add(slice(category, &event.name, start, end, arguments))?;
         if let Some(wait) = wait {
@@ -156,7 +159,10 @@ impl<Out: Write> Writer<'_, Out> {
         let arrival = self.spans.of(receive).end.saturating_sub(1).max(self.spans.of(receive).start);
         for (phase, id, time) in [("s", send, departure), ("f", receive, arrival)] {
             let (pid, tid) = (self.job.files[id.file].process, self.track_ids_of_events[id.file][id.index]);
-            self.add(json!({"ph": phase, "bp": "e", "cat": "message", "name": "message", "id": number, "pid": pid, "tid": tid, "ts": micros(time)}))?;
+            self.add(json!({
+                "ph": phase, "bp": "e", "cat": "message", "name": "message", "id": number,
+                "pid": pid, "tid": tid, "ts": micros(time),
+            }))?;
         }
         Ok(())
     }

@@ -7,11 +7,12 @@ use crate::plan::source::Source;
 use crate::plan::split::outcome::Split;
 use crate::plan::workload::Workload;
 use anyhow::{Result, ensure};
+use std::cmp::Reverse;
 
 /// ggml counts its own back ends too, of which there may be two.
 const MAX_DEVICES_BY_LAYERS: usize = 14;
 
-/// The ranks on one host. They take its devices in turn, so a device that is left out before a used one has a rank too.
+/// The ranks on one host. They take its devices from the largest, so one that is larger than a used one has a rank too.
 struct Host<'a> {
     name: Option<&'a str>,
     devices: Vec<usize>,
@@ -30,12 +31,6 @@ pub fn command(
     ensure!(is_within_limit, "llama.cpp can split by layers over {MAX_DEVICES_BY_LAYERS} devices at most");
     let hosts = hosts(cluster, split);
     let device_of_rank = Vec::from_iter(hosts.iter().flat_map(|host| host.devices.iter().copied()));
-    if hosts
-        .iter()
-        .any(|host| !host.devices.is_sorted_by_key(|&device| std::cmp::Reverse(cluster.devices[device].budget_bytes)))
-    {
-        notes.push("the ranks of a host take its largest GPU first; give the budgets in that order".to_owned());
-    }
 
     let mut line = CommandLine::default();
     line.push_plain("gxcl run --ggml");
@@ -73,15 +68,17 @@ fn hosts<'a>(cluster: &'a Cluster, split: &Split) -> Vec<Host<'a>> {
     let mut hosts: Vec<Host> = Vec::new();
     for (index, device) in cluster.devices.iter().enumerate() {
         let name = device.host.as_deref();
-        if !split.devices.iter().any(|share| share.device >= index && cluster.devices[share.device].host == device.host)
-        {
-            continue;
-        }
         match hosts.iter_mut().find(|host| host.name == name) {
             Some(host) => host.devices.push(index),
             None => hosts.push(Host { name, devices: vec![index] }),
         }
     }
+    for host in &mut hosts {
+        host.devices.sort_by_key(|&device| Reverse(cluster.devices[device].budget_bytes));
+        let last_used = host.devices.iter().rposition(|&device| split.uses(device));
+        host.devices.truncate(last_used.map_or(0, |position| position + 1));
+    }
+    hosts.retain(|host| !host.devices.is_empty());
     hosts
 }
 

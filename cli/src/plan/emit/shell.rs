@@ -1,6 +1,6 @@
 //! Builds a command line for a POSIX shell, in which every argument stays text.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::Path;
 
 #[derive(Default)]
@@ -13,6 +13,9 @@ impl CommandLine {
     }
 
     pub fn push_text(&mut self, text: &str) -> Result<()> {
+        // A terminal obeys these even between quotes.
+        let has_control = text.contains(|c: char| c.is_control() && c != '\n');
+        ensure!(!has_control, "{text:?} has a control character, which cannot be pasted");
         self.0.push(shlex::try_quote(text).with_context(|| format!("{text:?} cannot be an argument"))?.into_owned());
         Ok(())
     }

@@ -40,12 +40,12 @@ fn modules(model: &Model) -> Vec<(String, usize)> {
     let sizes = &model.sizes;
     let head = sizes.layers.len() + 1;
     let mut stored = Vec::from_iter(sizes.embedding.names.iter().map(|name| (name.clone(), 0)));
-    // transformers does not load the layers for speculative decoding.
-    stored.retain(|(name, _)| name != "mtp" && !name.starts_with("mtp."));
     for (index, layer) in sizes.layers.iter().enumerate().filter(|(_, layer)| !model.is_draft_layer(layer.number)) {
         stored.push((format!("{}.{}", sizes.stack, layer.number), index + 1));
     }
     stored.extend(sizes.head.names.iter().map(|name| (name.clone(), head)));
+    // transformers does not load the layers for speculative decoding.
+    stored.retain(|(name, _)| name != "mtp" && !name.starts_with("mtp."));
     let mut modules = Vec::from_iter(stored.into_iter().map(|(name, entry)| (name_in_memory(model, &name), entry)));
 
     // A checkpoint leaves out the modules whose weights are the embedding's.

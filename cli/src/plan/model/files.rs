@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 const MAX_SHARDS: usize = 99_999;
 const MAX_SHARD_NAME_BYTES: usize = 255;
 const MAX_INDEX_BYTES: u64 = 256 << 20;
-/// transformers loads the first of these that a folder has.
+/// Among several models in a folder, transformers loads the one with such a name.
 const USUAL_NAMES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 
 /// Lists the files that hold the model's tensors, given one of them or their index. There is at least one.
@@ -21,9 +21,22 @@ pub fn shards(folder: &dyn Folder, path: &Path) -> Result<Vec<PathBuf>> {
         return shards_in_index(folder, path).context("it is no safetensors index");
     }
     match ShardName::parse(&name) {
-        Some(shard) => Ok((1..=shard.total).map(|number| path.with_file_name(shard.with_number(number))).collect()),
+        Some(shard) => Ok(numbered_shards(folder, path, shard)),
         None => Ok(vec![path.to_owned()]),
     }
+}
+
+/// One shard's name does not tell whether the numbers start at 0, nor always whether they are padded with zeros.
+fn numbered_shards(folder: &dyn Folder, path: &Path, mut shard: ShardName) -> Vec<PathBuf> {
+    let exists = |name: String| folder.open(&path.with_file_name(name)).is_ok();
+    if !exists(shard.with_number(1)) && exists(ShardName { number_width: 1, ..shard }.with_number(1)) {
+        shard.number_width = 1;
+    }
+    let first = if exists(shard.with_number(0)) { 0 } else { 1 };
+    // Among shards that start at 0, the total is either their count or the last number.
+    let ends_before_total = first == 0 && !exists(shard.with_number(shard.total));
+    let last = shard.total - usize::from(ends_before_total);
+    (first..=last).map(|number| path.with_file_name(shard.with_number(number))).collect()
 }
 
 fn shards_in_index(folder: &dyn Folder, path: &Path) -> Result<Vec<PathBuf>> {
@@ -69,20 +82,23 @@ impl<'de> Visitor<'de> for ShardNames {
     }
 }
 
-/// Returns the index, or else the first shard, of the only model among these files.
+/// macOS leaves hidden files beside a copy, and llama.cpp keeps a vision tower in a file of its own.
+pub fn is_side_file(name: &str) -> bool {
+    name.starts_with('.') || name.contains("mmproj")
+}
+
+/// Returns the index, or else a shard, of the only model among these files.
 pub fn only_model(names: &[String]) -> Result<PathBuf> {
     let mut indexes = BTreeSet::new();
     let mut first_shards = BTreeSet::new();
-    for name in names {
-        // macOS leaves hidden files beside a copy, and llama.cpp keeps a vision tower in a file of its own.
-        if name.starts_with('.') || name.contains("mmproj") {
-            continue;
-        }
+    let mut sharded_models = BTreeSet::new();
+    for name in BTreeSet::from_iter(names.iter().filter(|name| !is_side_file(name))) {
         if name.ends_with(".safetensors.index.json") {
             indexes.insert(name.clone());
         } else if name.ends_with(".gguf") || name.ends_with(".safetensors") {
-            let first_shard = ShardName::parse(name).map(|shard| shard.with_number(1));
-            first_shards.insert(first_shard.unwrap_or(name.clone()));
+            let is_first =
+                ShardName::parse(name).is_none_or(|shard| sharded_models.insert((shard.prefix, shard.suffix)));
+            first_shards.extend(is_first.then(|| name.clone()));
         }
     }
     let has_gguf = first_shards.iter().any(|name| name.ends_with(".gguf"));
@@ -97,26 +113,27 @@ pub fn only_model(names: &[String]) -> Result<PathBuf> {
 }
 
 /// A file name of the form `model-00002-of-00003.gguf`.
+#[derive(Clone, Copy)]
 struct ShardName<'a> {
     /// The text before the shard's number, such as `model`.
     prefix: &'a str,
     number_width: usize,
     /// The text after `-of-`, such as `00003.gguf`.
-    suffix: String,
+    suffix: &'a str,
     total: usize,
 }
 
 impl<'a> ShardName<'a> {
     fn parse(name: &'a str) -> Option<Self> {
-        let (stem, extension) = name.rsplit_once('.')?;
-        let (prefix_and_number, total_text) = stem.rsplit_once("-of-")?;
+        let (prefix_and_number, suffix) = name.rsplit_once("-of-")?;
+        let (total_text, _extension) = suffix.rsplit_once('.')?;
         let (prefix, number_text) = prefix_and_number.rsplit_once('-')?;
         let total: usize = total_text.parse().ok()?;
         let number: usize = number_text.parse().ok()?;
-        if total > MAX_SHARDS || !(1..=total).contains(&number) {
+        if !(1..=MAX_SHARDS).contains(&total) || number > total {
             return None;
         }
-        Some(Self { prefix, number_width: number_text.len(), suffix: format!("{total_text}.{extension}"), total })
+        Some(Self { prefix, number_width: number_text.len(), suffix, total })
     }
 
     fn with_number(&self, number: usize) -> String {

@@ -6,7 +6,7 @@
 //! `cache/` sizes the KV cache from the model's `settings.rs`.
 
 pub mod cache;
-mod files;
+pub mod files;
 pub mod folder;
 mod ggml_types;
 mod gguf;

@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 const LANGUAGE_MODEL_KEYS: [&str; 5] = ["thinker_config", "text_config", "llm_config", "language_config", "decoder"];
 /// A larger number is refused, so that sums of a few cannot overflow.
 const MAX_NUMBER: u64 = 1 << 40;
+const MAX_NUMBER_CHARS: usize = 64;
 
 #[derive(Default)]
 pub struct Settings {
@@ -29,7 +30,10 @@ impl Settings {
         for key in LANGUAGE_MODEL_KEYS {
             if let Some(Value::Object(inner)) = config.remove(key) {
                 config.retain(|outer_key, _| {
-                    matches!(outer_key.as_str(), "model_type" | "architectures" | "is_encoder_decoder")
+                    matches!(
+                        outer_key.as_str(),
+                        "model_type" | "architectures" | "is_encoder_decoder" | "tie_word_embeddings"
+                    )
                 });
                 // The outer class decides whether the model has a head.
                 config.extend(inner.into_iter().filter(|(key, _)| key != "architectures"));
@@ -102,8 +106,8 @@ impl Settings {
             if value.is_null() || *value == -1 {
                 continue;
             }
-            let number = whole_number(value)
-                .with_context(|| format!("{key} is {:.40}, not a whole number", value.to_string()))?;
+            let number =
+                whole_number(value).with_context(|| format!("{key} is {}, not a whole number", describe(value)))?;
             ensure!(number <= MAX_NUMBER, "{key} is more than any machine has");
             return Ok(Some(number));
         }
@@ -116,11 +120,21 @@ impl Settings {
     }
 }
 
+/// Takes no longer for a large value, since a bad setting is looked up for every layer.
+fn describe(value: &Value) -> String {
+    match value {
+        Value::Array(_) => "a list".to_owned(),
+        Value::Object(_) => "an object".to_owned(),
+        Value::String(text) => format!("\"{text:.40}\""),
+        scalar => scalar.to_string(),
+    }
+}
+
 /// Accepts `64`, `64.0` and `"64"`, and takes a flag as 0 or 1.
 pub fn whole_number(value: &Value) -> Option<u64> {
     let number = match value {
         Value::Bool(flag) => f64::from(*flag),
-        Value::String(text) => text.trim().parse().ok()?,
+        Value::String(text) if text.len() <= MAX_NUMBER_CHARS => text.trim().parse().ok()?,
         _ => value.as_f64()?,
     };
     (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)

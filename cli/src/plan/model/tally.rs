@@ -142,6 +142,7 @@ impl Tally {
 
         let name = Name::new(tensor.name);
         if let Some((stack, number)) = name.layer() {
+            ensure!(u32::try_from(number).is_ok(), "a tensor is in layer {number}, which no model has");
             let layer = self.stacks.entry(stack).or_default().entry(number).or_insert_with(|| {
                 self.layer_count += 1;
                 Layer { number, ..Layer::default() }

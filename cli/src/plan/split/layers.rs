@@ -23,11 +23,14 @@ struct Block {
 fn blocks(workload: &Workload, device_count: usize) -> Vec<Block> {
     let head = workload.head();
     let mut groups: Vec<Vec<usize>> = (0..=head).map(|entry| vec![entry]).collect();
+    // A checkpoint may store a head that is tied all the same.
+    let is_tied =
+        workload.entries[head].copy_bytes > 0 || workload.model.settings.flag("tie_word_embeddings") == Some(true);
     match workload.engine {
         // llama.cpp looks tokens up on the CPU.
         Some(Engine::LlamaCpp) => drop(groups.remove(0)),
         // transformers needs tied weights on one device.
-        Some(Engine::Transformers) if workload.entries[head].copy_bytes > 0 => {
+        Some(Engine::Transformers) if is_tied => {
             groups.pop();
             groups[0].push(head);
         }

@@ -2,7 +2,7 @@
 
 use super::super::settings::{Keys, Settings, whole_number};
 use super::kinds::{self, CHUNKED, CROSS, FULL, HYBRID, HYBRID_SLIDING, INDEXED, LINEAR, NONE, SLIDING};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 pub const WINDOW: Keys = &["sliding_window_size", "sliding_window", "attention_window_size", "local_attention"];
@@ -81,6 +81,9 @@ pub fn kind_of(config: &Settings, layer: usize) -> Result<&str> {
     })
 }
 
+/// Such a list is searched for every layer.
+const MAX_LISTED_LAYERS: usize = 1024;
+
 /// Returns `None` if the config lacks the setting, or has it in another form.
 fn select<'a>(config: &'a Settings, keys: Keys, form: &Form, layer: usize) -> Result<Option<&'a str>> {
     let item = |list: &'a [Value]| list.get(layer).context("it is too short");
@@ -97,6 +100,7 @@ fn select<'a>(config: &'a Settings, keys: Keys, form: &Form, layer: usize) -> Re
             kind_for(whole_number(item(list)?).context("it has a value that is no whole number")?)
         }
         (Form::Members { first, listed, others }, Some(Value::Array(list))) => {
+            ensure!(list.len() <= MAX_LISTED_LAYERS, "it lists over {MAX_LISTED_LAYERS} layers");
             let is_listed = list.iter().any(|number| whole_number(number) == Some(layer as u64 + first));
             if is_listed { listed } else { others }
         }
