@@ -49,7 +49,7 @@ Settings read_settings_and_compare_ranks(Job &job) {
     std::string problem;
     try {
         check_ggml_layout();
-        settings = log::read_settings();
+        settings = Settings::from_process();
     } catch (const std::runtime_error &error) {
         problem = error.what();
     }

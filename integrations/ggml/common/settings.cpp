@@ -76,7 +76,7 @@ std::vector<std::string> own_arguments() {
 
 } // namespace
 
-Settings log::read_settings() {
+Settings Settings::from_process() {
     Settings settings;
     settings.device_name = trimmed(exact_variable("GXCL_GGML_DEVICE"));
     settings.cache_folder = with_home_expanded(exact_variable("GXCL_GGML_CACHE"));
