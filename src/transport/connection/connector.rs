@@ -111,11 +111,9 @@ impl Connector {
     /// Serves the needs of the links, and advances the dials and the resends.
     pub fn poll(&mut self, address_table: &AddressTable, now: Instant) {
         if self.next_check_at.is_some_and(|check_at| now >= check_at) {
-            for link in std::mem::take(&mut self.sending) {
-                if self.check_link(link) {
-                    self.sending.push(link);
-                }
-            }
+            let mut sending = std::mem::take(&mut self.sending);
+            sending.retain(|&link| self.check_link(link));
+            self.sending = sending;
             self.next_check_at = (!self.sending.is_empty()).then_some(now + CHECK_INTERVAL);
         }
         while let Some((link, need)) = self.manager.next_need() {
