@@ -4,15 +4,19 @@ use super::job::{Job, Placement};
 use super::world::elapsed;
 use super::{network_scenarios, scenarios};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
 use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const SMALL_SEEDS: Range<u64> = 0..200;
 /// The seeds from the start of this range on have hundreds of ranks.
 const LARGE_SEEDS: Range<u64> = 1 << 32..(1 << 32) + 1;
-/// A seed that takes more real time than this has hung, with its virtual time standing still.
-const REAL_TIME_LIMIT: Duration = Duration::from_secs(240);
+/// A seed has hung, with its virtual time standing still, if its process uses this much CPU time before it ends. The limit
+/// is not on real time, since the simulation may run at the lowest priority.
+const CPU_TIME_LIMIT: Duration = Duration::from_secs(900);
+/// This limit ends a seed that sleeps for ever.
+const REAL_TIME_LIMIT: Duration = Duration::from_secs(3000);
 
 type Scenario = fn(seed: u64, ranks: usize);
 
@@ -31,6 +35,22 @@ fn seeds_from_environment() -> Option<Range<u64>> {
     })
 }
 
+fn cpu_time() -> Duration {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+fn await_within_limits(success: &mpsc::Receiver<()>) -> Result<(), RecvTimeoutError> {
+    let (start, cpu_time_at_start) = (Instant::now(), cpu_time());
+    loop {
+        let outcome = success.recv_timeout(Duration::from_secs(1));
+        let is_overdue = start.elapsed() > REAL_TIME_LIMIT || cpu_time() - cpu_time_at_start > CPU_TIME_LIMIT;
+        if outcome != Err(RecvTimeoutError::Timeout) || is_overdue {
+            return outcome;
+        }
+    }
+}
+
 /// Runs each seed on a thread of its own, and so in a world of its own.
 fn run(name: &str, scenario: Scenario, default_seeds: Range<u64>) {
     // All ranks' segments are open in this one process.
@@ -42,7 +62,7 @@ fn run(name: &str, scenario: Scenario, default_seeds: Range<u64>) {
             scenario(seed, ranks_of(seed));
             report_success.send(())
         });
-        let outcome = match success.recv_timeout(REAL_TIME_LIMIT) {
+        let outcome = match await_within_limits(&success) {
             Ok(()) => continue,
             Err(RecvTimeoutError::Timeout) => "hangs",
             Err(RecvTimeoutError::Disconnected) => "fails",

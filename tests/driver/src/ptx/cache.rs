@@ -187,3 +187,13 @@ impl Cache {
         fence(SeqCst);
     }
 }
+
+/// A store that is on its way arrives even if its kernel faults.
+impl Drop for Cache {
+    fn drop(&mut self) {
+        for store in &mut self.late_stores {
+            store.turns_left = 0;
+        }
+        self.advance_late_stores();
+    }
+}
