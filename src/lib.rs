@@ -9,7 +9,7 @@
 //! | write bindings for another language | [`raw`] |
 //! | call gxcl from C or C++ | `include/gxcl.h`, which [`capi`] implements |
 //!
-//! `examples/` has whole programs, and `docs/architecture.md` explains how the library works.
+//! `examples/` has whole programs, and `docs/internals/architecture.md` explains how the library works.
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("gxcl runs on Linux, on x86-64 and AArch64");

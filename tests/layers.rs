@@ -121,7 +121,7 @@ fn no_entries_of_a_folder_import_each_other() {
 
 #[test]
 fn modules_use_only_those_before_them_in_the_architecture_table() {
-    let layers = layers_in(include_str!("../docs/architecture.md"));
+    let layers = layers_in(include_str!("../docs/internals/architecture.md"));
     assert_none(layer_violations(&Crate::parse(&repository(), LIBRARY), &layers));
 }
 

@@ -1,4 +1,4 @@
-//! The rounding of compressed sums, which `docs/arithmetic.md` calls Q, and the blocks that apply it.
+//! The rounding of compressed sums, which `docs/reference/arithmetic.md` calls Q, and the blocks that apply it.
 //!
 //! The loops have no branches that depend on a value, so that the compiler vectorises them.
 

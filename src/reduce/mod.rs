@@ -1,4 +1,4 @@
-//! The arithmetic of reductions. `docs/arithmetic.md` states its rules.
+//! The arithmetic of reductions. `docs/reference/arithmetic.md` states its rules.
 //!
 //! A *kernel* is a function that reduces one buffer from each rank into an output, for one element type and operator.
 //! It runs on the CPU, on whichever thread drives the collective. Read `tree.rs` first: it has the loop of every kernel.

@@ -1,4 +1,4 @@
-//! Reads and writes traces in MTRC version 1, the Marian engine's format. `docs/traces.md` describes it.
+//! Reads and writes traces in MTRC version 1, the Marian engine's format. `docs/reference/traces.md` describes it.
 //!
 //! A trace is a file of tensors in the order in which they were computed. Each is one [`Record`], and names the earlier
 //! records that were its inputs. Everything here runs on the caller's thread.

@@ -1,4 +1,4 @@
-//! What the doctor has found. These structs are also its JSON document, whose fields `docs/hosts.md` describes.
+//! What the doctor has found. These structs are also its JSON document, whose fields `docs/guides/hosts.md` describes.
 
 use super::dial::Dial;
 use super::host::Gpu;

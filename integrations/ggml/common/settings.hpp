@@ -1,4 +1,4 @@
-// What the user has asked of this rank. docs/llama-cpp.md lists the settings.
+// What the user has asked of this rank. docs/guides/llama-cpp.md lists the settings.
 #pragma once
 
 #include "common/bytes.hpp"

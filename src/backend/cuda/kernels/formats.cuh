@@ -1,4 +1,4 @@
-// Conversions between f32 and the narrower floats, by the rules of docs/arithmetic.md.
+// Conversions between f32 and the narrower floats, by the rules of docs/reference/arithmetic.md.
 #pragma once
 #include "layout.cuh"
 

@@ -96,7 +96,7 @@ struct Arithmetic {
     }
 };
 
-// The three loops are the three levels of the tree in docs/arithmetic.md.
+// The three loops are the three levels of the tree in docs/reference/arithmetic.md.
 INLINE u64 reduce_ranks(Arithmetic arithmetic, Operator op, Inputs inputs, u32 offset) {
     u32 ranks = rank_count();
     u32 rank = 0;

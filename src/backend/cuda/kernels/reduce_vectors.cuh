@@ -81,7 +81,7 @@ template <Format FORMAT> INLINE void store_vector(u8 *output, u32 offset, const 
     *(Vector *)(output + offset) = vector;
 }
 
-// The order of the additions is that of the tree in docs/arithmetic.md.
+// The order of the additions is that of the tree in docs/reference/arithmetic.md.
 template <Format FORMAT> INLINE void sum_vectors(u8 *output, Inputs inputs, u32 len) {
     Operator op = block.call.op;
 #pragma unroll 1

@@ -1,4 +1,4 @@
-//! All-reduce. Each algorithm evaluates exactly the tree of `docs/arithmetic.md`.
+//! All-reduce. Each algorithm evaluates exactly the tree of `docs/reference/arithmetic.md`.
 
 use super::reduce::scatter_and_reduce_shares;
 use crate::schedule::links::builder::{StripeBuilder, powers_of_two_below};

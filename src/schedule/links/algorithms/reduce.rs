@@ -1,4 +1,4 @@
-//! Reduce and reduce-scatter. Each algorithm evaluates exactly the tree of `docs/arithmetic.md`.
+//! Reduce and reduce-scatter. Each algorithm evaluates exactly the tree of `docs/reference/arithmetic.md`.
 
 use crate::schedule::links::builder::StripeBuilder;
 use crate::schedule::links::ops::{BufferKind, Operand};
