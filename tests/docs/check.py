@@ -64,7 +64,9 @@ def run_in_namespaces(page: Page, prefix: Path, show_output: bool) -> bool:
     # `gxcl run` ends every process that the page leaves behind.
     command = [str(prefix / "bin/gxcl"), "run", "-n", "1", "--no-pin", "--", "unshare", "-rnm"]
     if "hosts" in page.needs:
+        # The page runs on host a. The shell waits for it, since the hosts' switch lasts only while a process is there.
         command += [str(ROOT / "cli/tests/tool/sshd/make-cluster")]
+        command += ["sh", "-c", 'ip netns exec a unshare --uts "$@"; exit', "sh"]
     else:
         command += ["sh", "-c", 'mount -t tmpfs tmpfs /run && ip link set lo up && exec "$@"', "sh"]
     command += [sys.executable, "-B", str(ROOT / "tests/docs/run_page.py"), str(page.path), str(prefix)]

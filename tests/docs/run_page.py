@@ -32,6 +32,7 @@ NEEDS: dict[str, dict[str, Path]] = {
         ".local/lib/libggml-gxcl.so": LLAMA / "older/lib/libggml-gxcl.so",
         "model.gguf": LLAMA / "models/smollm2-135m-f32.gguf",
     },
+    "nccl": {"nccl_program": ROOT / "target/cmake/client_of_nvidia"},
     "hosts": {},
     "checkout": {
         **{name: ROOT / name for name in ("target", "scripts", "examples_c")},
@@ -44,16 +45,24 @@ ENVIRONMENT = {
     "HOME": str(HOME),
     "PATH": f"{PREFIX}/bin:{ROOT}/target/tools/bin:/usr/local/bin:/usr/bin:/bin",
     "LANG": "C.UTF-8",
+    # The examples use host memory, also on a machine that has a GPU.
+    "CUDA_VISIBLE_DEVICES": "",
     # The examples run as the root of their namespace.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
 
-# Each login gets the page's folder as its home, and the name of its host.
+# These make the hosts of make-cluster look like machines, with names, a home folder and an ssh that needs no options.
+HOSTS_FILE = "127.0.0.1 localhost\n10.9.0.1 a\n10.9.0.2 b\n10.9.0.3 c\n"
+NAME_HOST = f'hostname "$TEST_HOST" && mount --bind {CLUSTER}/hosts /etc/hosts'
 LOGIN_SCRIPT = f"""\
 export HOME={HOME} PATH={ENVIRONMENT["PATH"]}
 cd
-exec unshare -r --uts sh -c 'hostname "$TEST_HOST" && exec sh -c "$0"' "$BASH_EXECUTION_STRING"
+exec unshare -rm --uts sh -c '{NAME_HOST} && exec sh -c "$0"' "$BASH_EXECUTION_STRING"
+"""
+SSH_SCRIPT = f"""\
+#!/bin/bash
+exec {shutil.which("ssh")} -F {CLUSTER}/ssh_config -i {CLUSTER}/key "$@"
 """
 
 
@@ -68,9 +77,15 @@ def make_home(prefix: Path, needs: set[str]) -> None:
             if not link.exists():
                 link.symlink_to(source)
     if "hosts" in needs:
-        (CLUSTER / ".bashrc").write_text(LOGIN_SCRIPT)
-        (CLUSTER / ".ssh").mkdir()
-        (CLUSTER / ".ssh/config").write_text(f"IdentityFile {CLUSTER}/key\nInclude {CLUSTER}/ssh_config\n")
+        prepare_hosts()
+
+
+def prepare_hosts() -> None:
+    (CLUSTER / "hosts").write_text(HOSTS_FILE)
+    (CLUSTER / ".bashrc").write_text(LOGIN_SCRIPT)
+    (PREFIX / "bin/ssh").write_text(SSH_SCRIPT)
+    (PREFIX / "bin/ssh").chmod(0o755)
+    subprocess.run(f"TEST_HOST=a; {NAME_HOST}", shell=True, check=True)
 
 
 def run_script(script: str) -> tuple[int | None, str]:
