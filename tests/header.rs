@@ -25,11 +25,11 @@ fn the_headers_are_current() {
 
 #[test]
 fn the_manual_has_a_status_for_every_nccl_call() {
-    let manual = include_str!("../docs/guides/nccl.md");
+    let manual = include_str!("../docs/reference/nccl-calls.md");
     let exports = include_str!("../c_tests/installed/libnccl.exports");
     let table_rows: String = manual.lines().filter(|line| line.starts_with("| `")).collect();
     for call in exports.lines().filter_map(|symbol| symbol.strip_prefix("nccl")) {
-        assert!(table_rows.contains(&format!("`{call}`")), "docs/guides/nccl.md does not list {call}");
+        assert!(table_rows.contains(&format!("`{call}`")), "docs/reference/nccl-calls.md does not list {call}");
     }
 }
 
