@@ -47,6 +47,8 @@ ENVIRONMENT = {
     "LANG": "C.UTF-8",
     # The examples use host memory, also on a machine that has a GPU.
     "CUDA_VISIBLE_DEVICES": "",
+    # All hosts share this machine's cores.
+    "LLAMA_ARG_THREADS": "1",
     # The examples run as the root of their namespace.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -150,7 +152,7 @@ def run_page(page: Page, show_output: bool) -> bool:
             path = HOME / block.marks["file"]
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(block.text)
-        elif block.language != "text" and "skip" not in block.marks:
+        elif "skip" not in block.marks and (block.language in ("sh", "console") or "fragment" in block.marks):
             start = time.monotonic()
             problems, output = run_block(block)
             verdict = "FAILED" if problems else "ok"
