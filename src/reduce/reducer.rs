@@ -42,7 +42,7 @@ impl Reducer {
     /// Fills `output` with the reduction of the first `count` inputs.
     ///
     /// If there are two inputs and the caller will soon write over one, `input_to_overwrite` can name it. Its cache lines
-    /// are then prefetched for writing, which pays on [some CPUs](crate::sys::cpu_model::prefers_write_prefetch).
+    /// are then prefetched for writing, which pays on some CPUs.
     #[inline(always)]
     pub fn reduce_some<'a>(
         &mut self,

@@ -178,7 +178,6 @@ mod x86 {
     use super::{InstructionSet, Kernels, row};
     use crate::reduce::avx2::Avx2;
     use crate::reduce::avx512::Avx512;
-    use crate::sys::cpu_model;
     use crate::types::ElementType::{self, Bf16, Complex64, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32};
 
     static AVX2: Kernels = Kernels::of::<Avx2>();
@@ -204,7 +203,8 @@ mod x86 {
     pub fn available() -> impl Iterator<Item = &'static Kernels> {
         let has_avx2 = Avx2::is_available();
         let has_avx512 = has_avx2 && Avx512::is_available();
-        let is_skylake = has_avx512 && cpu_model::is_skylake();
+        // Of the CPUs with AVX-512, only Skylake and its close successors lack this extension.
+        let is_skylake = has_avx512 && !is_x86_feature_detected!("avx512vbmi");
         [is_skylake.then_some(&SKYLAKE), has_avx512.then_some(&AVX512), has_avx2.then_some(&AVX2)].into_iter().flatten()
     }
 }

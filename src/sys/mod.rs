@@ -4,11 +4,11 @@
 //! program's signals, and must not disturb the program. Any thread may use it. Read `view.rs` first, because every data
 //! path uses its types, and then `process.rs`, which has the rules for forks.
 //!
-//! - Memory: `view`, `scratch`, `memory`, `heap` and `cache`.
+//! - Memory: `view`, `scratch`, `memory`, `heap`, `cache` and `copy`.
 //! - Threads and locks: `thread`, `lock`, `liveness_mutex`, `waker`, `interrupt` and `process`.
 //! - Time: `clock` and `deadline`.
 //! - Networks: `socket`, `address`, `interfaces`, `name_lookup` and `verbs`.
-//! - The host: `cpu`, `cpu_model`, `descriptor_limit`, `identity` and `random`.
+//! - The host: `cpu`, `descriptor_limit`, `identity` and `random`.
 //!
 //! In the library's unit tests, the simulation takes the place of the sockets, the clock and the random numbers.
 #![allow(unsafe_code)]
@@ -16,8 +16,8 @@
 mod address;
 pub mod cache;
 pub mod clock;
+pub mod copy;
 pub mod cpu;
-pub mod cpu_model;
 mod deadline;
 pub mod descriptor_limit;
 pub mod heap;

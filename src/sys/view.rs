@@ -2,7 +2,7 @@
 //!
 //! Unlike slices, views may alias each other, as the buffers of an in-place call do.
 
-use super::cache;
+use super::copy::{CopyMethod, copy};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
@@ -153,13 +153,13 @@ impl<'a> ViewMut<'a> {
         let target = self.slice(0, source.len);
         if target.view.start != source.start {
             // SAFETY: both views cover `source.len` bytes.
-            unsafe { cache::copy(source.start, target.as_mut_ptr(), source.len) }
+            unsafe { copy(source.start, target.as_mut_ptr(), source.len) }
         }
     }
 
     /// Copies as [`Self::copy_from`] does, but by the given method if there is one and the views do not overlap.
     #[inline(always)]
-    pub fn copy_with_method(self, method: Option<cache::CopyMethod>, source: View) {
+    pub fn copy_with_method(self, method: Option<CopyMethod>, source: View) {
         let target = self.slice(0, source.len);
         match method {
             // SAFETY: both views cover `source.len` bytes, and they do not overlap.
@@ -189,12 +189,13 @@ impl<'a> Deref for ViewMut<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{View, ViewMut, cache};
+    use super::{CopyMethod, View, ViewMut};
+    use crate::sys::cache;
 
     #[test]
     fn each_method_copies_its_bytes_and_no_others() {
         let source: Vec<u8> = (0..600).map(|index| (index % 251) as u8 + 1).collect();
-        for method in [cache::CopyMethod::Stream, cache::CopyMethod::Prefetch] {
+        for method in CopyMethod::ALL {
             for start in 0..cache::LINE_BYTES {
                 for len in [0, 1, 63, 64, 65, 128, 517] {
                     let source = &source[3..][..len];

@@ -60,8 +60,25 @@ impl Geometry {
     }
 
     /// The size of all the data buffers of one rank.
+    #[inline(always)]
     pub fn bytes_per_rank(&self) -> usize {
         BUFFERS_PER_RANK as usize * self.buffer_bytes
+    }
+
+    /// The offset of the one further data buffer that two ranks have, behind those of the ranks.
+    #[inline(always)]
+    pub fn reply_buffer_offset(&self) -> usize {
+        self.ranks * self.bytes_per_rank()
+    }
+
+    /// The size of that buffer, which is 0 for any other number of ranks.
+    pub fn reply_buffer_bytes(&self) -> usize {
+        if self.ranks == 2 { self.buffer_bytes } else { 0 }
+    }
+
+    /// The size of all data buffers together.
+    pub fn total_bytes(&self) -> usize {
+        self.reply_buffer_offset() + self.reply_buffer_bytes()
     }
 
     /// The offset of the data buffer that `owner` has for `step`.

@@ -10,8 +10,9 @@
 mod geometry;
 mod schedule;
 
+#[cfg(test)]
+pub use geometry::BUFFERS_PER_RANK;
 pub use geometry::{
-    BUFFERS_PER_RANK, DATA_BUFFER_BYTES, Geometry, HEADERS_PER_RANK, INLINE_BYTES, MAX_PIECE_BYTES, PIECE_ALIGNMENT,
-    WINDOW,
+    DATA_BUFFER_BYTES, Geometry, HEADERS_PER_RANK, INLINE_BYTES, MAX_PIECE_BYTES, PIECE_ALIGNMENT, WINDOW,
 };
 pub use schedule::{RankSet, ShmAlgorithm, ShmSchedule, is_two_shot_result_step, two_shot_share};

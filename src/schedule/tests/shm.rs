@@ -12,7 +12,7 @@ fn schedule(kind: CollectiveKind, bytes: usize, ranks: usize) -> ShmSchedule {
 
 /// Checks that ranges of `len` bytes at these offsets neither overlap nor leave the data buffers.
 fn assert_disjoint(mut offsets: Vec<usize>, len: usize, geometry: &Geometry) {
-    offsets.push(geometry.ranks * geometry.bytes_per_rank());
+    offsets.push(geometry.reply_buffer_offset());
     offsets.sort_unstable();
     assert!(offsets.windows(2).all(|pair| pair[0] + len <= pair[1]), "{geometry:?}");
 }

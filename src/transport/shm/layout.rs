@@ -192,14 +192,17 @@ pub(super) struct Offsets {
 impl Offsets {
     pub fn new(geometry: &Geometry) -> Self {
         let ranks = geometry.ranks;
-        let slots_end = size_of::<SegmentHeader>() + ranks * size_of::<RankSlot>();
-        let data_buffers = slots_end.next_multiple_of(PAGE) + DATA_BUFFERS_PAGE_OFFSET;
-        let counters = (data_buffers + ranks * geometry.bytes_per_rank()).next_multiple_of(PAGE);
+        let data_buffers = Self::slot_of(ranks).next_multiple_of(PAGE) + DATA_BUFFERS_PAGE_OFFSET;
+        let counters = (data_buffers + geometry.total_bytes()).next_multiple_of(PAGE);
         let links = counters + ranks * COUNTER_BYTES;
         let link_bytes = link_layout::link_bytes(ranks);
         let gpu_memory = links + pairs_among(ranks) * LINKS_PER_PAIR * link_bytes;
         let end = gpu_memory + PAGE + ranks * GPU_SCRATCH_BYTES;
         Self { data_buffers, counters, links, gpu_memory: gpu_memory as u64, end: end as u64, link_bytes }
+    }
+
+    pub fn slot_of(rank: usize) -> usize {
+        size_of::<SegmentHeader>() + rank * size_of::<RankSlot>()
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use super::link_layout::{
 };
 use super::segment::Segment;
 use crate::error::{Error, Result, ensure, error};
-use crate::sys::cache::CopyMethod;
+use crate::sys::copy::TunedCopier;
 use crate::sys::{Mapping, PAGE, View, ViewMut};
 use crate::transport::{Envelope, Link, PacketKind, Traffic};
 use std::sync::Arc;
@@ -127,6 +127,7 @@ pub struct ShmLink {
     read_cursor: Cursor,
     /// How far the peer is known to have read. It is loaded again only when the queue seems full.
     peer_consumed: Position,
+    copier: TunedCopier,
 }
 
 impl ShmLink {
@@ -140,6 +141,7 @@ impl ShmLink {
             write_cursor: Cursor::default(),
             read_cursor: Cursor::default(),
             peer_consumed: Position::default(),
+            copier: TunedCopier::for_peer(),
             segment,
             peer,
             traffic,
@@ -180,8 +182,7 @@ impl Link for ShmLink {
                 }
             }
 
-            let copy_method = CopyMethod::for_lines_read_by_peer(chunk.len(), self.segment.prefers_streaming_stores);
-            queue.chunk_data(position, chunk.len()).copy_with_method(copy_method, chunk);
+            self.copier.copy(queue.chunk_data(position, chunk.len()), chunk);
             let header = queue.header(position);
             header.tag.store(envelope.tag, Relaxed);
             header.envelope_bytes.store(envelope.bytes as u64, Relaxed);

@@ -10,7 +10,7 @@ use crate::counters::LiveCounters;
 use crate::error::{OrSystem, Result, ensure};
 use crate::schedule::shm::Geometry;
 use crate::sys::socket::Doorbell;
-use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut, cpu_model};
+use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::ops::Range;
@@ -26,10 +26,6 @@ pub struct Segment {
     pub file: MemoryFile,
     /// The socket on which this rank sleeps, and from which it wakes others.
     pub doorbell: Doorbell,
-    /// Caches [`cpu_model::prefers_write_prefetch`].
-    pub prefers_write_prefetch: bool,
-    /// Caches [`cpu_model::prefers_streaming_over_shared_lines`].
-    pub prefers_streaming_stores: bool,
     /// Maps everything but the links.
     mapping: Mapping,
     offsets: Offsets,
@@ -100,13 +96,13 @@ impl<'a> SegmentView<'a> {
 }
 
 impl Segment {
-    /// Creates the file of a segment for `ranks` ranks. Memory is committed only for the header and the rank slots:
-    /// each rank commits its own data buffers, and links are committed when they are opened.
+    /// Creates the file of a segment for `ranks` ranks. Memory is committed only for the header. Each rank commits its
+    /// own part when it attaches, so that the kernel takes those pages from that rank's NUMA node.
     pub fn create(ranks: usize) -> Result<MemoryFile> {
         let offsets = Offsets::new(&Geometry::new(ranks));
         let file = MemoryFile::create("gxcl-board")?;
         file.set_len(offsets.end)?;
-        file.commit(0, offsets.data_buffers)?;
+        file.commit(0, size_of::<SegmentHeader>())?;
         Ok(file)
     }
 
@@ -123,25 +119,18 @@ impl Segment {
         let geometry = Geometry::new(global_ranks.len());
         let offsets = Offsets::new(&geometry);
         ensure!(file.len()? == offsets.end, Remote, "the host's shared memory has an unexpected size");
+        file.commit(Offsets::slot_of(rank) as u64, size_of::<RankSlot>())?;
         let own_data_buffers = offsets.data_buffers + rank * geometry.bytes_per_rank();
         file.commit(own_data_buffers as u64, geometry.bytes_per_rank())?;
+        if rank == 0 && geometry.reply_buffer_bytes() > 0 {
+            file.commit((offsets.data_buffers + geometry.reply_buffer_offset()) as u64, geometry.reply_buffer_bytes())?;
+        }
         let counter_words = LiveCounters::words_for(all_ranks);
         file.commit(offsets.counters_of(rank) as u64, counter_words * size_of::<u64>())?;
         let mapping = file.map(0, offsets.links, Access::ReadWrite)?.hide_from_children();
         let doorbell = Doorbell::bind(first_doorbell.wrapping_add(rank as u64)).or_system("open a local socket")?;
-        let segment = Self {
-            rank,
-            geometry,
-            file,
-            doorbell,
-            prefers_write_prefetch: cpu_model::prefers_write_prefetch(),
-            prefers_streaming_stores: cpu_model::prefers_streaming_over_shared_lines(),
-            mapping,
-            offsets,
-            counter_words,
-            first_doorbell,
-            global_ranks,
-        };
+        let segment =
+            Self { rank, geometry, file, doorbell, mapping, offsets, counter_words, first_doorbell, global_ranks };
         segment.counters().start();
         Ok(segment)
     }

@@ -6,18 +6,26 @@ use crate::error::Result;
 use crate::reduce::{DefaultFloatMode, StagedReducer, operator_of_stage};
 use crate::schedule::cost_model::Measurement;
 use crate::schedule::links::{BufferKind, BufferRange, LinkSchedule, Op, Pipeline, Work};
-use crate::sys::cache::CopyMethod;
+use crate::sys::copy::{TunedCopier, exceeds_caches};
 use crate::sys::{Scratch, View, ViewMut};
 
 /// What the local work of all calls shares.
 pub(super) struct Workspace {
     reducer: StagedReducer,
     scratch_pool: ScratchPool,
+    copier: TunedCopier,
+    /// Serves the calls whose output exceeds the caches.
+    large_output_copier: TunedCopier,
 }
 
 impl Workspace {
     pub fn new(ranks: usize) -> Self {
-        Self { reducer: StagedReducer::new(ranks), scratch_pool: ScratchPool::default() }
+        Self {
+            reducer: StagedReducer::new(ranks),
+            scratch_pool: ScratchPool::default(),
+            copier: TunedCopier::for_output(false),
+            large_output_copier: TunedCopier::for_output(true),
+        }
     }
 }
 
@@ -112,18 +120,20 @@ impl LinkCallState {
         }
         let _float_mode = DefaultFloatMode::enter_if(reduces);
         for work in self.pipeline.ops_of_round(slot)[first..].iter().filter_map(work_of) {
-            self.carry_out(work, call, slot, &mut workspace.reducer);
+            self.carry_out(work, call, slot, workspace);
         }
         Ok(())
     }
 
-    fn carry_out(&self, work: Work, call: &Collective, slot: usize, reducer: &mut StagedReducer) {
+    fn carry_out(&self, work: Work, call: &Collective, slot: usize, workspace: &mut Workspace) {
+        let Workspace { reducer, copier, large_output_copier, .. } = workspace;
         let read = |range| self.view(call, slot, range);
         let write = |range| self.view_mut(call, slot, range);
         match work {
             Work::Copy { from, to } => {
-                let may_stream = false;
-                write(to).copy_with_method(CopyMethod::for_buffer(call.recv.len(), may_stream), read(from));
+                let is_large_output = !to.is_scratch() && exceeds_caches(call.recv.len());
+                let copier = if is_large_output { large_output_copier } else { copier };
+                copier.copy(write(to), read(from));
             }
             Work::Convert { from, to } => {
                 reducer.convert(from.encoding, read(from.range), to.encoding, write(to.range))

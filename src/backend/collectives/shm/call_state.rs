@@ -1,8 +1,9 @@
 //! How far one call in shared memory has come.
 
+use super::copy_tuning::StepChoice;
 use crate::backend::Collective;
 use crate::schedule::cost_model::choose_shm_schedule;
-use crate::schedule::shm::{Geometry, ShmSchedule};
+use crate::schedule::shm::{Geometry, ShmSchedule, WINDOW};
 
 /// Says which of this rank's buffers peers read directly, so that it need not copy them to its data buffers.
 #[derive(Clone, Copy, Default)]
@@ -26,6 +27,8 @@ pub struct ShmCallState {
     /// The ranks below this one are known to have published the step that is consumed next.
     pub(super) first_unseen_rank: usize,
     pub(super) offered: OfferedBuffers,
+    /// How the steps that are published and not yet consumed copy their bytes, by their index modulo the window.
+    pub(super) choices: [Option<StepChoice>; WINDOW as usize],
 }
 
 impl ShmCallState {
@@ -35,7 +38,14 @@ impl ShmCallState {
             schedule.steps = 0;
         }
         let offered = OfferedBuffers::default();
-        Self { schedule, published_steps: 0, consumed_steps: 0, first_unseen_rank: 0, offered }
+        Self {
+            schedule,
+            published_steps: 0,
+            consumed_steps: 0,
+            first_unseen_rank: 0,
+            offered,
+            choices: Default::default(),
+        }
     }
 
     /// Whether a stalled call waits for its peers' flags. If not, it waits for them to finish reading its memory.

@@ -1,7 +1,8 @@
 //! Moves a call through its steps: publishes those that may be written, and consumes those that peers have published.
 
-use super::buffer_ownership::BufferOwnership;
 use super::call_state::ShmCallState;
+use super::copy_tuning::{CallClass, CopyTuning};
+use super::reply_buffer::ReplyBuffer;
 use super::step::Step;
 use super::{counts_step, one_shot, scatter, two_shot};
 use crate::backend::Collective;
@@ -23,7 +24,8 @@ pub struct ShmEngine {
     /// The number of the first step of the current collective, or between calls, of the next one.
     pub(super) first_step: u64,
     pub(super) peer_progress: PeerProgress,
-    pub(super) buffer_ownership: BufferOwnership,
+    pub(super) reply_buffer: ReplyBuffer,
+    pub(super) copy_tuning: CopyTuning,
     /// The hash of this rank's calls so far, including the current one.
     pub(super) history_hash: u64,
     /// True if all peers have been seen to have the same `history_hash`.
@@ -62,6 +64,34 @@ fn overwrites_input(call: &Collective, schedule: &ShmSchedule) -> bool {
     writes_what_peers_read && call.send.overlaps(*call.recv)
 }
 
+fn write_pieces(step: &Step, scratch: &Scratch) {
+    match step.schedule.algorithm {
+        ShmAlgorithm::Scatter if counts_step::is_counts_step(step) => counts_step::publish(step),
+        ShmAlgorithm::Scatter => scatter::publish(step),
+        ShmAlgorithm::TwoShot => two_shot::publish(step, scratch),
+        ShmAlgorithm::OneShot => one_shot::publish(step),
+    }
+}
+
+/// In a call that only moves data, copies what this rank sends to itself.
+fn copy_own_piece(step: &Step) {
+    if step.call.kernel.is_some() || counts_step::is_counts_step(step) {
+        return;
+    }
+    match step.schedule.algorithm {
+        ShmAlgorithm::Scatter => scatter::copy_own_piece(step),
+        _ => one_shot::copy_own_piece(step),
+    }
+}
+
+fn read_pieces(step: &Step, reducer: &mut Reducer, scratch: &Scratch) {
+    match step.schedule.algorithm {
+        ShmAlgorithm::Scatter => scatter::consume(step, reducer),
+        ShmAlgorithm::TwoShot => two_shot::consume(step, reducer, scratch),
+        ShmAlgorithm::OneShot => one_shot::consume(step, reducer),
+    }
+}
+
 impl ShmEngine {
     pub fn new(segment: Arc<Segment>) -> Self {
         let ranks = segment.ranks();
@@ -69,7 +99,8 @@ impl ShmEngine {
             segment,
             first_step: 0,
             peer_progress: PeerProgress::default(),
-            buffer_ownership: BufferOwnership::default(),
+            reply_buffer: ReplyBuffer::default(),
+            copy_tuning: CopyTuning::default(),
             history_hash: 0,
             is_history_confirmed: true,
             awaited_peer: 0,
@@ -151,27 +182,24 @@ impl ShmEngine {
             self.write_preamble(call, state);
         }
 
-        let mut step = Step::new(&self.segment, &self.peer_mappings, call, state, self.first_step, index);
-        step.overwrites_readers_lines = self.buffer_ownership.begin_step(step.segment, step.schedule, number);
-        let is_counts_step = counts_step::is_counts_step(&step);
-        if writes_data {
-            match state.schedule.algorithm {
-                ShmAlgorithm::Scatter if is_counts_step => counts_step::publish(&step),
-                ShmAlgorithm::Scatter => scatter::publish(&step),
-                ShmAlgorithm::TwoShot => two_shot::publish(&step, &self.scratch),
-                ShmAlgorithm::OneShot => one_shot::publish(&step),
+        self.reply_buffer.begin_step(self.segment.ranks(), &state.schedule, number);
+        let class = CallClass::of(call, &state.schedule, self.segment.rank);
+        let choice = class.map(|class| self.copy_tuning.begin_step(class, state.schedule.piece_bytes));
+        state.choices[(index % WINDOW) as usize] = choice;
+
+        let step =
+            Step::new(&self.segment, &self.peer_mappings, &self.reply_buffer, call, state, self.first_step, index);
+        self.copy_tuning.run(choice, |strategy| {
+            let step = &Step { strategy, ..step };
+            if writes_data {
+                write_pieces(step, &self.scratch);
             }
-        }
-        if sets_flag {
-            self.segment.own_slot().step_header(number).flag.set(number, self.history_hash);
-        }
-        // The local copy comes after the flag, so that peers need not wait for it.
-        if call.kernel.is_none() && !is_counts_step {
-            match state.schedule.algorithm {
-                ShmAlgorithm::Scatter => scatter::copy_own_piece(&step),
-                _ => one_shot::copy_own_piece(&step),
+            if sets_flag {
+                self.segment.own_slot().step_header(number).flag.set(number, self.history_hash);
             }
-        }
+            // The local copy comes after the flag, so that peers need not wait for it.
+            copy_own_piece(step);
+        });
         true
     }
 
@@ -206,15 +234,15 @@ impl ShmEngine {
         if index == 0 && has_preamble(call, &state.schedule) {
             self.read_preambles(call, state)?;
         }
-        let step = Step::new(&self.segment, &self.peer_mappings, call, state, self.first_step, index);
-        match state.schedule.algorithm {
-            ShmAlgorithm::Scatter if counts_step::is_counts_step(&step) => {
-                let largest_block_bytes = counts_step::consume(&step)?;
-                cost_model::add_alltoallv_data_steps(&mut state.schedule, largest_block_bytes, &self.segment.geometry);
-            }
-            ShmAlgorithm::Scatter => scatter::consume(&step, &mut self.reducer),
-            ShmAlgorithm::TwoShot => two_shot::consume(&step, &mut self.reducer, &self.scratch),
-            ShmAlgorithm::OneShot => one_shot::consume(&step, &mut self.reducer),
+        let step =
+            Step::new(&self.segment, &self.peer_mappings, &self.reply_buffer, call, state, self.first_step, index);
+        if counts_step::is_counts_step(&step) {
+            let largest_block_bytes = counts_step::consume(&step)?;
+            cost_model::add_alltoallv_data_steps(&mut state.schedule, largest_block_bytes, &self.segment.geometry);
+        } else {
+            let choice = state.choices[(index % WINDOW) as usize];
+            self.copy_tuning
+                .run(choice, |strategy| read_pieces(&Step { strategy, ..step }, &mut self.reducer, &self.scratch));
         }
         let exit_error_of = |peer| StatusTable::new(&self.segment).known_exit_error_of(peer);
         self.peer_mappings.check_owners_present(&self.segment, exit_error_of)?;

@@ -1,11 +1,12 @@
-//! Runs a call of one step as straight-line code in its entry point. It declines pre-multiplied sums, and calls that
-//! are large enough for zero copy.
+//! Runs a call of one step as straight-line code in its entry point. It declines pre-multiplied sums, calls that
+//! are large enough for zero copy, and the few calls that are timed to choose a way of copying.
 //!
 //! Such a call takes one exchange of cache lines, plus the instructions before this rank sets its flag and after it
 //! sees its peers'. So everything here is inlined and compiled for each kind of call, and once more for two ranks. It
 //! writes the same bytes as `engine.rs`, so ranks need not agree on which of the two they use.
 
 use super::call_state::{OfferedBuffers, ShmCallState};
+use super::copy_tuning::CallClass;
 use super::engine::{ShmEngine, steps_of_slowest_peer};
 use super::step::Step;
 use super::{one_shot, scatter};
@@ -62,7 +63,11 @@ impl ShmEngine {
         if !self.peer_progress.allows_write(number, schedule.reuse_distance(writes_data), read_slowest) {
             return FastPathOutcome::Declined;
         }
+        let Some(strategy) = self.copy_tuning.begin_untimed_step(CallClass::of(call, schedule, segment.rank)) else {
+            return FastPathOutcome::Declined;
+        };
 
+        self.reply_buffer.begin_step(segment.ranks(), schedule, number);
         let history_hash = call.descriptor.extend_history_hash(self.history_hash);
         let step = &Step {
             segment,
@@ -71,7 +76,8 @@ impl ShmEngine {
             offered: OfferedBuffers::default(),
             index: 0,
             number,
-            overwrites_readers_lines: self.buffer_ownership.begin_step(segment, schedule, number),
+            strategy,
+            uses_reply_buffer: self.reply_buffer.is_used_in(number),
             peer_mappings: None,
         };
         // A two-shot call has more than one step, so a call that does not scatter takes one shot.

@@ -7,13 +7,15 @@
 //!
 //! The code runs on whichever thread drives the call. Read `engine.rs` first, which moves a call through its steps, and
 //! then `one_shot.rs`, the simplest of the algorithms. `fast_path.rs` is the engine unrolled for calls of one step.
+//! `copy_tuning.rs` and `reply_buffer.rs` only make copies faster.
 
-mod buffer_ownership;
 mod call_state;
+mod copy_tuning;
 mod counts_step;
 mod engine;
 mod fast_path;
 mod one_shot;
+mod reply_buffer;
 mod scatter;
 mod stall;
 mod step;

@@ -1,11 +1,12 @@
 //! What the algorithms share: where the bytes of one step are, and how to copy and reduce them.
 
 use super::call_state::{OfferedBuffers, ShmCallState};
+use super::copy_tuning::CopyStrategy;
+use super::reply_buffer::ReplyBuffer;
 use crate::backend::Collective;
 use crate::reduce::{Kernel, Reducer};
 use crate::schedule::peer_index;
-use crate::schedule::shm::{RankSet, ShmAlgorithm, ShmSchedule};
-use crate::sys::cache::CopyMethod;
+use crate::schedule::shm::{RankSet, ShmSchedule};
 use crate::sys::{View, ViewMut};
 use crate::transport::shm::{BufferRole, PeerMappings, Segment, SegmentView};
 
@@ -19,18 +20,19 @@ pub(super) struct Step<'a> {
     pub index: u64,
     /// Counts the steps of all calls, and so selects the step header and the data buffer.
     pub number: u64,
-    /// True if the cache lines that this rank writes are likely to be in a reader's cache.
-    pub overwrites_readers_lines: bool,
+    pub strategy: CopyStrategy,
+    pub uses_reply_buffer: bool,
     /// The fast path has none, which lets the compiler drop all code for large buffers from it.
     pub peer_mappings: Option<&'a PeerMappings>,
 }
 
 impl<'a> Step<'a> {
-    /// Step `index` of a call that starts at `first_step`, outside the fast path.
+    /// Step `index` of a call that starts at `first_step`, outside the fast path. Its strategy is the plain one.
     #[inline(always)]
     pub fn new(
         segment: &'a Segment,
         peer_mappings: &'a PeerMappings,
+        reply_buffer: &ReplyBuffer,
         call: &'a Collective<'a>,
         state: &'a ShmCallState,
         first_step: u64,
@@ -43,7 +45,8 @@ impl<'a> Step<'a> {
             offered: state.offered,
             index,
             number: first_step + index,
-            overwrites_readers_lines: false,
+            strategy: CopyStrategy::PLAIN,
+            uses_reply_buffer: reply_buffer.is_used_in(first_step + index),
             peer_mappings: Some(peer_mappings),
         }
     }
@@ -61,6 +64,7 @@ impl<'a> Step<'a> {
             return self.header_payload(writer).slice(0, len);
         }
         let offset = match self.schedule.writers {
+            RankSet::Only(_) if self.uses_reply_buffer => self.segment.geometry.reply_buffer_offset(),
             // Every root writes to rank 0's buffer, so one that has just been a reader finds it in its own cache.
             RankSet::Only(_) => self.segment.geometry.owned_buffer_offset(self.number, 0),
             _ => self.segment.geometry.buffer_offset(self.number, writer),
@@ -83,42 +87,16 @@ impl<'a> Step<'a> {
         Some(self.peer_mappings?.buffer(owner, role)?.clip(offset, len))
     }
 
-    /// Copies a piece of the send buffer to the segment.
+    /// Copies a piece to the segment.
     #[inline(always)]
     pub fn copy_to_segment(&self, target: ViewMut, piece: View) {
-        let should_stream = self.overwrites_readers_lines && self.segment.segment.prefers_streaming_stores;
-        let mut method = CopyMethod::for_lines_read_by_peer(piece.len(), should_stream);
-        if method.is_none() && self.call.kernel.is_none() {
-            // The readers take these lines next, so they should stay in cache.
-            let may_stream = false;
-            method = self.large_buffer_copy_method(may_stream);
-        }
-        target.copy_with_method(method, piece);
+        target.copy_with_method(self.strategy.to_segment, piece);
     }
 
     /// Copies a piece to its place in the receive buffer.
     #[inline(always)]
     pub fn copy_to_output(&self, target: ViewMut, piece: View) {
-        let may_stream = match self.schedule.algorithm {
-            // Where data flows one way, a rank that only reads has bandwidth to spare.
-            _ if self.schedule.writers != RankSet::All => false,
-            ShmAlgorithm::OneShot => true,
-            // A call in place has just read the target's lines.
-            ShmAlgorithm::Scatter => !self.call.send.overlaps(*self.call.recv),
-            ShmAlgorithm::TwoShot => false,
-        };
-        target.copy_with_method(self.large_buffer_copy_method(may_stream), piece);
-    }
-
-    /// The way of copying that suits the size of the call's buffers, or `None` for a plain copy.
-    #[inline(always)]
-    fn large_buffer_copy_method(&self, may_stream: bool) -> Option<CopyMethod> {
-        let is_fast_path = self.peer_mappings.is_none();
-        if is_fast_path {
-            None
-        } else {
-            CopyMethod::for_buffer(self.call.recv.len().max(self.call.send.len()), may_stream)
-        }
+        target.copy_with_method(self.strategy.to_output, piece);
     }
 
     /// Reduces every rank's input into `output`.
@@ -129,7 +107,7 @@ impl<'a> Step<'a> {
             self.segment.ranks() == 2 && !self.schedule.is_inline && self.schedule.writers == RankSet::All;
         let peer = self.segment.rank ^ 1;
         let prefetches_for_write = swaps_buffers
-            && self.segment.segment.prefers_write_prefetch
+            && self.strategy.prefetches_for_write
             && self.mapped_buffer(peer, BufferRole::Input, 0, 0).is_none();
         reducer.reduce_some(kernel, self.segment.ranks(), prefetches_for_write.then_some(peer), output, input_of);
     }

@@ -50,12 +50,12 @@ pub(super) fn publish(step: &Step, scratch: &Scratch) {
     if is_two_shot_result_step(step.index) {
         if !step.offered.output {
             let result = own_result(step, scratch);
-            step.data_buffer(rank, result.len()).copy_from(*result);
+            step.copy_to_segment(step.data_buffer(rank, result.len()), *result);
         }
     } else if !step.offered.input {
         for reader in step.segment.peers() {
             let Span { offset, len } = piece_of(step, reader);
-            step.section(rank, reader, len).copy_from(step.call.send.slice(offset, len));
+            step.copy_to_segment(step.section(rank, reader, len), step.call.send.slice(offset, len));
         }
     }
 }
@@ -87,7 +87,7 @@ fn reduce_own_piece(step: &Step, reducer: &mut Reducer, scratch: &Scratch) {
     for start in (0..len).step_by(BOUNCE_BUFFER_BYTES) {
         let result = bounce_buffer.clip(0, len - start);
         reducer.reduce(kernel, result, |writer| input_of(writer).slice(start, result.len()));
-        step.call.recv.slice(offset + start, result.len()).copy_from(*result);
+        step.copy_to_output(step.call.recv.slice(offset + start, result.len()), *result);
     }
 }
 
