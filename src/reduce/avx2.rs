@@ -94,12 +94,42 @@ impl Floats {
 pub struct F32;
 
 impl F32 {
-    /// Selects the elements that lie within the first `bytes` of a block, for the register at `offset` in it.
+    /// Selects the elements that lie within the first `bytes` of a register.
     #[inline(always)]
-    fn mask(bytes: usize, offset: i32) -> __m256i {
+    fn mask(bytes: usize) -> __m256i {
         // SAFETY: this runs only inside `Avx2::reduce`, so the CPU has the instructions.
+        unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes as i32), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)) }
+    }
+
+    /// Loads up to `bytes` into a register. Masked moves are slow on some CPUs, so they serve only a part of a register.
+    ///
+    /// # Safety
+    /// `from` must be readable for `bytes`.
+    #[inline(always)]
+    unsafe fn load_up_to(from: *const u8, bytes: usize) -> Floats {
+        // SAFETY: no arm reads more than `bytes`, and this runs only inside `Avx2::reduce`.
+        Floats(unsafe {
+            match bytes {
+                0 => _mm256_setzero_ps(),
+                1..32 => _mm256_maskload_ps(from.cast(), Self::mask(bytes)),
+                32.. => _mm256_loadu_ps(from.cast()),
+            }
+        })
+    }
+
+    /// Stores up to `bytes` of a register.
+    ///
+    /// # Safety
+    /// `to` must be writable for `bytes`.
+    #[inline(always)]
+    unsafe fn store_up_to(to: *mut u8, bytes: usize, floats: Floats) {
+        // SAFETY: no arm writes more than `bytes`, and this runs only inside `Avx2::reduce`.
         unsafe {
-            _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes as i32 - offset), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28))
+            match bytes {
+                0 => {}
+                1..32 => _mm256_maskstore_ps(to.cast(), Self::mask(bytes), floats.with_canonical_nans()),
+                32.. => _mm256_storeu_ps(to.cast(), floats.with_canonical_nans()),
+            }
         }
     }
 }
@@ -130,91 +160,122 @@ impl Block for F32 {
 
     #[inline(always)]
     unsafe fn load_partial(from: *const u8, bytes: usize) -> [Floats; 2] {
-        let high = from.wrapping_add(32);
-        // SAFETY: the mask covers only the `bytes` that the caller provides, and nothing else is accessed.
-        unsafe {
-            [
-                Floats(_mm256_maskload_ps(from.cast(), Self::mask(bytes, 0))),
-                Floats(_mm256_maskload_ps(high.cast(), Self::mask(bytes, 32))),
-            ]
-        }
+        // SAFETY: the two registers together take only the `bytes` that the caller provides.
+        unsafe { [Self::load_up_to(from, bytes), Self::load_up_to(from.wrapping_add(32), bytes.saturating_sub(32))] }
     }
 
     #[inline(always)]
     unsafe fn store_partial(to: *mut u8, bytes: usize, [low, high]: [Floats; 2]) {
-        // SAFETY: the mask covers only the `bytes` that the caller provides, and nothing else is accessed.
+        // SAFETY: the two registers together fill only the `bytes` that the caller provides.
         unsafe {
-            _mm256_maskstore_ps(to.cast(), Self::mask(bytes, 0), low.with_canonical_nans());
-            _mm256_maskstore_ps(to.wrapping_add(32).cast(), Self::mask(bytes, 32), high.with_canonical_nans());
+            Self::store_up_to(to, bytes, low);
+            Self::store_up_to(to.wrapping_add(32), bytes.saturating_sub(32), high);
         }
     }
+}
+
+/// Replaces every NaN with [`F32_NAN`]. NaNs are rare, and looking for one costs less than blending every register.
+#[inline(always)]
+fn with_canonical_nans(floats: [Floats; 4]) -> [__m256; 4] {
+    let [Floats(a), Floats(b), Floats(c), Floats(d)] = floats;
+    // SAFETY: this runs only inside `Avx2::reduce`, so the CPU has the instructions.
+    let has_nan = unsafe {
+        let unordered = _mm256_or_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(c, d));
+        _mm256_movemask_ps(unordered) != 0
+    };
+    if !has_nan {
+        return [a, b, c, d];
+    }
+    // SAFETY: the assembly is empty. It keeps the compiler from doing the blends anyway, to save the branch.
+    unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
+    let [a, b, c, d] = floats;
+    [a.with_canonical_nans(), b.with_canonical_nans(), c.with_canonical_nans(), d.with_canonical_nans()]
 }
 
 /// The CPU converts f16 by itself.
 pub struct F16;
 
 impl Block for F16 {
-    type Wide = [Floats; 2];
-    const BYTES: usize = 32;
+    type Wide = [Floats; 4];
+    const BYTES: usize = 64;
 
     #[inline(always)]
-    unsafe fn load(from: *const u8) -> [Floats; 2] {
-        // SAFETY: the caller provides a whole block, and a CPU with the instructions.
-        unsafe {
-            let low = _mm_loadu_si128(from.cast());
-            let high = _mm_loadu_si128(from.add(16).cast());
-            [Floats(_mm256_cvtph_ps(low)), Floats(_mm256_cvtph_ps(high))]
+    unsafe fn load(from: *const u8) -> [Floats; 4] {
+        let mut wide = [Floats::splat(0); 4];
+        for (index, floats) in wide.iter_mut().enumerate() {
+            // SAFETY: the caller provides a whole block, and a CPU with the instructions.
+            *floats = Floats(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.add(16 * index).cast())) });
         }
+        wide
     }
 
     #[inline(always)]
-    unsafe fn store(to: *mut u8, [low, high]: [Floats; 2]) {
-        // SAFETY: the caller provides a whole block, and a CPU with the instructions.
-        unsafe {
-            _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low.with_canonical_nans()));
-            _mm_storeu_si128(
-                to.add(16).cast(),
-                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high.with_canonical_nans()),
-            );
+    unsafe fn store(to: *mut u8, wide: [Floats; 4]) {
+        for (index, floats) in with_canonical_nans(wide).into_iter().enumerate() {
+            // SAFETY: the caller provides a whole block, and a CPU with the instructions.
+            unsafe {
+                _mm_storeu_si128(to.add(16 * index).cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats))
+            };
         }
     }
 }
 
-/// Even elements are widened into one register and odd ones into the other, which needs no shuffle.
+/// Even elements are widened into one register and odd ones into the next, which needs no shuffle.
 pub struct Bf16;
 
-impl Block for Bf16 {
-    type Wide = [Floats; 2];
-    const BYTES: usize = 32;
-
+impl Bf16 {
+    /// Returns the even elements and the odd ones.
     #[inline(always)]
-    unsafe fn load(from: *const u8) -> [Floats; 2] {
-        // SAFETY: the caller provides a whole block, and a CPU with the instructions.
+    fn widen(stored: __m256i) -> [Floats; 2] {
+        // SAFETY: this runs only inside `Avx2::reduce`, so the CPU has the instructions.
         unsafe {
-            let stored = _mm256_loadu_si256(from.cast());
             let even = _mm256_slli_epi32::<16>(stored);
             let odd = _mm256_and_si256(stored, _mm256_set1_epi32(!0xffff));
             [Floats(_mm256_castsi256_ps(even)), Floats(_mm256_castsi256_ps(odd))]
         }
     }
 
+    /// Rounds to nearest even. Any NaN must be the canonical one.
     #[inline(always)]
-    unsafe fn store(to: *mut u8, [even, odd]: [Floats; 2]) {
+    fn narrow(even: __m256, odd: __m256) -> __m256i {
         const ODD_WORDS: i32 = 0xaa;
-        // SAFETY: the caller provides a whole block, and a CPU with the instructions.
+        // SAFETY: this runs only inside `Avx2::reduce`, so the CPU has the instructions.
         unsafe {
-            let even = _mm256_castps_si256(even.with_canonical_nans());
-            let odd = _mm256_castps_si256(odd.with_canonical_nans());
+            let even = _mm256_castps_si256(even);
+            let odd = _mm256_castps_si256(odd);
             // The high half of each f32 is kept, and the low half decides the rounding.
             let kept = _mm256_blend_epi16::<ODD_WORDS>(_mm256_srli_epi32::<16>(even), odd);
             let dropped = _mm256_blend_epi16::<ODD_WORDS>(even, _mm256_slli_epi32::<16>(odd));
-            // Ties go to even: if the kept half is odd, its lowest bit turns a tie into more than a half.
-            let biased = _mm256_or_si256(dropped, _mm256_and_si256(kept, _mm256_set1_epi16(1)));
-            // AVX2 compares only signed numbers, so a half is subtracted first, by flipping the top bit.
-            let excess = _mm256_xor_si256(biased, _mm256_set1_epi16(i16::MIN));
-            // The comparison gives -1 for the elements to round up.
-            let rounds_up = _mm256_cmpgt_epi16(excess, _mm256_setzero_si256());
-            _mm256_storeu_si256(to.cast(), _mm256_sub_epi16(kept, rounds_up));
+            // Ties go to even: if the kept half is even, subtracting 1 turns a tie into less than a half.
+            let is_even = _mm256_andnot_si256(kept, _mm256_set1_epi16(1));
+            let biased = _mm256_subs_epu16(dropped, is_even);
+            // The top bit is now set for a half or more.
+            _mm256_add_epi16(kept, _mm256_srli_epi16::<15>(biased))
+        }
+    }
+}
+
+impl Block for Bf16 {
+    type Wide = [Floats; 4];
+    const BYTES: usize = 64;
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> [Floats; 4] {
+        // SAFETY: the caller provides a whole block, and a CPU with the instructions.
+        unsafe {
+            let [low_even, low_odd] = Self::widen(_mm256_loadu_si256(from.cast()));
+            let [high_even, high_odd] = Self::widen(_mm256_loadu_si256(from.add(32).cast()));
+            [low_even, low_odd, high_even, high_odd]
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store(to: *mut u8, wide: [Floats; 4]) {
+        let [low_even, low_odd, high_even, high_odd] = with_canonical_nans(wide);
+        // SAFETY: the caller provides a whole block, and a CPU with the instructions.
+        unsafe {
+            _mm256_storeu_si256(to.cast(), Self::narrow(low_even, low_odd));
+            _mm256_storeu_si256(to.add(32).cast(), Self::narrow(high_even, high_odd));
         }
     }
 }
