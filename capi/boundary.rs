@@ -7,6 +7,7 @@ use crate::log;
 use crate::raw::{Group, Status};
 use crate::sys::lock;
 use crate::sys::process::PerProcess;
+use crate::types::MAX_BUFFER_BYTES;
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
@@ -113,7 +114,11 @@ pub unsafe fn array<'a, T>(name: &str, start: *const T, count: usize) -> Result<
         return Ok(&[]);
     }
     ensure!(!start.is_null() && start.is_aligned(), InvalidArgument, "the argument `{name}` is NULL or misaligned");
-    ensure!(count <= (1 << 56) / size_of::<T>(), InvalidArgument, "{count} values of `{name}` are over 2^56 bytes");
+    ensure!(
+        count <= MAX_BUFFER_BYTES / size_of::<T>(),
+        InvalidArgument,
+        "{count} values of `{name}` are over 2^56 bytes"
+    );
     // SAFETY: this function's caller guarantees the same.
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }

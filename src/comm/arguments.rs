@@ -8,6 +8,7 @@ use crate::error::{Result, ensure, error};
 use crate::schedule::Layout;
 use crate::sys::{View, ViewMut};
 use crate::types::{CollectiveKind, Descriptor, ElementType, Operator};
+use std::fmt::Display;
 
 /// The operator of a collective that reduces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,10 +60,14 @@ pub struct ReceiveArgs {
     pub source: *mut i32,
 }
 
-/// `what` names the argument in the error.
+/// Checks that a caller's number is that of one of the `ranks`. `what` names the argument in the error.
 #[inline(always)]
-pub(super) fn check_rank(what: &'static str, rank: i32, ranks: usize) -> Result<usize> {
-    match usize::try_from(rank) {
+pub(super) fn check_rank(
+    what: &'static str,
+    rank: impl TryInto<usize> + Copy + Display,
+    ranks: usize,
+) -> Result<usize> {
+    match rank.try_into() {
         Ok(rank) if rank < ranks => Ok(rank),
         _ => Err(error!(InvalidArgument, "{what} {} is out of range: the ranks are 0 to {}", { rank }, ranks - 1)),
     }

@@ -1,6 +1,7 @@
 //! Making a communicator from nothing. `reconfigure.rs` makes one from another.
 #![allow(unsafe_code)]
 
+use super::arguments::check_rank;
 use super::group::Group;
 use super::handle_output::HandleOutput;
 use super::info::CommInfo;
@@ -13,7 +14,7 @@ use crate::bootstrap::{InitArguments, Join, UniqueId};
 use crate::config::{Environment, Settings};
 use crate::error::{Result, ensure};
 use crate::log;
-use crate::types::MAX_RANKS;
+use crate::types::check_rank_count;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,21 +42,6 @@ pub struct InitOptions {
     pub device: DevicePreference,
     /// How long the init waits for the other ranks. `None` leaves that to `GXCL_INIT_TIMEOUT_MS`.
     pub timeout: Option<Duration>,
-}
-
-pub(super) fn check_size(ranks: i64) -> Result<usize> {
-    ensure!(
-        (1..=MAX_RANKS as i64).contains(&ranks),
-        InvalidArgument,
-        "{ranks} ranks are out of range: give 1 to {MAX_RANKS}"
-    );
-    Ok(ranks as usize)
-}
-
-fn check_own_rank(rank: i64, ranks: usize) -> Result<usize> {
-    let last = ranks as i64 - 1;
-    ensure!((0..=last).contains(&rank), InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}");
-    Ok(rank as usize)
 }
 
 /// Lets `add` put an init in the caller's group, or else in one of its own, which then ends at once.
@@ -97,8 +83,8 @@ impl CommHandle {
         output: HandleOutput,
         group: Option<&mut Group>,
     ) -> Result<Status> {
-        let ranks = check_size(ranks)?;
-        let launch = InitArguments::new(&id, check_own_rank(rank, ranks)?, ranks)?;
+        let ranks = check_rank_count(ranks)?;
+        let launch = InitArguments::new(&id, check_rank("rank", rank, ranks)?, ranks)?;
         start(new_state(launch, options, &log::read_settings()?)?, output, group)
     }
 
@@ -123,8 +109,8 @@ impl CommHandle {
         output: HandleOutput,
         group: Option<&mut Group>,
     ) -> Result<Status> {
-        let ranks = check_size(ranks)?;
-        let rank = check_own_rank(rank, ranks)?;
+        let ranks = check_rank_count(ranks)?;
+        let rank = check_rank("rank", rank, ranks)?;
         let settings = log::read_settings()?;
         ensure!(
             settings.encryption.is_none(),
@@ -142,7 +128,7 @@ impl CommHandle {
         blocking: Blocking,
         device_of: impl Fn(usize) -> DevicePreference,
     ) -> Result<Vec<Self>> {
-        let ranks = check_size(ranks)?;
+        let ranks = check_rank_count(ranks)?;
         let settings = log::read_settings()?;
         let id = UniqueId::for_this_host(&settings)?;
         let mut handles = vec![0; ranks];

@@ -3,16 +3,13 @@
 use crate::error::{Error, Result, ensure, error};
 use crate::schedule::{Layout, Span};
 use crate::sys::View;
-use crate::types::{CollectiveKind, Descriptor, ElementType, mix};
-
-/// No machine addresses more, so a larger buffer is a caller's mistake, such as a negative count.
-const MAX_BYTES: usize = 1 << 56;
+use crate::types::{CollectiveKind, Descriptor, ElementType, MAX_BUFFER_BYTES, mix};
 
 /// The size of `count` elements. It fails if a buffer of so many `blocks` of them would be too large.
 #[inline(always)]
 pub fn byte_count(count: usize, element: ElementType, blocks: usize) -> Result<usize> {
     let bytes = count.checked_mul(element.bytes());
-    let fits = |bytes: &usize| bytes.checked_mul(blocks).is_some_and(|total| total <= MAX_BYTES);
+    let fits = |bytes: &usize| bytes.checked_mul(blocks).is_some_and(|total| total <= MAX_BUFFER_BYTES);
     bytes.filter(fits).ok_or_else(move || {
         error!(InvalidArgument, "{count} elements of {element} overflow the limit of 2^56 bytes for a buffer")
     })

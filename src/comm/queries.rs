@@ -1,12 +1,13 @@
 //! Queries and settings, which queue no operation. Any thread may make them at any time, except `set_suspended`.
 
+use super::arguments::check_rank;
 use super::info::CommInfo;
 use super::progress::Status;
 use super::registrations::Registration;
 use super::registry::CommHandle;
 use crate::backend::{Device, Stream};
 use crate::counters::{Counters, PeerCounters};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::health;
 use crate::health::PeerLocation;
 use crate::sys::lock;
@@ -87,7 +88,7 @@ impl CommHandle {
 
     pub fn route_to(self, peer: usize) -> Result<Route> {
         let info = self.info()?;
-        check_peer(&info, peer)?;
+        check_rank("peer", peer, info.shared.ranks)?;
         Ok(match info.shared.fabric().map(|fabric| fabric.locate(peer)) {
             None => Route::Tcp(None),
             Some(PeerLocation::InSegment(_)) => Route::SharedMemory,
@@ -184,7 +185,7 @@ impl CommHandle {
     /// What this rank has done with one peer so far.
     pub fn peer_counters(self, peer: usize) -> Result<PeerCounters> {
         let info = self.info()?;
-        check_peer(&info, peer)?;
+        check_rank("peer", peer, info.shared.ranks)?;
         Ok(info.shared.counters().map(|counters| counters.read_peer(peer)).unwrap_or_default())
     }
 
@@ -213,12 +214,6 @@ impl CommHandle {
     pub fn trace_tensor(self, tensor: &Tensor) -> Result<Option<u64>> {
         self.info()?.shared.recorder().map(|recorder| recorder.write(tensor)).transpose()
     }
-}
-
-fn check_peer(info: &CommInfo, peer: usize) -> Result<()> {
-    let last = info.shared.ranks - 1;
-    ensure!(peer <= last, InvalidArgument, "peer {peer} is out of range: the ranks are 0 to {last}");
-    Ok(())
 }
 
 fn status_of(info: &CommInfo) -> Result<Status> {

@@ -1,9 +1,10 @@
 //! Making a communicator from another: split, shrink and grow.
 
+use super::arguments::check_rank;
 use super::group::Group;
 use super::handle_output::HandleOutput;
 use super::info::CommInfo;
-use super::init::{Blocking, check_size, in_group};
+use super::init::{Blocking, in_group};
 use super::progress::Status;
 use super::registry::CommHandle;
 use super::shutdown::init_is_incomplete;
@@ -15,6 +16,7 @@ use crate::config::Settings;
 use crate::error::{Result, ensure, error};
 use crate::health::{self, ChosenBy};
 use crate::sys::lock;
+use crate::types::check_rank_count;
 use std::sync::Arc;
 
 /// These store the child's handle in `output`. Without `blocking`, the child has its parent's mode.
@@ -154,7 +156,7 @@ impl CommHandle {
         group: Option<&mut Group>,
     ) -> Result<Status> {
         self.make_child(group, |parent| {
-            let ranks = check_size(ranks)?;
+            let ranks = check_rank_count(ranks)?;
             let present = parent.shared.ranks;
             ensure!(
                 ranks > present,
@@ -174,9 +176,7 @@ fn survivors(parent: &CommInfo, excluded: &[i32]) -> Result<Vec<usize>> {
     let ranks = parent.shared.ranks;
     let mut survives = vec![true; ranks];
     for &rank in excluded {
-        let index = usize::try_from(rank).ok().filter(|&index| index < ranks);
-        let index = index
-            .ok_or_else(|| error!(InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {}", ranks - 1))?;
+        let index = check_rank("rank", rank, ranks)?;
         ensure!(survives[index], InvalidArgument, "rank {rank} is excluded twice; list it once");
         survives[index] = false;
     }

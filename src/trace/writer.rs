@@ -2,7 +2,7 @@
 
 use super::format::{MAGIC, VERSION, ValueType};
 use crate::error::{Error, OrSystem, Result, ensure, error};
-use crate::types::ElementType;
+use crate::types::{ElementType, MAX_BUFFER_BYTES};
 use rustix::process::{Resource, getrlimit};
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 const MAX_TEXT_BYTES: usize = 1 << 16;
 const MAX_DIMENSIONS: usize = 64;
 const MAX_EXTENT: usize = i32::MAX as usize;
-const MAX_DATA_BYTES: usize = 1 << 56;
 const MAX_INPUTS: usize = 1 << 16;
 
 /// A tensor that is to be written as one record.
@@ -33,7 +32,7 @@ impl Tensor<'_> {
         ensure!(shape.len() <= MAX_DIMENSIONS, InvalidArgument, "a tensor has at most {MAX_DIMENSIONS} dimensions");
         let extents_fit = shape.iter().all(|&extent| extent <= MAX_EXTENT);
         match shape.iter().try_fold(element.bytes(), |bytes, &extent| bytes.checked_mul(extent)) {
-            Some(bytes) if extents_fit && bytes <= MAX_DATA_BYTES => Ok(bytes),
+            Some(bytes) if extents_fit && bytes <= MAX_BUFFER_BYTES => Ok(bytes),
             _ => Err(error!(
                 InvalidArgument,
                 "the shape {shape:?} is too large: an extent may be 2^31 - 1, and the data 2^56 bytes"

@@ -19,6 +19,7 @@ pub(crate) use descriptor::Descriptor;
 pub use element::ElementType;
 pub(crate) use hash::{mix, unmix};
 pub use limits::MAX_RANKS;
+pub(crate) use limits::{MAX_BUFFER_BYTES, check_rank_count};
 pub(crate) use map::FastMap;
 pub(crate) use message::Message;
 pub use operator::Operator;

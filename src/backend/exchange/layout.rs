@@ -8,11 +8,11 @@ use super::raw::RawPart;
 use crate::error::{Error, Result, error};
 use crate::schedule::Span;
 use crate::sys::{View, ViewMut, heap};
+use crate::types::MAX_BUFFER_BYTES;
 
 /// Receive buffers, and the parts in them, start at multiples of this.
 pub(super) const ALIGNMENT: usize = 64;
-/// No machine addresses more than this many bytes.
-pub(super) const MAX_PAYLOAD_BYTES: usize = 1 << 56;
+
 const MAX_PARTS: usize = 1 << 20;
 /// This limit on parts times stages bounds a table, and the number of empty ranges that one poll may have to skip.
 const MAX_PART_STAGES: usize = 1 << 22;
@@ -64,9 +64,7 @@ impl PayloadSummary {
         let Some(parts) = (source.word(0) as usize).checked_sub(1) else { return Ok(None) };
         let table_bytes = source.word(1) as usize;
         let data_bytes = source.word(2) as usize;
-        if parts > max_parts(chunks)
-            || table_bytes > parts * (1 + chunks) * WORD_BYTES
-            || data_bytes > MAX_PAYLOAD_BYTES
+        if parts > max_parts(chunks) || table_bytes > parts * (1 + chunks) * WORD_BYTES || data_bytes > MAX_BUFFER_BYTES
         {
             return Err(invalid_sizes(sender));
         }

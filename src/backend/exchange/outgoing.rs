@@ -2,11 +2,12 @@
 #![allow(unsafe_code)]
 
 use super::cursor::{Cursor, PacketSource, PollBudget, envelope};
-use super::layout::{ALIGNMENT, MAX_PAYLOAD_BYTES, PayloadLayout, PayloadSummary, are_valid_chunk_ends, max_parts};
+use super::layout::{ALIGNMENT, PayloadLayout, PayloadSummary, are_valid_chunk_ends, max_parts};
 use super::raw::{RawPart, RawPayload};
 use crate::error::{Result, ensure};
 use crate::sys::{View, heap};
 use crate::transport::Link;
+use crate::types::MAX_BUFFER_BYTES;
 
 /// What this rank sends to one peer. It is reused from one exchange to the next.
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl OutgoingPayload {
             // SAFETY: `parts` is not NULL, so by this function's conditions it points to `count` parts.
             let part = unsafe { parts.add(index).read() };
             padded_bytes = padded_bytes.saturating_add(part.bytes).saturating_add(ALIGNMENT);
-            let fits = padded_bytes <= MAX_PAYLOAD_BYTES;
+            let fits = padded_bytes <= MAX_BUFFER_BYTES;
             ensure!(fits, InvalidArgument, "with part {index} it is over the limit of 2^56 bytes");
             // SAFETY: this function's conditions cover the pointers in each part.
             unsafe { self.add_part(index, part, chunks) }?;

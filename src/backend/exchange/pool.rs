@@ -1,9 +1,10 @@
 //! The spare pool, which keeps receive buffers for reuse, so that a loop over a model's layers stops allocating.
 #![allow(unsafe_code)]
 
-use super::layout::{ALIGNMENT, MAX_PAYLOAD_BYTES};
+use super::layout::ALIGNMENT;
 use crate::error::{Result, ensure, error};
 use crate::sys::{ViewMut, heap, lock};
+use crate::types::MAX_BUFFER_BYTES;
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
@@ -64,7 +65,7 @@ impl Pool {
     /// A pool that starts with `count` spare buffers, each of which holds a payload of `bytes`.
     pub fn with_spares(count: usize, bytes: usize) -> Result<Self> {
         ensure!(
-            count <= MAX_SPARES && count.saturating_mul(bytes) <= MAX_PAYLOAD_BYTES,
+            count <= MAX_SPARES && count.saturating_mul(bytes) <= MAX_BUFFER_BYTES,
             InvalidArgument,
             "{count} buffers of {bytes} bytes are too many: the limits are 2^16, and 2^56 bytes"
         );

@@ -17,7 +17,7 @@ use crate::backend::relay::session_id::SessionId;
 use crate::error::{Error, Result, ensure, error, name_ranks};
 use crate::sys::Deadline;
 use crate::sys::socket::{PollSet, Ready};
-use crate::types::MAX_RANKS;
+use crate::types::check_rank_count;
 use crate::wire::{Header, MAX_PAYLOAD, Opcode};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -61,11 +61,7 @@ impl Coordinator {
     /// Starts to listen. Ranks can connect from here on, and are served by [`Self::run`].
     pub fn bind(options: &CoordinatorOptions) -> Result<Self> {
         let &CoordinatorOptions { address, id, ranks, memory, timeout } = options;
-        ensure!(
-            (1..=MAX_RANKS).contains(&ranks),
-            InvalidArgument,
-            "{ranks} ranks are out of range: give 1 to {MAX_RANKS}"
-        );
+        check_rank_count(ranks)?;
         let quota = MemoryQuota::new(memory);
         Ok(Self {
             listener: Listener::bind(address, quota.clone())?,
