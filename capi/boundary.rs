@@ -75,6 +75,16 @@ fn report(name: &str, failure: &Error) -> gxclResult_t {
     }
 }
 
+/// The error for an argument that is NULL where a value is needed.
+#[cold]
+pub fn null_argument(name: &str) -> Error {
+    error!(InvalidArgument, "the argument `{name}` is NULL")
+}
+
+pub fn check_not_null<T>(name: &str, pointer: *const T) -> Result<()> {
+    if pointer.is_null() { Err(null_argument(name)) } else { Ok(()) }
+}
+
 /// A place for a result that is known not to be NULL.
 pub struct Output<T>(*mut T);
 
@@ -82,11 +92,8 @@ impl<T> Output<T> {
     /// # Safety
     /// Unless it is NULL, `pointer` must be writable for as long as the result is used.
     pub unsafe fn new(name: &str, pointer: *mut T) -> Result<Self> {
-        if pointer.is_null() {
-            Err(error!(InvalidArgument, "the argument `{name}` is NULL"))
-        } else {
-            Ok(Self(pointer))
-        }
+        check_not_null(name, pointer)?;
+        Ok(Self(pointer))
     }
 
     pub fn set(&self, value: T) {
@@ -100,7 +107,7 @@ impl<T> Output<T> {
 /// # Safety
 /// The pointer must be NULL, or to a string that outlives the result.
 pub unsafe fn text<'a>(name: &str, start: *const c_char) -> Result<&'a str> {
-    ensure!(!start.is_null(), InvalidArgument, "the argument `{name}` is NULL");
+    check_not_null(name, start)?;
     // SAFETY: this function's caller guarantees the same.
     unsafe { CStr::from_ptr(start) }.to_str().map_err(|_| error!(InvalidArgument, "the argument `{name}` is not UTF-8"))
 }

@@ -68,7 +68,7 @@ pub unsafe extern "C" fn gxclAllReduce(
 ) -> gxclResult_t {
     let args = || {
         Ok(CollectiveArgs {
-            reduction: reduction(op),
+            reduction: Some(reduction(op)),
             ..common_args(CollectiveKind::AllReduce, sendbuff, recvbuff, count, datatype)?
         })
     };
@@ -124,7 +124,7 @@ pub unsafe extern "C" fn gxclReduce(
 ) -> gxclResult_t {
     let args = || {
         Ok(CollectiveArgs {
-            reduction: reduction(op),
+            reduction: Some(reduction(op)),
             root,
             ..common_args(CollectiveKind::Reduce, sendbuff, recvbuff, count, datatype)?
         })
@@ -163,7 +163,7 @@ pub unsafe extern "C" fn gxclReduceScatter(
 ) -> gxclResult_t {
     let args = || {
         Ok(CollectiveArgs {
-            reduction: reduction(op),
+            reduction: Some(reduction(op)),
             ..common_args(CollectiveKind::ReduceScatter, sendbuff, recvbuff, recvcount, datatype)?
         })
     };
@@ -289,7 +289,7 @@ pub unsafe extern "C" fn gxclReduceScatterv(
     let counts = Counts { counts, displacements: null() };
     let args = || {
         Ok(CollectiveArgs {
-            reduction: reduction(op),
+            reduction: Some(reduction(op)),
             ..common_args(CollectiveKind::ReduceScatterv, sendbuff, recvbuff, 0, datatype)?
         })
     };

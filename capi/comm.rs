@@ -1,11 +1,11 @@
 //! Making, querying and ending communicators.
 
-use super::boundary::{Output, call, groupable};
+use super::boundary::{Output, call, check_not_null, groupable, null_argument};
 use super::config::{gxclConfig_t, read_blocking};
 use super::shim::preference;
 use super::types::*;
 use crate::UniqueId;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::raw::{Blocking, CommHandle, DevicePreference, HandleOutput, InitOptions};
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -15,7 +15,7 @@ pub const GXCL_SPLIT_NOCOLOR: c_int = -1;
 
 /// Clears the place for a new handle, which must stay valid until the call is complete.
 pub(super) unsafe fn handle_output(name: &str, place: *mut gxclComm_t) -> Result<HandleOutput> {
-    ensure!(!place.is_null(), InvalidArgument, "the argument `{name}` is NULL");
+    check_not_null(name, place)?;
     // SAFETY: the caller's pointer is valid, since it is not NULL.
     Ok(unsafe { HandleOutput::new(place.cast()) })
 }
@@ -92,7 +92,7 @@ pub unsafe extern "C" fn gxclCommInitRankScalable(
         );
         // SAFETY: the caller's pointer is NULL or valid.
         let first_id = unsafe { commIds.as_ref() };
-        let id = first_id.ok_or_else(|| error!(InvalidArgument, "the argument `commIds` is NULL"))?;
+        let id = first_id.ok_or_else(|| null_argument("commIds"))?;
         CommHandle::init_rank(id.into(), myrank.into(), nranks.into(), init_options(blocking), output, group)
     })
 }
@@ -125,7 +125,7 @@ pub unsafe extern "C" fn gxclCommInitFromEnvConfig(comm: *mut gxclComm_t, config
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclCommInitAll(comms: *mut gxclComm_t, ndev: c_int, devlist: *const c_int) -> gxclResult_t {
     call("CommInitAll", || {
-        ensure!(!comms.is_null(), InvalidArgument, "the argument `comms` is NULL");
+        check_not_null("comms", comms)?;
         let device_of = |rank| {
             if devlist.is_null() {
                 return DevicePreference::RoundRobin(rank);

@@ -1,9 +1,9 @@
 //! A rank's counters, and the ranges of its timeline.
 
-use super::boundary::call;
+use super::boundary::{call, check_not_null, null_argument};
 use super::types::*;
 use super::versioned::Versioned;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::mem::offset_of;
 use std::time::Duration;
@@ -64,7 +64,7 @@ fn nanos(time: Duration) -> u64 {
 unsafe fn cleared<T>(counters: *mut T, initializer: &str) -> Result<Versioned> {
     // SAFETY: this function's caller guarantees the same.
     let output = unsafe { Versioned::new(counters, Versioned::HEAD, initializer) }?;
-    let output = output.ok_or_else(|| error!(InvalidArgument, "the argument `counters` is NULL"))?;
+    let output = output.ok_or_else(|| null_argument("counters"))?;
     output.clear();
     Ok(output)
 }
@@ -119,10 +119,7 @@ pub unsafe extern "C" fn gxclCommGetPeerCounters(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gxclRangePush(name: *const c_char, comm: gxclComm_t) -> gxclResult_t {
     call("RangePush", || {
-        check_arguments(comm, || {
-            ensure!(!name.is_null(), InvalidArgument, "the argument `name` is NULL");
-            Ok(())
-        })?;
+        check_arguments(comm, || check_not_null("name", name))?;
         // SAFETY: the caller's pointer is to a string.
         handle(comm).push_range(&unsafe { CStr::from_ptr(name) }.to_string_lossy())
     })

@@ -1,6 +1,6 @@
 //! The layer exchange, and the pools of its payloads.
 
-use super::boundary::{Output, array, call, groupable};
+use super::boundary::{Output, array, call, check_not_null, groupable};
 use super::handles::Handles;
 use super::types::*;
 use crate::error::ensure;
@@ -161,10 +161,9 @@ pub unsafe extern "C" fn gxclGatherParts(
     comm: gxclComm_t,
 ) -> gxclResult_t {
     groupable("GatherParts", |group| {
-        check_arguments(comm, || {
-            ensure!(nParts == 0 || !parts.is_null(), InvalidArgument, "the argument `parts` is NULL");
-            Ok(())
-        })?;
+        if nParts != 0 {
+            check_arguments(comm, || check_not_null("parts", parts))?;
+        }
         // NULL parts would mean no payload, which differs from an empty one.
         let parts = if nParts == 0 { std::ptr::dangling() } else { parts };
         let payload = gxclPayload_t { parts, nParts };

@@ -1,8 +1,8 @@
 //! Pre-multiplied and compressed sums.
 
-use super::boundary::{Output, call};
+use super::boundary::{Output, call, check_not_null};
 use super::types::*;
-use crate::error::{ensure, error};
+use crate::error::error;
 use crate::raw::ScalarResidence;
 use crate::types::Operator;
 use std::ffi::c_void;
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn gxclRedOpCreatePreMulSum(
         // SAFETY: the caller's pointer is NULL or valid.
         let output = check_arguments(comm, || unsafe { Output::new("op", op) })?;
         let residence = check_arguments(comm, || {
-            ensure!(!scalar.is_null(), InvalidArgument, "the argument `scalar` is NULL");
+            check_not_null("scalar", scalar)?;
             match residence {
                 0 => Ok(ScalarResidence::ReadByEachCall),
                 1 => Ok(ScalarResidence::ReadAtOnce),

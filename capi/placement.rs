@@ -1,6 +1,6 @@
 //! The planner of layer placement.
 
-use super::boundary::{array, call, optional_array};
+use super::boundary::{array, call, check_not_null, optional_array};
 use super::types::gxclResult_t;
 use crate::error::ensure;
 use crate::placement::{self, Device, Entry};
@@ -37,11 +37,9 @@ pub unsafe extern "C" fn gxclPlanPlacement(
         let costs = unsafe { optional_array("entryCosts", entryCosts, entry_count) }?;
         // SAFETY: the caller's array is NULL, or has a value for each device.
         let speeds = unsafe { optional_array("deviceSpeeds", deviceSpeeds, device_count) }?;
-        ensure!(
-            entry_count == 0 || !deviceForEntry.is_null(),
-            InvalidArgument,
-            "the argument `deviceForEntry` is NULL"
-        );
+        if entry_count != 0 {
+            check_not_null("deviceForEntry", deviceForEntry)?;
+        }
 
         let entries = (0..entry_count).map(|index| {
             let cost = costs.map_or(bytes[index] as u64, |costs| costs[index]);

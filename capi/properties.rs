@@ -1,6 +1,6 @@
 //! NCCL's queries of a communicator's properties and memory.
 
-use super::boundary::{Output, call};
+use super::boundary::{Output, call, null_argument};
 use super::types::*;
 use super::versioned::Versioned;
 use crate::error::{Error, ErrorKind, error};
@@ -86,7 +86,7 @@ pub unsafe extern "C" fn gxclCommQueryProperties(comm: gxclComm_t, props: *mut g
             let props = unsafe { Versioned::new(props, Versioned::HEAD, "GXCL_COMM_PROPERTIES_INITIALIZER") };
             // Unlike a config that was not initialized, this is invalid usage in NCCL.
             let props = props.map_err(|unset| Error::new(ErrorKind::InvalidUsage, format_args!("{unset}")))?;
-            let props = props.ok_or_else(|| error!(InvalidArgument, "the argument `props` is NULL"))?;
+            let props = props.ok_or_else(|| null_argument("props"))?;
             let id = id.ok_or_else(|| error!(InvalidArgument, "init is not complete; wait for it"))?;
             type Properties = gxclCommProperties_t;
             props.clear();

@@ -1,6 +1,6 @@
 //! Timeouts, and carrying on after a failure.
 
-use super::boundary::{Output, call, groupable};
+use super::boundary::{Output, call, check_not_null, groupable};
 use super::comm::{handle_output, init_options};
 use super::config::{gxclConfig_t, read_blocking};
 use super::types::*;
@@ -74,7 +74,9 @@ pub unsafe extern "C" fn gxclCommGetFailedRanks(
     call("CommGetFailedRanks", || {
         let count = check_arguments(comm, || {
             ensure!(capacity >= 0, InvalidArgument, "the capacity {capacity} is negative");
-            ensure!(capacity == 0 || !ranks.is_null(), InvalidArgument, "the argument `ranks` is NULL");
+            if capacity != 0 {
+                check_not_null("ranks", ranks)?;
+            }
             // SAFETY: the caller's pointer is NULL or valid.
             unsafe { Output::new("count", count) }
         })?;
@@ -178,19 +180,19 @@ pub unsafe extern "C" fn gxclCommGrow(
 ) -> gxclResult_t {
     groupable("CommGrow", |group| {
         // SAFETY: the caller's pointers are NULL or valid.
-        let read = || unsafe {
+        let read_arguments = || unsafe {
             let id = uniqueId.as_ref().map(UniqueId::from);
             Result::<_>::Ok((handle_output("newcomm", newcomm)?, read_blocking(config)?, id))
         };
         if comm.is_null() {
-            let (output, blocking, id) = read()?;
+            let (output, blocking, id) = read_arguments()?;
             let id = id.ok_or_else(|| error!(InvalidArgument, "a newcomer needs the id of gxclCommGetUniqueId"))?;
             return CommHandle::init_rank(id, rank.into(), nRanks.into(), init_options(blocking), output, group);
         }
         let (output, blocking, id) = check_arguments(comm, || {
-            let read = read()?;
+            let arguments = read_arguments()?;
             ensure!(rank == -1, InvalidArgument, "a rank of the communicator keeps its number; give -1, not {rank}");
-            Ok(read)
+            Ok(arguments)
         })?;
         handle(comm).grow(nRanks.into(), id, blocking.map(Blocking::Configured), output, group)
     })

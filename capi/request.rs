@@ -1,6 +1,6 @@
 //! Testing and waiting for requests. `group.rs` makes them.
 
-use super::boundary::{Output, call};
+use super::boundary::{Output, call, null_argument};
 use super::handles::Handles;
 use super::types::gxclResult_t;
 use crate::error::{Result, error};
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn gxclRequestSetCallback(
     user: *mut c_void,
 ) -> gxclResult_t {
     call("RequestSetCallback", || {
-        let callback = callback.ok_or_else(|| error!(InvalidArgument, "the argument `callback` is NULL"))?;
+        let callback = callback.ok_or_else(|| null_argument("callback"))?;
         let user = user.expose_provenance();
         REQUESTS.get(request)?.on_completion(move |result| {
             // This also leaves the message for gxclGetLastError.

@@ -1,6 +1,6 @@
 //! Writing and reading traces.
 
-use super::boundary::{Output, array, call, text};
+use super::boundary::{Output, array, call, check_not_null, text};
 use super::handles::Handles;
 use super::types::*;
 use crate::error::{Error, Result, ensure, error};
@@ -65,7 +65,7 @@ pub struct gxclTraceRecord_t {
 
 /// The pointer must be NULL, or to a string.
 unsafe fn file_path<'a>(path: *const c_char) -> Result<&'a Path> {
-    ensure!(!path.is_null(), InvalidArgument, "the argument `path` is NULL");
+    check_not_null("path", path)?;
     // SAFETY: this function's caller guarantees the same.
     Ok(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).as_ref())
 }
@@ -257,7 +257,9 @@ pub unsafe extern "C" fn gxclTraceRead(
         let data = trace.record(index)?.data_as(element)?;
         let needed = data.len() / element.bytes();
         ensure!(needed <= count, InvalidArgument, "the record has {needed} elements, and the buffer room for {count}");
-        ensure!(needed == 0 || !buff.is_null(), InvalidArgument, "the argument `buff` is NULL");
+        if needed != 0 {
+            check_not_null("buff", buff)?;
+        }
         // SAFETY: the caller's buffer has room, and is not the mapping, which cannot be written.
         unsafe { buff.cast::<u8>().copy_from_nonoverlapping(data.as_ptr(), data.len()) };
         Ok(())

@@ -163,8 +163,8 @@ pub(super) fn element(datatype: RawDataType) -> Result<ElementType> {
 }
 
 #[inline(always)]
-pub(super) fn reduction(op: RawRedOp) -> Option<Reduction> {
-    Some(from_c(op, &NCCL_OPERATORS, &GXCL_OPERATORS).map_or(Reduction::Created(op), Reduction::BuiltIn))
+pub(super) fn reduction(op: RawRedOp) -> Reduction {
+    from_c(op, &NCCL_OPERATORS, &GXCL_OPERATORS).map_or(Reduction::Created(op), Reduction::BuiltIn)
 }
 
 #[inline(always)]
