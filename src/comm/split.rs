@@ -56,14 +56,7 @@ impl AllGather {
     }
 
     fn descriptor(count: usize) -> Descriptor {
-        Descriptor {
-            kind: CollectiveKind::Split,
-            element: ElementType::U8,
-            operator: None,
-            root: 0,
-            count,
-            layout_hash: 0,
-        }
+        Descriptor::new(CollectiveKind::Split, ElementType::U8, count)
     }
 
     fn collective(&mut self) -> Collective<'_> {

@@ -61,12 +61,17 @@ const ELEMENT_SHIFT: u32 = 8;
 const OPERATOR_SHIFT: u32 = 16;
 const ROOT_SHIFT: u32 = 32;
 
-/// An exchange's layout has its number of chunks in this many low bits, and the hash of its chunk map above them.
+/// An exchange's layout hash has its number of chunks in this many low bits, and the hash of its chunk map above them.
 const CHUNK_COUNT_BITS: u32 = u16::BITS;
 
 impl Descriptor {
-    /// Returns the `layout` of an exchange whose chunks end at these offsets.
-    pub fn chunk_layout(chunk_ends: &[usize]) -> u64 {
+    /// Describes a call that has no operator, no root and no layout.
+    pub fn new(kind: CollectiveKind, element: ElementType, count: usize) -> Self {
+        Self { kind, element, operator: None, root: 0, count, layout_hash: 0 }
+    }
+
+    /// Returns the `layout_hash` of an exchange whose chunks end at these offsets.
+    pub fn hash_of_chunk_map(chunk_ends: &[usize]) -> u64 {
         let mut hash = 0;
         for &end in chunk_ends {
             hash = mix(hash, end as u64);
@@ -93,11 +98,10 @@ impl Descriptor {
             && matches!(self.kind, AllReduce | AllGather | ReduceScatter | AlltoAll | Barrier | Split | Exchange)
     }
 
-    /// Encodes everything but the count and the layout in one word.
+    /// Encodes everything but the count and the layout hash in one word.
     #[inline(always)]
     pub fn packed(&self) -> u64 {
-        // The operators are numbered from 1 here, so that 0 can mean none.
-        let operator = self.operator.map_or(0, |operator| operator as u64 + 1);
+        let operator = Operator::encode(self.operator);
         self.kind as u64
             | (self.element as u64) << ELEMENT_SHIFT
             | operator << OPERATOR_SHIFT
@@ -105,20 +109,17 @@ impl Descriptor {
     }
 
     /// Reverses [`Self::packed`]. It returns `None` for an unknown kind or element type.
-    pub fn unpack(packed: u64, count: u64, layout: u64) -> Option<Self> {
+    pub fn unpack(packed: u64, count: u64, layout_hash: u64) -> Option<Self> {
         let kind = packed as u8;
         let element = (packed >> ELEMENT_SHIFT) as u8;
-        let operator = match (packed >> OPERATOR_SHIFT) as u8 {
-            0 => None,
-            code => Operator::every().nth(usize::from(code - 1)),
-        };
+        let operator = (packed >> OPERATOR_SHIFT) as u8;
         Some(Self {
             kind: *CollectiveKind::ALL.get(usize::from(kind))?,
             element: ElementType::from_code(element)?,
-            operator,
+            operator: Operator::decode(operator.into()),
             root: (packed >> ROOT_SHIFT) as u32,
             count: usize::try_from(count).ok()?,
-            layout_hash: layout,
+            layout_hash,
         })
     }
 

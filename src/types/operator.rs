@@ -39,6 +39,17 @@ impl Operator {
         Self::ALL.into_iter().chain(Self::COMPRESSED_SUMS)
     }
 
+    /// Numbers the operators from 1, so that 0 can mean none.
+    #[inline(always)]
+    pub(crate) fn encode(operator: Option<Self>) -> u64 {
+        operator.map_or(0, |operator| operator as u64 + 1)
+    }
+
+    /// Reverses [`Self::encode`]. An unknown number gives `None` too.
+    pub(crate) fn decode(code: u64) -> Option<Self> {
+        Self::every().nth(code.checked_sub(1)? as usize)
+    }
+
     pub const fn is_compressed(self) -> bool {
         matches!(self, Bf16Sum | Int8Sum)
     }

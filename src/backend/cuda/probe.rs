@@ -110,15 +110,10 @@ impl Probe {
         if !matches!(self.stage, Stage::Voting) {
             return None;
         }
-        let (element, operator) = (ElementType::U64, Operator::Min);
-        let descriptor = Descriptor {
-            kind: CollectiveKind::AllReduce,
-            element,
-            operator: Some(operator),
-            root: 0,
-            count: 1,
-            layout_hash: 0,
-        };
+        let element = ElementType::U64;
+        let operator = Operator::Min;
+        let descriptor =
+            Descriptor { operator: Some(operator), ..Descriptor::new(CollectiveKind::AllReduce, element, 1) };
         let vote = Collective {
             kernel: Kernels::best().get(element, operator),
             origin: Origin::Step,

@@ -31,8 +31,7 @@ pub struct Round<'a> {
 }
 
 fn all_to_all(bytes: usize) -> Descriptor {
-    let kind = CollectiveKind::AlltoAll;
-    Descriptor { kind, element: ElementType::U8, operator: None, root: 0, count: bytes, layout_hash: 0 }
+    Descriptor::new(CollectiveKind::AlltoAll, ElementType::U8, bytes)
 }
 
 impl Round<'_> {

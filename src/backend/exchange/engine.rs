@@ -52,15 +52,8 @@ pub struct Exchange {
 }
 
 /// Describes a call whose blocks are summaries.
-fn summary_descriptor(kind: CollectiveKind, root: usize, layout: u64) -> Descriptor {
-    Descriptor {
-        kind,
-        element: ElementType::U8,
-        operator: None,
-        root: root as u32,
-        count: SUMMARY_BYTES,
-        layout_hash: layout,
-    }
+fn summary_descriptor(kind: CollectiveKind, root: usize, layout_hash: u64) -> Descriptor {
+    Descriptor { root: root as u32, layout_hash, ..Descriptor::new(kind, ElementType::U8, SUMMARY_BYTES) }
 }
 
 impl Exchange {
@@ -114,7 +107,7 @@ impl Exchange {
 
         self.descriptor = match root {
             Some(root) => summary_descriptor(CollectiveKind::GatherParts, root, 0),
-            None => summary_descriptor(CollectiveKind::Exchange, 0, Descriptor::chunk_layout(map)),
+            None => summary_descriptor(CollectiveKind::Exchange, 0, Descriptor::hash_of_chunk_map(map)),
         };
         self.chunks = chunks;
         self.phase = Phase::Summaries;
@@ -136,15 +129,9 @@ impl Exchange {
             CollectiveKind::Exchange => (CollectiveKind::AlltoAll, self.sent_summaries()),
             _ => (CollectiveKind::Gather, summary_at(self.sent_summaries(), root)),
         };
-        Some(Collective {
-            descriptor: summary_descriptor(kind, root, 0),
-            send: *send,
-            recv: if self.receives() { self.received_summaries() } else { ViewMut::EMPTY },
-            kernel: None,
-            scalar: None,
-            layout: None,
-            origin: Origin::Exchange(&self.descriptor),
-        })
+        let recv = if self.receives() { self.received_summaries() } else { ViewMut::EMPTY };
+        let collective = Collective::without_reduction(summary_descriptor(kind, root, 0), *send, recv);
+        Some(Collective { origin: Origin::Exchange(&self.descriptor), ..collective })
     }
 
     /// Moves the summaries, and then the payloads, as far as they go without waiting.

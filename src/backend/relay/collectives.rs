@@ -143,7 +143,7 @@ fn all_to_all_v_bytes(ranks: usize, block_bytes: impl Fn(usize) -> usize) -> usi
 
 /// Builds the request for a call, except for its sequence number.
 fn request_for(call: &Collective, session: &Session) -> Result<OwnedFrame> {
-    let Descriptor { kind, element, operator, root, count, layout_hash: layout } = call.descriptor;
+    let Descriptor { kind, element, operator, root, count, .. } = call.descriptor;
     // The protocol has no compressed sums. But each rank reduces by itself, from a reply with all inputs, and an
     // all-gather brings that reply too. Its tag keeps the operators apart.
     let is_compressed = operator.is_some_and(Operator::is_compressed);
@@ -151,10 +151,7 @@ fn request_for(call: &Collective, session: &Session) -> Result<OwnedFrame> {
     let ranks = header.world as usize;
     header.element = if kind == CollectiveKind::Barrier { None } else { Some(element) };
     header.root = if kind.has_root() { root } else { ANY_RANK };
-    header.tag = match operator {
-        Some(operator) => operator as u64 + 1,
-        None => layout,
-    };
+    header.tag = Operator::encode(operator);
     // A call counts the elements of one block, and the protocol those of the whole input.
     header.count = match kind {
         CollectiveKind::Scatter | CollectiveKind::ReduceScatter | CollectiveKind::AlltoAll => (count * ranks) as u64,

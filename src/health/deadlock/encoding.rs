@@ -193,8 +193,8 @@ impl Encoding for CallName {
             COLLECTIVE => {
                 let packed = u64::decode(input)?;
                 let count = u64::decode(input)?;
-                let layout = u64::decode(input)?;
-                Descriptor::unpack(packed, count, layout).map(Self::Collective)
+                let layout_hash = u64::decode(input)?;
+                Descriptor::unpack(packed, count, layout_hash).map(Self::Collective)
             }
             TRANSFER => Message::decode(input).map(Self::Transfer),
             OTHER => String::decode(input).map(Self::Other),

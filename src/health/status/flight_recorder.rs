@@ -26,8 +26,8 @@ impl RecordedCall {
         [self.history_hash, self.call.packed(), self.call.count as u64, self.call.layout_hash]
     }
 
-    pub(super) fn from_words(number: u64, [history_hash, packed, count, layout]: [u64; 4]) -> Option<Self> {
-        Some(Self { number, history_hash, call: Descriptor::unpack(packed, count, layout)? })
+    pub(super) fn from_words(number: u64, [history_hash, packed, count, layout_hash]: [u64; 4]) -> Option<Self> {
+        Some(Self { number, history_hash, call: Descriptor::unpack(packed, count, layout_hash)? })
     }
 }
 

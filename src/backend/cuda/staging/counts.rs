@@ -24,14 +24,7 @@ pub fn write_counts(area: &StagingArea, call: &Collective, ranks: usize) {
 }
 
 pub fn exchange_of_counts(area: &StagingArea, ranks: usize) -> Collective<'_> {
-    let descriptor = Descriptor {
-        kind: CollectiveKind::AlltoAll,
-        element: ElementType::U64,
-        operator: None,
-        root: 0,
-        count: COUNT_WORDS,
-        layout_hash: 0,
-    };
+    let descriptor = Descriptor::new(CollectiveKind::AlltoAll, ElementType::U64, COUNT_WORDS);
     let buffer = |side| chunk_slot(area, 0, side).slice(0, descriptor.bytes() * ranks);
     Collective {
         origin: Origin::Step,

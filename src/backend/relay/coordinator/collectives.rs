@@ -170,10 +170,9 @@ fn describe_request(request: &Header) -> String {
     format!("rank {source} called {opcode:?}({})", arguments.join(", "))
 }
 
-/// The operator of a reduction, whose tag numbers the operators from 1. A compressed sum travels as an all-gather.
+/// The operator of a reduction, which is in its tag. A compressed sum travels as an all-gather.
 fn operator_of(request: &Header) -> Option<Operator> {
-    let index = request.tag.checked_sub(1)?;
-    let operator = Operator::every().nth(index as usize)?;
+    let operator = Operator::decode(request.tag)?;
     let fits_opcode = match request.opcode {
         Opcode::Reduce | Opcode::AllReduce | Opcode::ReduceScatter => !operator.is_compressed(),
         Opcode::AllGather => operator.is_compressed(),
