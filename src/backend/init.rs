@@ -93,8 +93,7 @@ impl Backend for InitBackend {
             self.stage = Stage::Complete(setup.into_backend()?);
         }
         if let Some(init) = queue.current_collective() {
-            queue.pop_collective();
-            queue.complete(init, Ok(()));
+            queue.complete_collective(init, Ok(()));
         }
         Ok(true)
     }

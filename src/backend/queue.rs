@@ -41,10 +41,8 @@ pub struct Queue {
     current_call_count: usize,
     current_call_error: Option<Error>,
     has_completed_init: bool,
-    /// Whether `GXCL_TRACE` records this queue's collectives. It cannot read those of a GPU.
-    is_traced: bool,
-    /// The CUDA back end counts its sends and receives when it launches them.
-    counts_transfers: bool,
+    /// Set by [`Self::internal`].
+    is_internal: bool,
     /// The first collective's inputs, once they are in the trace.
     recorded_inputs: Option<RecordedInputs>,
     /// An overlapped exchange that is complete. It is kept until its caller ends it.
@@ -96,8 +94,7 @@ impl Queue {
             current_call_count: 0,
             current_call_error: None,
             has_completed_init: false,
-            is_traced: true,
-            counts_transfers: true,
+            is_internal: false,
             recorded_inputs: None,
             completed_exchange: None,
             open_events: FastMap::default(),
@@ -105,9 +102,10 @@ impl Queue {
         }
     }
 
-    /// A queue that the CUDA back end keeps for itself.
+    /// A queue that the CUDA back end keeps for itself. `GXCL_TRACE` does not record its collectives, since it cannot
+    /// read GPU memory. Nor does it count its sends and receives, which that back end does when it launches them.
     pub fn internal(shared: Arc<SharedState>) -> Self {
-        Self { is_traced: false, counts_transfers: false, ..Self::new(shared) }
+        Self { is_internal: true, ..Self::new(shared) }
     }
 
     /// Queues the incoming operations.
@@ -296,12 +294,18 @@ impl Queue {
         self.collectives.front().copied().filter(|&id| !self.is_blocked(id))
     }
 
+    /// The call of [`Self::current_collective`].
+    #[inline]
+    pub fn call_of_current_collective(&self) -> Option<&Call> {
+        Some(&self.operation(self.current_collective()?).call)
+    }
+
     /// [`Self::current_collective`], for a back end that is about to run it. The trace gets its inputs first, since the
     /// call may overwrite them.
     pub fn start_collective(&mut self) -> Option<OperationId> {
         let id = self.current_collective()?;
         if let Some(recorder) = self.shared.recorder()
-            && self.is_traced
+            && !self.is_internal
             && self.recorded_inputs.is_none()
             && let Call::Collective(call) = &self.entries[id].operation.call
         {
@@ -333,6 +337,12 @@ impl Queue {
         {
             recorder.record_outputs(&inputs, &call.get());
         }
+    }
+
+    /// Completes the current collective, whose id is `id`, and gives the next its turn.
+    pub fn complete_collective(&mut self, id: OperationId, result: Result<()>) {
+        self.pop_collective();
+        self.complete(id, result);
     }
 
     /// Removes an operation that has ended, and tells whatever waits for it. An error here leaves the communicator usable.
@@ -369,7 +379,7 @@ impl Queue {
         let message = call.message().map(|message| Message { peer: message.peer.or(sender), ..message });
         if let Some(counters) = self.shared.counters().filter(|_| has_succeeded) {
             match (message, call) {
-                (Some(message), _) if self.counts_transfers => counters.count_transfer(message),
+                (Some(message), _) if !self.is_internal => counters.count_transfer(message),
                 (_, Call::Exchange(call)) => call.exchange.count_in(counters),
                 _ if call.descriptor().is_some() => counters.count_collective(call.bytes()),
                 _ => {}
@@ -391,9 +401,8 @@ impl Queue {
     fn recycle(&mut self, call: Call) {
         match call {
             Call::Init => self.has_completed_init = true,
-            // Only the CUDA back end's internal queues are not traced. No call takes layouts from their spares, so those
-            // would pile up.
-            Call::Collective(call) if self.is_traced => self.spares.layouts.extend(call.into_layout()),
+            // No call takes layouts from the spares of an internal queue, so they would pile up there.
+            Call::Collective(call) if !self.is_internal => self.spares.layouts.extend(call.into_layout()),
             Call::Exchange(ExchangeCall { exchange, reporter: None }) => self.retire_exchange(exchange),
             Call::Exchange(ExchangeCall { exchange, reporter: Some(reporter) }) => {
                 self.completed_exchange = Some(exchange);

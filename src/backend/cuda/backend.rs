@@ -190,8 +190,7 @@ impl Backend for CudaBackend {
             self.awaited_launch = None;
             result = self.proxy.take_recoverable_error().map_or(Ok(()), Err);
         }
-        queue.pop_collective();
-        queue.complete(launch, result);
+        queue.complete_collective(launch, result);
         Ok(true)
     }
 

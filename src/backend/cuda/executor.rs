@@ -32,10 +32,6 @@ impl Executor {
         staging.downcast_mut().expect("there is one kind of staging")
     }
 
-    fn is_in_direct_launch(&mut self) -> bool {
-        self.host.staging().and_then(|staging| staging.kernels()).is_some_and(|kernels| kernels.is_in_direct_launch())
-    }
-
     /// Runs a batch whose kernel has announced itself, with so many blocks to copy with. Returns the error of a call
     /// that has left the communicator usable.
     pub fn run(&mut self, batch: Batch, copy_channels: usize, poll_set: &mut PollSet) -> Result<Option<Error>> {
@@ -62,7 +58,7 @@ impl Executor {
     /// Between batches, this follows the direct launches, and sends what the last batch could not, such as a credit.
     pub fn watch(&mut self) -> Result<()> {
         let has_moved = self.host.poll(&mut self.queue)?;
-        if self.is_in_direct_launch() {
+        if self.host.is_in_direct_launch() {
             self.host.check_for_mismatch()?;
             if !has_moved {
                 self.host.check_stall(&mut self.queue);

@@ -2,7 +2,7 @@
 
 use super::engines::Engines;
 use super::shutdown::Shutdown;
-use super::staging::{KernelWork, Staging};
+use super::staging::Staging;
 use super::stall::StallDetector;
 use super::wait_meter::WaitMeter;
 use crate::backend::collectives::Collectives;
@@ -74,6 +74,10 @@ impl HostBackend {
         self.engines.membership.oversubscribed
     }
 
+    pub fn is_in_direct_launch(&self) -> bool {
+        self.engines.is_in_direct_launch()
+    }
+
     pub fn staging(&mut self) -> Option<&mut dyn Staging> {
         self.engines.staging.as_deref_mut()
     }
@@ -112,20 +116,16 @@ impl HostBackend {
         }
     }
 
-    fn current_collective<'a>(&self, queue: &'a Queue) -> Option<&'a Call> {
-        queue.current_collective().map(|id| &queue.operation(id).call)
-    }
-
     /// Which rank of the host must act before this one can go on.
     fn awaited(&self, queue: &Queue) -> Awaited {
-        let is_in_exchange = matches!(self.current_collective(queue), Some(Call::Exchange(_)));
+        let is_in_exchange = matches!(queue.call_of_current_collective(), Some(Call::Exchange(_)));
         if self.engines.p2p.is_idle() && !is_in_exchange { self.engines.collectives.awaited() } else { Awaited::Anyone }
     }
 
     /// Tells the wait meter of a poll.
     #[inline]
     fn time_waits(&mut self, queue: &Queue, has_moved: bool) {
-        let is_in_direct_launch = self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch);
+        let is_in_direct_launch = self.engines.is_in_direct_launch();
         // A receive that the program has posted ahead of time holds nobody up until the program waits for it.
         let awaits_requests = !queue.is_empty() && self.shared.request_waiters.load(Relaxed) > 0;
         let is_in_call = queue.has_current_call() || queue.has_collectives() || is_in_direct_launch || awaits_requests;
@@ -143,7 +143,7 @@ impl HostBackend {
     fn publish_progress(&mut self, queue: &Queue) {
         self.end_sleep();
         self.segment.wake_sleepers();
-        let is_done = queue.is_empty() && !self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch);
+        let is_done = queue.is_empty() && !self.engines.is_in_direct_launch();
         StatusTable::new(&self.segment).own().activity.note_progress(is_done);
         if queue.is_empty() {
             self.stall_detector.reset();
@@ -210,7 +210,7 @@ impl Backend for HostBackend {
         if self.engines.staging.as_ref().is_some_and(|staging| staging.waits_for_gpu()) {
             return WaitStyle::for_gpu(self.is_oversubscribed());
         }
-        let of_child = match self.current_collective(queue) {
+        let of_child = match queue.call_of_current_collective() {
             Some(Call::Split(split)) => split.child_wait_style(),
             _ => None,
         };
@@ -239,7 +239,7 @@ impl Backend for HostBackend {
         }
         self.engines.collectives.add_to_poll_set(set);
         self.engines.p2p.add_to_poll_set(set);
-        match self.current_collective(queue) {
+        match queue.call_of_current_collective() {
             Some(Call::Exchange(call)) => call.exchange.add_to_poll_set(&self.engines.collectives, set),
             Some(Call::Split(split)) => split.add_to_poll_set(set),
             _ => {}

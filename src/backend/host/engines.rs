@@ -101,7 +101,7 @@ impl Engines {
     /// the sends and receives. The receives of requests count only if a thread `awaits_requests`.
     pub fn list_awaited(&self, queue: &Queue, awaits_requests: bool, awaited: &mut Vec<AwaitedPeer>) {
         self.collectives.list_awaited(awaited);
-        if let Some(Call::Exchange(call)) = queue.current_collective().map(|id| &queue.operation(id).call) {
+        if let Some(Call::Exchange(call)) = queue.call_of_current_collective() {
             call.exchange.list_awaited(&self.collectives, awaited);
         }
         if let Some(kernels) = self.kernels().filter(|_| awaited.is_empty()) {
@@ -120,6 +120,12 @@ impl Engines {
     #[inline]
     pub fn kernels_mut(&mut self) -> Option<&mut dyn KernelWork> {
         self.staging.as_mut()?.kernels_mut()
+    }
+
+    /// Whether the rank's kernel is carrying out calls that are in no queue.
+    #[inline]
+    pub fn is_in_direct_launch(&self) -> bool {
+        self.kernels().is_some_and(KernelWork::is_in_direct_launch)
     }
 
     fn copy_locally(&mut self, id: OperationId, queue: &mut Queue) {
@@ -149,8 +155,7 @@ impl Engines {
                 Call::Finalize => self.collectives.poll_peers_caught_up(&self.membership.fabric)?,
                 Call::Split(split) => match self.advance_split(&mut **split) {
                     Err(error) if split.leaves_parent_usable(&error) => {
-                        queue.pop_collective();
-                        queue.complete(id, Err(error));
+                        queue.complete_collective(id, Err(error));
                         return Ok(true);
                     }
                     outcome => outcome?,

@@ -1,7 +1,6 @@
 //! Describes a rank's outstanding operations to the deadlock search.
 
 use super::engines::Engines;
-use super::staging::KernelWork;
 use crate::backend::operation::{Call, ExchangeCall, Operation};
 use crate::backend::queue::Queue;
 use crate::health::deadlock::{
@@ -22,14 +21,12 @@ pub struct StalledHostRank<'a> {
 }
 
 impl StalledHostRank<'_> {
-    fn current_collective(&self) -> Option<&Call> {
-        Some(&self.queue.operation(self.queue.current_collective()?).call)
-    }
-
     /// A device rank's operations run on its proxy thread, and an overlapped exchange beside its caller.
     fn call_blocks_thread(&self) -> bool {
-        let is_overlapped =
-            matches!(self.current_collective(), Some(Call::Exchange(ExchangeCall { reporter: Some(_), .. })));
+        let is_overlapped = matches!(
+            self.queue.call_of_current_collective(),
+            Some(Call::Exchange(ExchangeCall { reporter: Some(_), .. }))
+        );
         self.is_blocking && self.engines.staging.is_none() && !is_overlapped
     }
 }
@@ -40,7 +37,7 @@ impl StalledRank for StalledHostRank<'_> {
     }
 
     fn outstanding_operations(&self) -> usize {
-        self.queue.operation_count() + usize::from(self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch))
+        self.queue.operation_count() + usize::from(self.engines.is_in_direct_launch())
     }
 
     fn snapshot(&self) -> Option<QueueSnapshot> {
@@ -75,7 +72,7 @@ impl StalledRank for StalledHostRank<'_> {
     }
 
     fn collective_awaits_only_peers(&self) -> bool {
-        self.engines.staging.is_none() && matches!(self.current_collective(), Some(Call::Collective(_)))
+        self.engines.staging.is_none() && matches!(self.queue.call_of_current_collective(), Some(Call::Collective(_)))
     }
 
     fn quiet_mark(&self, peer_wait: &PeerWait) -> Option<ProgressMark> {

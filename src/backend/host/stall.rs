@@ -5,7 +5,6 @@
 
 use super::engines::Engines;
 use super::snapshot::{MAX_CALLS_IN_LAUNCH, StalledHostRank};
-use super::staging::KernelWork;
 use crate::backend::operation::Call;
 use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
@@ -45,7 +44,8 @@ impl StallDetector {
     /// Returns why the operations can never complete, unless the next poll makes progress.
     #[cold]
     pub fn check(&mut self, engines: &mut Engines, queue: &mut Queue, timeouts: Timeouts) -> Option<Error> {
-        if self.caller_is_in_exchange_body(queue) {
+        // The time that the caller spends on its own work does not count against an exchange.
+        if caller_is_in_exchange_body(queue) {
             self.reset();
         }
         let wait = &mut self.wait;
@@ -86,20 +86,19 @@ impl StallDetector {
         let mismatch = health::check_for_mismatch(fabric).err();
         mismatch.or(peer_exit).or(gpu_error).or(deadlock).or(timeout)
     }
+}
 
-    /// The time that the caller spends on its own work does not count against an exchange.
-    fn caller_is_in_exchange_body(&self, queue: &Queue) -> bool {
-        let Some(id) = queue.current_collective() else { return false };
-        let Call::Exchange(call) = &queue.operation(id).call else { return false };
-        call.reporter.as_ref().is_some_and(|reporter| reporter.caller_is_computing())
-    }
+/// Whether an overlapped exchange is open, and its caller is doing its own work instead of waiting for it.
+fn caller_is_in_exchange_body(queue: &Queue) -> bool {
+    let Some(Call::Exchange(call)) = queue.call_of_current_collective() else { return false };
+    call.reporter.as_ref().is_some_and(|reporter| reporter.caller_is_computing())
 }
 
 /// Returns an upper bound on the number of collective calls that the rank will have begun once its queue is empty.
 fn most_collectives_issued(engines: &Engines, queue: &Queue, state: CollectiveState) -> u64 {
     let begun = engines.membership.fabric.own_status().flight_recorder.collectives_begun();
     let is_running = state == CollectiveState::Collective;
-    if is_running && engines.kernels().is_some_and(KernelWork::is_in_direct_launch) {
+    if is_running && engines.is_in_direct_launch() {
         return begun + MAX_CALLS_IN_LAUNCH;
     }
     // A collective that is running is both in the flight recorder and in the queue.

@@ -48,8 +48,7 @@ impl Collectives {
             }
             // An init waits only for the join. A finalize has nothing to check, since the coordinator checks each call.
             Call::Init | Call::Finalize => {
-                queue.pop_collective();
-                queue.complete(id, Ok(()));
+                queue.complete_collective(id, Ok(()));
                 return Ok(true);
             }
             other => return Err(error!(Internal, "{other} should have been refused")),
@@ -70,8 +69,7 @@ impl Collectives {
         if let Call::Collective(call) = call {
             self.write_output(&call.get(), View::of(&reply.frame.payload), request.world as usize);
         }
-        queue.pop_collective();
-        queue.complete(id, Ok(()));
+        queue.complete_collective(id, Ok(()));
         Ok(())
     }
 
