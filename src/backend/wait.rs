@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 /// This is longer than a step of a large call, so that ranks that keep pace make no system call.
 const SPIN_TIME: Duration = Duration::from_micros(50);
 /// Waking from sleep takes tens of microseconds, which is small only beside a wait of this length.
-const YIELD_TIME: Duration = Duration::from_millis(1);
+pub const YIELD_TIME: Duration = Duration::from_millis(1);
 /// A dead peer wakes nobody, so every sleep has a limit. It grows from the first value to the second with the wait.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(2);
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
@@ -86,7 +86,7 @@ impl Backoff {
             }
             _ if waited < YIELD_TIME => Pause::Yield,
             WaitStyle::Spin | WaitStyle::Yield => Pause::Sleep(sleep_limit(waited)),
-            WaitStyle::SpinForGpu | WaitStyle::YieldForGpu => Pause::Sleep((waited / 16).min(YIELD_TIME)),
+            WaitStyle::SpinForGpu | WaitStyle::YieldForGpu => Pause::Sleep(gpu_sleep_limit(waited)),
         }
     }
 }
@@ -94,6 +94,11 @@ impl Backoff {
 /// How long a thread that has waited for so long sleeps before it checks on its peers again.
 pub fn sleep_limit(waited: Duration) -> Duration {
     (waited / 16).clamp(SHORTEST_SLEEP, LONGEST_SLEEP)
+}
+
+/// Like [`sleep_limit`], for a wait on a GPU or its launch barrier. Those wake nobody, so the sleeps are shorter.
+pub fn gpu_sleep_limit(waited: Duration) -> Duration {
+    (waited / 16).min(YIELD_TIME)
 }
 
 /// Says when a thread that never gets to sleep should check for a stall all the same. Otherwise one operation's steady

@@ -12,6 +12,8 @@ use crate::sys::socket::PollSet;
 /// A request that moves this much is worth waking the background thread for at once.
 const LARGE_REQUEST_BYTES: usize = 64 << 10;
 
+const INIT_AMONG_OTHER_CALLS: &str = "init cannot share a group with other calls; use two groups";
+
 /// Calls on any number of communicators. They are checked as they are added, and run when the group ends.
 ///
 /// It is empty again after that, and keeps its memory for the next group.
@@ -55,7 +57,7 @@ impl Group {
     }
 
     pub(super) fn add(&mut self, guard: &Guard, operation: Operation) -> Result<()> {
-        ensure!(self.inits.is_empty(), InvalidUsage, "init cannot share a group with other calls; use two groups");
+        ensure!(self.inits.is_empty(), InvalidUsage, "{INIT_AMONG_OTHER_CALLS}");
         self.check_mode(guard.shared.is_blocking)?;
         self.collected.push((guard.handle(), operation));
         Ok(())
@@ -70,7 +72,7 @@ impl Group {
         first_call: Option<Call>,
     ) -> Result<CommHandle> {
         let has_other_calls = self.inits.is_empty() && !self.collected.is_empty();
-        ensure!(!has_other_calls, InvalidUsage, "init cannot share a group with other calls; use two groups");
+        ensure!(!has_other_calls, InvalidUsage, "{INIT_AMONG_OTHER_CALLS}");
         self.check_mode(is_blocking)?;
         let handle = CommHandle::register(state)?;
         if let Some(output) = &output {

@@ -12,8 +12,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// How long a destroy waits for outstanding requests, if the liveness timeout is off.
-const DEFAULT_REQUEST_LIMIT: Duration = Duration::from_secs(30);
 /// How long an abort waits for a call on a device communicator to leave.
 const GPU_CALL_LIMIT: Duration = Duration::from_secs(1);
 
@@ -84,7 +82,7 @@ impl CommHandle {
 }
 
 fn finish_requests(state: &mut State) {
-    let limit = state.shared.timeouts().liveness.unwrap_or(DEFAULT_REQUEST_LIMIT);
+    let limit = state.shared.timeouts().shutdown_limit();
     let mut deadline = Deadline::after(Some(limit));
     // A message that has arrived still gets its receive.
     while state.poll() && !deadline.has_passed() {}
@@ -121,7 +119,7 @@ fn free(retired: Retired, reason: ExitReason) {
     let mut state = retired.take_state(|state| {
         if is_aborted && let Some(fabric) = state.shared.fabric() {
             // This ends the rendezvous of any child too.
-            fabric.reconfiguration.is_aborted.store(true, Relaxed);
+            fabric.is_aborted.store(true, Relaxed);
         }
         state.shut_down(&reason, error!(InvalidUsage, "the communicator was destroyed"));
     });

@@ -27,6 +27,14 @@ pub(crate) struct Timeouts {
     pub hop_budget: Option<Duration>,
 }
 
+impl Timeouts {
+    /// How long a rank that is ending waits for its requests, and for the network to take what it has sent. This is
+    /// the liveness timeout, except that it cannot be turned off.
+    pub fn shutdown_limit(&self) -> Duration {
+        self.liveness.unwrap_or(DEFAULT_LIVENESS_TIMEOUT)
+    }
+}
+
 /// Where a rank writes its trace.
 #[derive(Clone)]
 pub(crate) struct TraceDestination {

@@ -11,13 +11,6 @@ use crate::transport::{ExitReason, HostNames, Link, NetworkLink, Traffic};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-/// What a communicator shares with the splits, grows and shrinks that make other communicators from it.
-#[derive(Default)]
-pub struct ReconfigurationState {
-    /// The communicator has been aborted, which ends all of them too.
-    pub is_aborted: AtomicBool,
-}
-
 /// What a rank and its service thread share about the peers that are not in its segment.
 #[derive(Clone)]
 pub struct Network {
@@ -42,7 +35,8 @@ pub struct Fabric {
     pub segment: Arc<Segment>,
     /// This is `None` if all ranks share one segment.
     pub network: Option<Network>,
-    pub reconfiguration: ReconfigurationState,
+    /// Set by an abort. It ends the splits, grows and shrinks that are making other communicators from this one.
+    pub is_aborted: AtomicBool,
     pub host_names: Arc<HostNames>,
 }
 

@@ -2,9 +2,8 @@
 
 use super::status::{RankStatus, Report, StatusTable};
 use crate::counters::CounterReport;
-use crate::error::{Blame, Error};
+use crate::error::Error;
 use crate::sys::{clock, lock};
-use crate::transport::ExitReason;
 use crate::transport::connection::ConnectionManager;
 use crate::transport::shm::Segment;
 use std::collections::BTreeMap;
@@ -240,7 +239,9 @@ impl PeerStatusCache {
                 let may_be_older =
                     announced_exit.is_some() && (report.exit_reason.is_none() || query_id == QueryId::NONE);
                 if !may_be_older {
-                    self.pass_on_mismatch(&report);
+                    if let Some(exit_reason) = &report.exit_reason {
+                        StatusTable::new(&self.segment).report_if_mismatch(exit_reason);
+                    }
                     status.report = Some(report);
                 }
             }
@@ -251,14 +252,5 @@ impl PeerStatusCache {
         }
         drop(state);
         self.segment.wake_rank(self.segment.rank);
-    }
-
-    /// If the peer has failed with a mismatch, the ranks of this host must check whether it concerns their calls.
-    fn pass_on_mismatch(&self, report: &Report) {
-        if let Some(ExitReason::Failed(error)) = &report.exit_reason
-            && matches!(error.blame(), Blame::MismatchedSend(_) | Blame::MismatchedCall(_))
-        {
-            StatusTable::new(&self.segment).report_mismatch();
-        }
     }
 }

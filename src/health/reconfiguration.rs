@@ -103,7 +103,7 @@ impl ReconfigurationWatchdog {
     /// A member's exit counts only while the rendezvous `awaits_arrivals`. Once all have arrived, the root notices an
     /// exit itself, and a rank may have left because it has finished.
     pub fn check(&mut self, now: Instant, awaits_arrivals: bool) -> Option<Error> {
-        if self.parent.reconfiguration.is_aborted.load(Relaxed) {
+        if self.parent.is_aborted.load(Relaxed) {
             let rank = self.parent.rank;
             return Some(error!(InvalidUsage, "rank {rank} has aborted the communicator that the new one comes from"));
         }

@@ -4,13 +4,13 @@ use super::backend::{CudaBackend, PreparedBatch, check_same_capture};
 use super::device::{Capture, ColocatedRank, Gpu, KernelLaunch, LaunchEntry, PendingLaunch, room_for_direct_work};
 use crate::backend::operation::{Call, Operation};
 use crate::backend::queue::Queue;
+use crate::backend::wait::{YIELD_TIME, gpu_sleep_limit};
 use crate::error::{Result, ensure, error};
 use crate::log;
 use crate::sys::{Deadline, clock};
 use std::time::Duration;
 
-/// A colocated rank that keeps pace reaches the launch barrier within this time.
-const YIELD_TIME: Duration = Duration::from_millis(1);
+/// The user is warned of a wait at the launch barrier that lasts this long.
 const WARN_AFTER: Duration = Duration::from_secs(60);
 
 /// The communicators of a group that are in one context, and so share a kernel.
@@ -154,7 +154,7 @@ fn await_colocated_ranks(mut launches: Vec<PendingLaunch>, groups: &[ContextGrou
         if waited < YIELD_TIME {
             std::thread::yield_now();
         } else {
-            clock::sleep((waited / 16).min(YIELD_TIME));
+            clock::sleep(gpu_sleep_limit(waited));
         }
     }
 }

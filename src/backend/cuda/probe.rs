@@ -176,7 +176,7 @@ impl Probe {
             Ok(()) => self.cast(Vote::TestMore),
             // Most consumer cards have no peer access, which is no cause for alarm.
             Err(cause) if place == ScratchPlace::Peer => {
-                log::info(format_args!("rank {}: cuda-peer is not used: {cause}", group.first_rank + group.member));
+                log::info(format_args!("rank {}: cuda-peer is not used: {cause}", group.own_rank()));
                 self.cast(Vote::Failed)
             }
             Err(cause) => self.reject(TestedGroup { group, place }, cause),
@@ -241,7 +241,7 @@ impl Probe {
     }
 
     fn reject(&self, TestedGroup { group, place }: TestedGroup, cause: impl Display) -> Stage {
-        let rank = group.first_rank + group.member;
+        let rank = group.own_rank();
         log::alert(format_args!("on rank {rank}: {} is not used, so calls will be slower: {cause}", place.name()));
         self.cast(Vote::Failed)
     }

@@ -77,7 +77,7 @@ impl Round<'_> {
                 || is_wrong(Test::Tiles, sender, sender)
                 || (sender == message_sender && is_wrong(Test::Message, 0, sender))
         };
-        (0..self.group.size).find(has_sent_wrong).map(|member| self.group.first_rank + member)
+        (0..self.group.size).find(has_sent_wrong).map(|member| self.group.rank_of(member))
     }
 
     /// Returns the member that gets this rank's message, and the one that sends it its own. They change with the round.

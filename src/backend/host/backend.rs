@@ -14,7 +14,7 @@ use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
 use crate::backend::wait::WaitStyle;
 use crate::config::Timeouts;
-use crate::error::{Blame, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::health::{self, Fabric, StatusTable};
 use crate::service::Membership;
 use crate::sys::socket::PollSet;
@@ -59,7 +59,7 @@ impl HostBackend {
             stall_detector: StallDetector::new(&shared, membership.fabric.clone()),
             pending_error: None,
             sleeping_on: None,
-            shutdown: Shutdown::new(shared.timeouts().liveness),
+            shutdown: Shutdown::new(shared.timeouts().shutdown_limit()),
             engines: Engines::new(membership, staging),
             shared,
         }
@@ -266,11 +266,7 @@ impl Backend for HostBackend {
         self.stall_detector.reset();
         self.wait_meter.note_progress(false);
         self.shutdown.begin(&mut self.engines, reason);
-        if let ExitReason::Failed(error) = reason
-            && matches!(error.blame(), Blame::MismatchedSend(_) | Blame::MismatchedCall(_))
-        {
-            StatusTable::new(&self.segment).report_mismatch();
-        }
+        StatusTable::new(&self.segment).report_if_mismatch(reason);
     }
 
     fn peers_know_of_exit(&mut self) -> bool {

@@ -6,8 +6,6 @@ use crate::sys::{Deadline, clock};
 use crate::transport::{ExitReason, Link, undelivered_data_error};
 use std::time::Duration;
 
-/// How long the network is given to take what was sent, if the liveness timeout is off.
-const DEFAULT_DELIVERY_LIMIT: Duration = Duration::from_secs(30);
 const DELIVERY_LIMIT_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 pub struct Shutdown {
@@ -15,12 +13,13 @@ pub struct Shutdown {
     notice: Option<ExitNotice>,
     /// The links stay open for a while, since closing one can discard what was sent on it.
     links: Vec<Box<dyn Link>>,
+    /// How long the network is given to take what was sent.
     delivery_limit: Duration,
 }
 
 impl Shutdown {
-    pub fn new(liveness_timeout: Option<Duration>) -> Self {
-        Self { notice: None, links: Vec::new(), delivery_limit: liveness_timeout.unwrap_or(DEFAULT_DELIVERY_LIMIT) }
+    pub fn new(delivery_limit: Duration) -> Self {
+        Self { notice: None, links: Vec::new(), delivery_limit }
     }
 
     /// Tells the peers that this rank takes no further part. Only the first reason counts.

@@ -20,4 +20,4 @@ mod window;
 
 pub use context::PacketStaging;
 pub use engine::PointToPoint;
-pub use protocol::DATA_PACKET_BYTES;
+pub use protocol::{DATA_PACKET_BYTES, EAGER_LIMIT};

@@ -70,7 +70,7 @@ impl PostedReceives {
     }
 
     pub fn remove_all(&mut self) -> Vec<OperationId> {
-        let operations = self.by_source.values().collect();
+        let operations = self.operations().collect();
         self.by_source.clear();
         self.by_source_and_tag.clear();
         operations

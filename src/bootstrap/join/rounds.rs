@@ -14,6 +14,7 @@ use crate::transport::connection::{AddressTable, Dialer, FrameSocket, RetryPolic
 use crate::transport::shm::Segment;
 use crate::wire::handshake::{Hello, Purpose, digest};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 /// An init first checks that this much memory is left for each rank. It is twice what a communicator's tables take.
@@ -173,7 +174,7 @@ impl Join {
             segment_owners,
             segment,
             network,
-            reconfiguration: Default::default(),
+            is_aborted: AtomicBool::new(false),
             host_names: self.all_host_names(),
         })))
     }

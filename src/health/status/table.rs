@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::rank_status::RankStatus;
-use crate::error::{Error, Result};
+use crate::error::{Blame, Error, Result};
 use crate::sys::clock;
 use crate::transport::ExitReason;
 use crate::transport::shm::Segment;
@@ -118,6 +118,16 @@ impl<'a> StatusTable<'a> {
     /// Makes every rank of the segment check for a mismatch at its next call.
     pub fn report_mismatch(self) {
         self.mismatch_flag().store(1, Release);
+    }
+
+    /// If a rank of any host has exited because of a mismatch, makes the ranks of the segment check whether that
+    /// concerns their calls.
+    pub fn report_if_mismatch(self, exit_reason: &ExitReason) {
+        if let ExitReason::Failed(error) = exit_reason
+            && matches!(error.blame(), Blame::MismatchedSend(_) | Blame::MismatchedCall(_))
+        {
+            self.report_mismatch();
+        }
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ use super::rounds::Session;
 use crate::error::{Blame, Error, error, name_ranks};
 use crate::log;
 use crate::service::closing::ClosingConnections;
+use crate::service::local_ranks::Id;
 use crate::sys::socket::{PollSet, Ready};
 use crate::transport::connection::AuthenticatedConnection;
 use crate::types::FastMap;
@@ -12,8 +13,6 @@ use crate::wire::handshake::{Denial, Hello, Purpose};
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
-
-type Id = [u8; 16];
 
 /// This many ended sessions are remembered, to tell a rank that comes late why it cannot join.
 const REMEMBERED_SESSIONS: usize = 256;

@@ -29,7 +29,7 @@ pub fn silent_kernel(rank: usize, hop_budget: Duration) -> Error {
 
 /// Fails if the kernel has found that a peer sends another number of bytes than this rank expects.
 pub fn check_lengths(area: &StagingArea, group: GpuGroup) -> Result<()> {
-    let receiver = group.first_rank + group.member;
+    let receiver = group.own_rank();
     for (member, sender) in group.ranks().enumerate() {
         if let Some(Lengths { sent, expected }) = area.message_mismatch(member) {
             return Err(lengths_differ(sender, sent, receiver, expected, 0));
@@ -52,16 +52,8 @@ pub struct StalledKernel<'a> {
 }
 
 impl StalledKernel<'_> {
-    fn rank_of(&self, member: usize) -> usize {
-        self.group.first_rank + member
-    }
-
-    fn peers(&self) -> impl Iterator<Item = usize> {
-        (0..self.group.size).filter(|&member| member != self.group.member)
-    }
-
     fn awaited_in_collective(&self) -> impl Iterator<Item = usize> {
-        self.peers().filter(|&member| self.awaited.in_collective(member))
+        self.group.peers().filter(|&member| self.awaited.in_collective(member))
     }
 
     fn awaited_directions(&self) -> impl Iterator<Item = Direction> {
@@ -70,18 +62,18 @@ impl StalledKernel<'_> {
 
     fn message_of(&self, direction: Direction) -> Message {
         let (bytes, _) = self.area.awaited_message(direction.index());
-        Message { is_send: direction.is_send, peer: Some(self.rank_of(direction.member)), bytes, tag: 0 }
+        Message { is_send: direction.is_send, peer: Some(self.group.rank_of(direction.member)), bytes, tag: 0 }
     }
 
     pub fn describe_wait(&self, queue: &Queue, wait: &mut WaitDescription) {
         let deadline = HopTimeout::new(1, wait.hop_budget_nanos);
         let link_status = LinkStatus::of_shared_memory(true);
-        for peer in self.awaited_in_collective().map(|member| self.rank_of(member)) {
+        for peer in self.awaited_in_collective().map(|member| self.group.rank_of(member)) {
             wait.collective_state = CollectiveState::Collective;
             wait.add_collective_peer(peer, link_status, deadline);
         }
         for direction in self.awaited_directions() {
-            let peer = self.rank_of(direction.member);
+            let peer = self.group.rank_of(direction.member);
             // A peer is listed once for all its sends and receives.
             if !wait.peer_waits.iter().any(|listed| listed.peer == peer && listed.message().is_some()) {
                 let reason = WaitReason::Unmatched(self.message_of(direction));
@@ -96,13 +88,13 @@ impl StalledKernel<'_> {
     /// A kernel reports only the waits that are long, and those are for a peer to arrive.
     pub fn list_awaited(&self, awaited: &mut Vec<AwaitedPeer>) {
         let has_transfer = |member| self.awaited_directions().any(|direction| direction.member == member);
-        let members = self.peers().filter(|&member| self.awaited.in_collective(member) || has_transfer(member));
-        awaited.extend(members.map(|member| AwaitedPeer { peer: self.rank_of(member), has_arrived: false }));
+        let members = self.group.peers().filter(|&member| self.awaited.in_collective(member) || has_transfer(member));
+        awaited.extend(members.map(|member| AwaitedPeer { peer: self.group.rank_of(member), has_arrived: false }));
     }
 
     /// A peer that dies while it sends lines leaves the kernel waiting for the rest, which it does without a report.
     pub fn death_of_a_peer(&self) -> Option<Error> {
-        self.peers().map(|member| self.rank_of(member)).find_map(|peer| {
+        self.group.peers().map(|member| self.group.rank_of(member)).find_map(|peer| {
             let reason = self.fabric.status_table().exit_reason_of(self.fabric.segment.local_rank_of(peer))?;
             matches!(reason, ExitReason::Died).then(|| reason.into_error(peer))
         })
@@ -111,7 +103,7 @@ impl StalledKernel<'_> {
     /// Returns the exit of a peer that the kernel needs.
     pub fn pending_error(&self) -> Option<Error> {
         let exit_error_of = |member| {
-            let local_rank = self.fabric.segment.local_rank_of(self.rank_of(member));
+            let local_rank = self.fabric.segment.local_rank_of(self.group.rank_of(member));
             self.fabric.status_table().exit_error_of(local_rank)
         };
         let of_transfers = self.awaited_directions().map(|direction| direction.member);
@@ -120,7 +112,7 @@ impl StalledKernel<'_> {
         }
         // A receive from any source can still complete while one peer lives.
         self.transfers.oldest_any_source_receive()?;
-        let exit_errors: Vec<_> = self.peers().map(exit_error_of).collect::<Option<_>>()?;
+        let exit_errors: Vec<_> = self.group.peers().map(exit_error_of).collect::<Option<_>>()?;
         Some(exit_errors.into_iter().next()?.with_context("no rank is left to receive from"))
     }
 
@@ -145,7 +137,7 @@ impl StalledKernel<'_> {
                 }
             } else if posted.is_none() && !self.transfers.is_turn_of_any_source(direction) {
                 snapshot.idle_directions.push(IdleDirection {
-                    peer: self.rank_of(direction.member),
+                    peer: self.group.rank_of(direction.member),
                     is_send: direction.is_send,
                     tiles: self.area.finished_tiles(direction.index()),
                     blocked_operation: self.transfers.next_waiting(direction).map(|id| indices[&id]),
@@ -164,7 +156,7 @@ impl StalledKernel<'_> {
     }
 
     fn transfer_snapshot(&self, direction: Direction) -> TransferSnapshot {
-        let peer = self.rank_of(direction.member);
+        let peer = self.group.rank_of(direction.member);
         let (_, tile) = self.area.awaited_message(direction.index());
         if direction.is_send {
             TransferSnapshot { peer, announcement: tile.checked_sub(TRANSFER_SLOTS as u64), awaits: TransferWait::Slot }

@@ -37,6 +37,20 @@ impl GpuGroup {
         Some(Self { first_rank: rank / size * size, size, member: rank % size, is_whole, max_channels: 1 })
     }
 
+    /// Returns a member's rank in the communicator.
+    pub fn rank_of(self, member: usize) -> usize {
+        self.first_rank + member
+    }
+
+    pub fn own_rank(self) -> usize {
+        self.rank_of(self.member)
+    }
+
+    /// Lists the members other than this rank.
+    pub fn peers(self) -> impl Iterator<Item = usize> {
+        (0..self.size).filter(move |&member| member != self.member)
+    }
+
     pub fn ranks(self) -> Range<usize> {
         self.first_rank..self.first_rank + self.size
     }

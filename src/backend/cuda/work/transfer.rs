@@ -15,8 +15,7 @@ pub struct Direction {
 impl Direction {
     /// Lists the directions to and from the other members.
     pub fn all_of(group: GpuGroup) -> impl Iterator<Item = Self> {
-        let peers = (0..group.size).filter(move |&member| member != group.member);
-        peers.flat_map(|member| [false, true].map(|is_send| Self { member, is_send }))
+        group.peers().flat_map(|member| [false, true].map(|is_send| Self { member, is_send }))
     }
 
     pub fn index(self) -> usize {

@@ -5,15 +5,13 @@
 
 use super::members::Members;
 use super::unmatched::{Envelope, Unmatched};
+use crate::backend::p2p::EAGER_LIMIT;
 use crate::backend::relay::connection::Frame;
 use crate::backend::relay::payload::MemoryQuota;
 use crate::backend::relay::protocol::ConnectionIndex;
 use crate::error::{Blame, Error, Result, ensure, error};
 use crate::types::ElementType;
 use crate::wire::{ANY_RANK, Header, Opcode};
-
-/// One unreceived send of up to this many bytes, from one rank to another, never waits for its receive.
-const EAGER_BYTES: usize = 64 << 10;
 
 struct SendRequest {
     frame: Frame,
@@ -62,7 +60,8 @@ impl Transfers {
         }
 
         let has_room = self.quota.used_bytes() <= self.quota.limit() / 2;
-        let is_eager = bytes <= EAGER_BYTES && !receiver.sends.has_source(source);
+        // As without a relay, one small unreceived send from one rank to another never waits for its receive.
+        let is_eager = bytes <= EAGER_LIMIT && !receiver.sends.has_source(source);
         let is_acknowledged = has_room || is_eager;
         if is_acknowledged {
             acknowledge(rail, &frame.header, members);
