@@ -218,10 +218,10 @@ impl<'group, 'a> Calls<'group, 'a> {
     }
 
     /// [`Communicator::split`] in a group. `child` has the new communicator when the group is complete.
-    pub fn split(&mut self, colour: Option<u16>, key: i32, child: &'a mut NewCommunicator) -> Result<()> {
+    pub fn split(&mut self, color: Option<u16>, key: i32, child: &'a mut NewCommunicator) -> Result<()> {
         // SAFETY: `child` is borrowed until the call is complete, and a split is complete before its stream is.
         let output = unsafe { child.output() };
-        self.issue(|calls| calls.comm.handle.split(colour.map_or(-1, i32::from), key, None, output, calls.raw_group()))
+        self.issue(|calls| calls.comm.handle.split(color.map_or(-1, i32::from), key, None, output, calls.raw_group()))
     }
 
     /// [`Communicator::finalize`] in a group.

@@ -159,10 +159,10 @@ impl Communicator {
         self.handle.failed_ranks()
     }
 
-    /// A communicator of the ranks that give the same colour, in the order of their keys. All ranks must call it.
-    pub fn split(&self, colour: Option<u16>, key: i32) -> Result<Option<Self>> {
-        let colour = colour.map_or(-1, i32::from);
-        match NewCommunicator::made_by(|output| self.handle.split(colour, key, None, output, None))? {
+    /// A communicator of the ranks that give the same color, in the order of their keys. All ranks must call it.
+    pub fn split(&self, color: Option<u16>, key: i32) -> Result<Option<Self>> {
+        let color = color.map_or(-1, i32::from);
+        match NewCommunicator::made_by(|output| self.handle.split(color, key, None, output, None))? {
             CommHandle::NULL => Ok(None),
             child => Ok(Some(Self::adopt(child)?)),
         }

@@ -109,20 +109,20 @@ impl Drop for Scope<'_> {
 #[derive(Debug)]
 pub struct OwnedRequest<B> {
     request: Request,
-    buffers: Lent<B>,
+    buffers: RawBox<B>,
 }
 
 /// A box whose contents gxcl is using. It is a raw pointer, since moving a `Box` would assert that nothing aliases
 /// them.
 #[derive(Debug)]
-struct Lent<B>(NonNull<B>);
+struct RawBox<B>(NonNull<B>);
 
 // SAFETY: it owns a `B`, as a box does.
-unsafe impl<B: Send> Send for Lent<B> {}
+unsafe impl<B: Send> Send for RawBox<B> {}
 // SAFETY: a shared reference gives no access to the contents.
-unsafe impl<B> Sync for Lent<B> {}
+unsafe impl<B> Sync for RawBox<B> {}
 
-impl<B> Drop for Lent<B> {
+impl<B> Drop for RawBox<B> {
     fn drop(&mut self) {
         // SAFETY: the pointer came from a box, and its owner has waited for the request, or never started it.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
@@ -133,7 +133,7 @@ impl<B: 'static> OwnedRequest<B> {
     /// Lets `add_calls` fill a group with calls on parts of `buffers`, and starts it. The calls must be on host
     /// communicators. After an error nothing has run, and the buffers are dropped.
     pub fn start(buffers: B, add_calls: impl for<'a> FnOnce(&mut Group<'a>, &'a mut B) -> Result<()>) -> Result<Self> {
-        let mut buffers = Lent(NonNull::from(Box::leak(Box::new(buffers))));
+        let mut buffers = RawBox(NonNull::from(Box::leak(Box::new(buffers))));
         let mut group = Group::new();
         // SAFETY: nothing else touches the buffers until the request is done. The closure works for every lifetime, so
         // the group can borrow only from them, or what lives for ever.

@@ -133,7 +133,7 @@ impl DependencyNode {
             let successor = &mut nodes[successor];
             successor.failure.get_or_insert_with(|| failure.clone());
             for blocked in successor.blocked.drain(..) {
-                blocked.communicator.interrupt(failure.clone());
+                blocked.communicator.fail_and_wake(failure.clone());
             }
         }
     }

@@ -41,7 +41,7 @@ impl InitBackend {
     }
 
     fn start_device_setup(&self, mut membership: Membership, device: DeviceInit) -> Result<DeviceSetup> {
-        membership.oversubscribed |= self.parent_is_oversubscribed;
+        membership.is_oversubscribed |= self.parent_is_oversubscribed;
         log_choices(&membership);
         self.shared.set_membership(&membership);
         let (id, trace) = (membership.fabric.id, membership.trace.clone());
@@ -58,10 +58,10 @@ fn log_choices(membership: &Membership) {
     let (rank, ranks) = (fabric.rank, fabric.ranks());
     if rank == 0 {
         let version = env!("CARGO_PKG_VERSION");
-        let transports = fabric.transports(membership.address_table.has_rdma());
+        let transports = fabric.describe_transports(membership.address_table.has_rdma());
         log::version(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
     }
-    let waiting = if membership.oversubscribed { "yields at once: ranks outnumber CPUs" } else { "spins first" };
+    let waiting = if membership.is_oversubscribed { "yields at once: ranks outnumber CPUs" } else { "spins first" };
     log::info(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", Kernels::best().name));
 }
 

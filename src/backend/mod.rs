@@ -32,11 +32,11 @@ mod operation;
 mod order;
 mod p2p;
 mod queue;
-mod recorder;
 pub mod relay;
 mod shared_state;
 mod stream;
 mod submit;
+mod trace_recorder;
 mod transfer;
 pub mod wait;
 

@@ -7,8 +7,8 @@
 use super::collective::Collective;
 use super::exchange::Exchange;
 use super::operation::{Call, ExchangeCall, Operation};
-use super::recorder::RecordedInputs;
 use super::shared_state::SharedState;
+use super::trace_recorder::RecordedInputs;
 use super::transfer::{ReceiveCall, SendCall, store_source};
 use crate::error::{Error, Result, error};
 use crate::schedule::Layout;
@@ -304,7 +304,7 @@ impl Queue {
     /// call may overwrite them.
     pub fn start_collective(&mut self) -> Option<OperationId> {
         let id = self.current_collective()?;
-        if let Some(recorder) = self.shared.recorder()
+        if let Some(recorder) = self.shared.trace_recorder()
             && !self.is_internal
             && self.recorded_inputs.is_none()
             && let Call::Collective(call) = &self.entries[id].operation.call
@@ -317,7 +317,7 @@ impl Queue {
     /// The collective `position` places behind the current one, if it may start along with that.
     pub fn fusable_collective(&self, position: usize) -> Option<&Collective<'_>> {
         // A trace needs each call's inputs just before the call starts.
-        if self.shared.recorder().is_some() {
+        if self.shared.trace_recorder().is_some() {
             return None;
         }
         let entry = &self.entries[*self.collectives.get(position)?];
@@ -333,7 +333,7 @@ impl Queue {
         let call = &self.entries[id].operation.call;
         self.sequence_numbers -= call.sequence_numbers();
         if let Some(inputs) = self.recorded_inputs.take()
-            && let (Some(recorder), Call::Collective(call)) = (self.shared.recorder(), call)
+            && let (Some(recorder), Call::Collective(call)) = (self.shared.trace_recorder(), call)
         {
             recorder.record_outputs(&inputs, &call.get());
         }
@@ -416,7 +416,7 @@ impl Queue {
     /// Records an exchange that has ended, and lets go of its buffers.
     pub fn retire_exchange(&mut self, mut exchange: Box<Exchange>) {
         // After a revoke the buffers are the caller's again.
-        if let Some(recorder) = self.shared.recorder()
+        if let Some(recorder) = self.shared.trace_recorder()
             && !self.shared.has_failed()
         {
             recorder.record_exchange(&exchange);

@@ -1,7 +1,7 @@
 //! The part of a rank's state that any thread may use at any time, without the communicator's lock.
 
 use super::call_timeline::CallTimeline;
-use super::recorder::Recorder;
+use super::trace_recorder::TraceRecorder;
 use crate::config::{Timeouts, TraceDestination};
 use crate::counters::LiveCounters;
 use crate::error::{Error, Result, error};
@@ -30,7 +30,7 @@ pub struct SharedState {
     pub request_waiters: AtomicUsize,
     id: OnceLock<[u8; 16]>,
     peers: OnceLock<Peers>,
-    recorder: OnceLock<Recorder>,
+    trace_recorder: OnceLock<TraceRecorder>,
     /// A rank in a relay session has no shared segment, and keeps its counters here.
     own_counters: OnceLock<Box<[AtomicU64]>>,
     timeline: OnceLock<CallTimeline>,
@@ -69,7 +69,7 @@ impl SharedState {
             request_waiters: AtomicUsize::new(0),
             id: OnceLock::new(),
             peers: OnceLock::new(),
-            recorder: OnceLock::new(),
+            trace_recorder: OnceLock::new(),
             own_counters: OnceLock::new(),
             timeline: OnceLock::new(),
             created_at: clock::monotonic(),
@@ -96,9 +96,9 @@ impl SharedState {
     /// Publishes the communicator's id, and opens the rank's trace and its timeline if those are wanted.
     pub(super) fn set_id(&self, id: [u8; 16], trace: Option<TraceDestination>, timeline: Option<&Path>) -> Result<()> {
         self.id.get_or_init(|| id);
-        if let Some(place) = trace {
-            let recorder = Recorder::open(place, id, self.rank, self.ranks)?;
-            self.recorder.get_or_init(|| recorder);
+        if let Some(destination) = trace {
+            let recorder = TraceRecorder::open(destination, id, self.rank, self.ranks)?;
+            self.trace_recorder.get_or_init(|| recorder);
         }
         if let Some(folder) = timeline {
             let init_start = self.fabric().map(|_| self.created_at);
@@ -122,8 +122,8 @@ impl SharedState {
     }
 
     #[inline]
-    pub fn recorder(&self) -> Option<&Recorder> {
-        self.recorder.get()
+    pub fn trace_recorder(&self) -> Option<&TraceRecorder> {
+        self.trace_recorder.get()
     }
 
     /// They are `None` until the ranks have met.
@@ -177,8 +177,8 @@ impl SharedState {
         self.error_for(self.failure.get_or_init(|| Failure::Error(error)))
     }
 
-    /// [`Self::fail`], for a thread other than the one that polls the communicator.
-    pub fn interrupt(&self, error: Error) -> Error {
+    /// [`Self::fail`], for a thread other than the one that polls the communicator, which may be asleep.
+    pub fn fail_and_wake(&self, error: Error) -> Error {
         let error = self.fail(error);
         self.wake();
         error
@@ -187,7 +187,7 @@ impl SharedState {
     /// Makes every operation fail, for a communicator that is about to be freed.
     pub fn abort(&self) {
         self.is_aborted.store(true, Ordering::Release);
-        self.interrupt(error!(
+        self.fail_and_wake(error!(
             InvalidUsage,
             "the communicator was aborted by another thread, or while a request was outstanding"
         ));

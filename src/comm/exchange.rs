@@ -10,7 +10,7 @@ use super::calls::{check_call, submit_alone};
 use super::group::Group;
 use super::info::CommInfo;
 use super::progress::Status;
-use super::registry::{CommHandle, OnLeaving};
+use super::registry::{CommHandle, OnUnlock};
 use super::state::{Phase, State};
 use crate::backend::{Call, Exchange, ExchangeCall, Pool, RawPayload};
 use crate::error::{Error, Result, ensure, error};
@@ -102,7 +102,7 @@ impl CommHandle {
             guard.phase = Phase::InExchange;
         }
         info.exchange.open(chunks);
-        guard.on_leaving = OnLeaving::HandOverNow;
+        guard.on_unlock = OnUnlock::HandOverNow;
         Ok(())
     }
 

@@ -61,7 +61,7 @@ impl CommInfo {
     /// The settings of a communicator that is made from this one.
     pub fn child_settings(&self) -> Result<Settings> {
         self.check_reconfigurable()?;
-        let trace = self.shared.recorder().map(|recorder| recorder.place_of_child());
+        let trace = self.shared.trace_recorder().map(|recorder| recorder.destination_of_child());
         let settings = log::read_settings()?;
         let encryption = self.shared.address_table().map_or(settings.encryption, |table| table.encryption);
         Ok(Settings { timeouts: self.shared.timeouts(), trace, encryption, ..settings })

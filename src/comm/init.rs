@@ -58,10 +58,10 @@ pub(super) fn in_group(
     group.end()
 }
 
-fn new_state(launch: InitArguments, options: InitOptions, settings: &Settings) -> Result<State> {
+fn new_state(arguments: InitArguments, options: InitOptions, settings: &Settings) -> Result<State> {
     let join_settings = Settings { init_timeout: options.timeout.or(settings.init_timeout), ..settings.clone() };
-    let ranks = launch.ranks;
-    let join = Join::new(launch, join_settings)?;
+    let ranks = arguments.ranks;
+    let join = Join::new(arguments, join_settings)?;
     let is_blocking = options.blocking.resolve(settings);
     let device = DeviceInit::choose(options.device, ranks, settings, is_blocking)?;
     Ok(State::joining(join, is_blocking, device, false))
@@ -84,8 +84,8 @@ impl CommHandle {
         group: Option<&mut Group>,
     ) -> Result<Status> {
         let ranks = check_rank_count(ranks)?;
-        let launch = InitArguments::new(&id, check_rank("rank", rank, ranks)?, ranks)?;
-        start(new_state(launch, options, &log::read_settings()?)?, output, group)
+        let arguments = InitArguments::new(&id, check_rank("rank", rank, ranks)?, ranks)?;
+        start(new_state(arguments, options, &log::read_settings()?)?, output, group)
     }
 
     /// Joins the job that a launcher has started this process in.
@@ -95,8 +95,8 @@ impl CommHandle {
         group: Option<&mut Group>,
     ) -> Result<Status> {
         let settings = log::read_settings()?;
-        let launch = InitArguments::read(&Environment::of_process(), &settings)?;
-        start(new_state(launch, options, &settings)?, output, group)
+        let arguments = InitArguments::read(&Environment::of_process(), &settings)?;
+        start(new_state(arguments, options, &settings)?, output, group)
     }
 
     /// Joins a relay session, whose coordinator is at `address`.

@@ -1,7 +1,7 @@
 //! What the thread that has submitted operations does next: it waits for them, or leaves them to the background thread.
 
 use super::background;
-use super::registry::{Guard, OnLeaving};
+use super::registry::{Guard, OnUnlock};
 use super::state::Phase;
 use crate::backend::wait::{WaitStyle, Waitable, drive};
 use crate::backend::{self, Call};
@@ -58,7 +58,7 @@ pub fn finish_call(mut guard: Guard) -> Result<Status> {
     }
     leave_to_background(&mut guard)?;
     guard.info.has_call_in_progress.store(true, Release);
-    guard.on_leaving = OnLeaving::HandOverNow;
+    guard.on_unlock = OnUnlock::HandOverNow;
     Ok(Status::InProgress)
 }
 
@@ -73,7 +73,7 @@ pub fn start_request(mut guard: Guard, is_large: bool) {
     // An error here has failed the communicator, and with it the request.
     let _ = leave_to_background(&mut guard);
     if is_large {
-        guard.on_leaving = OnLeaving::HandOverNow;
+        guard.on_unlock = OnUnlock::HandOverNow;
     }
 }
 

@@ -108,10 +108,10 @@ impl CommHandle {
         self.set_arrival_timeout(limit, true)
     }
 
-    fn set_arrival_timeout(self, limit: Option<Duration>, spares_transfers: bool) -> Result<()> {
+    fn set_arrival_timeout(self, limit: Option<Duration>, exempts_transfers: bool) -> Result<()> {
         self.info()?.shared.change_timeouts(|timeouts| {
             timeouts.arrival = limit.map(bounded);
-            timeouts.arrival_spares_transfers = spares_transfers;
+            timeouts.arrival_exempts_transfers = exempts_transfers;
         });
         Ok(())
     }
@@ -207,12 +207,12 @@ impl CommHandle {
 
     /// Whether `GXCL_TRACE` records this rank.
     pub fn is_traced(self) -> Result<bool> {
-        Ok(self.info()?.shared.recorder().is_some())
+        Ok(self.info()?.shared.trace_recorder().is_some())
     }
 
     /// Adds a tensor of the program's to the rank's trace, and returns the id of its record. It is `None` without a trace.
     pub fn trace_tensor(self, tensor: &Tensor) -> Result<Option<u64>> {
-        self.info()?.shared.recorder().map(|recorder| recorder.write(tensor)).transpose()
+        self.info()?.shared.trace_recorder().map(|recorder| recorder.write(tensor)).transpose()
     }
 }
 
@@ -236,7 +236,7 @@ fn status_of(info: &CommInfo) -> Result<Status> {
             // The iterator sends a status query to each peer that it yields. A later call checks the answers.
             health::unconfirmed_peers(fabric).for_each(drop);
         }
-        health::check_for_mismatch(fabric).map_err(|mismatch| shared.interrupt(mismatch))?;
+        health::check_for_mismatch(fabric).map_err(|mismatch| shared.fail_and_wake(mismatch))?;
     }
     Ok(Status::Done)
 }

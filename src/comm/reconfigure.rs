@@ -54,7 +54,7 @@ impl CommHandle {
             let operation = new_operation(&parent)?;
             let everyone: Vec<_> = (0..parent.shared.ranks).collect();
             let settings = Settings { trace: None, timeline: None, ..operation.child_settings().clone() };
-            let join = meet_again(&parent, &everyone, ChosenBy::Program, settings)?;
+            let join = join_of_members(&parent, &everyone, ChosenBy::Program, settings)?;
             let temporary = State::joining(join, true, DeviceInit::default(), false);
             group.add_init(temporary, true, None, Some(Call::Split(Box::new(operation))))
         };
@@ -81,7 +81,7 @@ impl CommHandle {
         }
         let ChildConfig { is_blocking, settings, device } =
             ChildConfig::new(&parent, members.len(), blocking).map_err(with_rank_context)?;
-        let join = meet_again(&parent, &members, ChosenBy::Program, settings).map_err(with_rank_context)?;
+        let join = join_of_members(&parent, &members, ChosenBy::Program, settings).map_err(with_rank_context)?;
         let child = State::joining(join, is_blocking, device, false);
         let child_info = Arc::downgrade(&child.info);
         let status = in_group(group, |group| group.add_init(child, is_blocking, Some(output), None))?;
@@ -111,7 +111,7 @@ impl CommHandle {
             let members: Vec<_> = (0..fabric.ranks()).filter(|rank| !failed.contains(rank)).collect();
             let ChildConfig { is_blocking, settings, device } =
                 ChildConfig::new(&parent, members.len(), blocking).map_err(with_rank_context)?;
-            let join = meet_again(&parent, &members, ChosenBy::Library, settings).map_err(with_rank_context)?;
+            let join = join_of_members(&parent, &members, ChosenBy::Library, settings).map_err(with_rank_context)?;
             let failure = match Group::run_init(State::joining(join, is_blocking, device, false)) {
                 Ok(child) => {
                     output.set(child);
@@ -189,7 +189,7 @@ fn survivors(parent: &CommInfo, excluded: &[i32]) -> Result<Vec<usize>> {
 }
 
 /// A rendezvous of some of the parent's ranks, which needs no collective on the parent.
-fn meet_again(parent: &CommInfo, members: &[usize], chosen_by: ChosenBy, settings: Settings) -> Result<Join> {
+fn join_of_members(parent: &CommInfo, members: &[usize], chosen_by: ChosenBy, settings: Settings) -> Result<Join> {
     let (Some(fabric), Some(addresses)) = (parent.shared.fabric(), parent.shared.address_table()) else {
         return Err(init_is_incomplete());
     };

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 /// The completions of requests that have ended are reused, so that the steady state allocates nothing.
 static SPARES: PerProcess<Mutex<VecDeque<Arc<Completion>>>> = PerProcess::new();
-const MOST_SPARES: usize = 4096;
+const MAX_SPARES: usize = 4096;
 /// A wait with a shorter limit ends by itself, and so is never named as part of a cycle.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
@@ -199,7 +199,7 @@ impl Drop for Request {
         let is_last_clone = completion.request_count.fetch_sub(1, Relaxed) == 1;
         if is_last_clone && completion.is_done() {
             let mut spares = lock(SPARES.get());
-            if spares.len() < MOST_SPARES {
+            if spares.len() < MAX_SPARES {
                 spares.push_back(completion);
             }
         }

@@ -36,7 +36,7 @@ impl ChildConfig {
         let is_blocking = blocking.map_or(parent.shared.is_blocking, |blocking| blocking.resolve(&settings));
         let device = match parent.device {
             Some(device) if ranks > 0 => {
-                device.init_child(ranks, &settings, is_blocking && parent.shared.is_blocking)?
+                device.prepare_init(ranks, &settings, is_blocking && parent.shared.is_blocking)?
             }
             _ => DeviceInit::on_host(),
         };
@@ -101,15 +101,15 @@ enum Stage {
 struct TakenGrowId {
     id: Option<GrowId>,
     /// Where the id goes back to if the operation is dropped before it has begun, as it is when its group is refused.
-    home: Option<Arc<Mutex<Option<GrowId>>>>,
+    return_to: Option<Arc<Mutex<Option<GrowId>>>>,
 }
 
 impl Drop for TakenGrowId {
     fn drop(&mut self) {
-        if let Some(home) = &self.home
+        if let Some(return_to) = &self.return_to
             && let Some(id) = self.id.take_if(|id| id.is_usable())
         {
-            lock(home).get_or_insert(id);
+            lock(return_to).get_or_insert(id);
         }
     }
 }
@@ -123,7 +123,7 @@ pub struct SplitOperation {
     config: ChildConfig,
     output: HandleOutput,
     /// Only a blocking call has a way to report an error that leaves its communicator usable.
-    may_fail_alone: bool,
+    may_leave_parent_usable: bool,
     /// On the rank that made the id of a grow, this keeps the id open.
     grow_id: TakenGrowId,
 }
@@ -144,8 +144,8 @@ impl SplitOperation {
             members: Vec::new(),
             newcomers: 0,
             output,
-            may_fail_alone: false,
-            grow_id: TakenGrowId { id: None, home: None },
+            may_leave_parent_usable: false,
+            grow_id: TakenGrowId { id: None, return_to: None },
         })
     }
 
@@ -167,8 +167,8 @@ impl SplitOperation {
             newcomers: ranks - parent_ranks,
             config,
             output,
-            may_fail_alone: parent.shared.is_blocking,
-            grow_id: TakenGrowId { id: grow_id.take(), home: Some(parent.grow_id.clone()) },
+            may_leave_parent_usable: parent.shared.is_blocking,
+            grow_id: TakenGrowId { id: grow_id.take(), return_to: Some(parent.grow_id.clone()) },
         })
     }
 
@@ -203,7 +203,7 @@ impl SplitOperation {
         )?;
         let join = join.with_parent(parent, &self.members);
         let device = std::mem::take(&mut self.config.device);
-        let mut child = State::joining(join, self.config.is_blocking, device, parent.oversubscribed);
+        let mut child = State::joining(join, self.config.is_blocking, device, parent.is_oversubscribed);
         child.queue.push(Operation::new(Call::Init, None));
         // A newcomer of a grow counts its init as an ordered call. Equal counts match calls in a group, so this rank
         // does too.
@@ -215,7 +215,7 @@ impl SplitOperation {
 impl Split for SplitOperation {
     fn collective(&mut self) -> Option<Collective<'_>> {
         // The back end asks for the collective when the operation begins, and from then on the id is used up.
-        self.grow_id.home = None;
+        self.grow_id.return_to = None;
         match &mut self.stage {
             Stage::GatheringColors(gather) | Stage::GatheringIds(gather) => Some(gather.collective()),
             Stage::Joining(_) | Stage::Done => None,
@@ -257,7 +257,7 @@ impl Split for SplitOperation {
     fn leaves_parent_usable(&self, error: &Error) -> bool {
         let is_in_rendezvous = matches!(&self.stage, Stage::Joining(child) if child.shared.fabric().is_none());
         let has_lost_parent_rank = error.lost_rank().is_some_and(|lost| lost < self.members.len());
-        self.may_fail_alone && is_in_rendezvous && !has_lost_parent_rank
+        self.may_leave_parent_usable && is_in_rendezvous && !has_lost_parent_rank
     }
 
     fn child_wait_style(&self) -> Option<WaitStyle> {

@@ -283,9 +283,9 @@ pub fn try_fast_path(backend: &mut dyn Backend, shared: &SharedState, call: &Col
 
     let Some(fast_path) = backend.fast_path() else { return FastPathOutcome::Declined };
     let on_panic = FailOnPanic(shared);
-    let attempt = fast_path.try_collective(call);
+    let outcome = fast_path.try_collective(call);
     std::mem::forget(on_panic);
-    attempt
+    outcome
 }
 
 pub fn exchange_is_open() -> Error {

@@ -21,7 +21,7 @@ pub(crate) struct Timeouts {
     /// `GXCL_TIMEOUT_MS` limits how long a call waits for a live peer to make the matching call.
     pub arrival: Option<Duration>,
     /// If this is set, `arrival` applies to collectives only, and not to sends and receives.
-    pub arrival_spares_transfers: bool,
+    pub arrival_exempts_transfers: bool,
     /// `GXCL_HOP_BUDGET_MS` is the time for one hop, once both ranks are in the call. A packet gets it once for each hop
     /// that it depends on, its own included.
     pub hop_budget: Option<Duration>,
@@ -83,7 +83,7 @@ impl Settings {
             timeouts: Timeouts {
                 liveness: liveness_timeout(environment)?,
                 arrival: timeout(environment, "TIMEOUT_MS", None)?,
-                arrival_spares_transfers: false,
+                arrival_exempts_transfers: false,
                 hop_budget: timeout(environment, "HOP_BUDGET_MS", Some(DEFAULT_HOP_BUDGET))?,
             },
             transports: Transports::read(environment)?,

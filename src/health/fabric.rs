@@ -170,7 +170,7 @@ impl Fabric {
     }
 
     /// Lists the transports that the communicator uses, for a message.
-    pub fn transports(&self, has_rdma: bool) -> String {
+    pub fn describe_transports(&self, has_rdma: bool) -> String {
         let mut names = Vec::new();
         let has_shared_segment = (1..self.ranks()).any(|rank| self.segment_owners[rank] != rank);
         if has_shared_segment || self.network.is_none() {

@@ -53,7 +53,7 @@ impl StatusReport {
         };
         CommunicatorStatus {
             id: fabric.short_id(),
-            transports: fabric.transports(has_rdma),
+            transports: fabric.describe_transports(has_rdma),
             ranks_here: self.ranks_here.clone(),
             ranks: (0..fabric.ranks()).map(|rank| self.summarize(rank)).collect(),
         }

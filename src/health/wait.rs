@@ -15,7 +15,7 @@ pub struct WaitDescription {
     pub peer_waits: Vec<PeerWait>,
     /// The oldest unmatched receive from any source. It waits for no peer in particular.
     pub any_source_receive: Option<Message>,
-    /// The hop budget in nanoseconds, from which the back end computes each [`PeerWait::deadline`].
+    /// The hop budget in nanoseconds, from which the back end computes each [`PeerWait::hop_timeout`].
     pub hop_budget_nanos: u64,
     /// True if every outstanding operation belongs to the one call that the rank is in, and none is blocked behind
     /// another call of its group. Otherwise the rank may still act, so a peer that waits for it may yet be served.
@@ -28,9 +28,15 @@ pub struct WaitDescription {
 
 impl WaitDescription {
     /// Adds a peer that the current collective waits for.
-    pub fn add_collective_peer(&mut self, peer: usize, link_status: LinkStatus, deadline: HopTimeout) {
+    pub fn add_collective_peer(&mut self, peer: usize, link_status: LinkStatus, hop_timeout: HopTimeout) {
         let progress_count = Some(self.collective_progress_count);
-        self.peer_waits.push(PeerWait { peer, reason: WaitReason::Collective, link_status, deadline, progress_count });
+        self.peer_waits.push(PeerWait {
+            peer,
+            reason: WaitReason::Collective,
+            link_status,
+            hop_timeout,
+            progress_count,
+        });
     }
 }
 
@@ -41,7 +47,7 @@ pub struct PeerWait {
     pub reason: WaitReason,
     pub link_status: LinkStatus,
     /// How long the step may take once both ranks are in the call.
-    pub deadline: HopTimeout,
+    pub hop_timeout: HopTimeout,
     /// It changes whenever the waiting collective, or any send or receive with this peer, makes progress. Without
     /// it, any progress of the rank restarts the timeouts.
     pub progress_count: Option<u64>,

@@ -1,6 +1,6 @@
 //! What a finished init hands to the communicator.
 
-use super::registration::Registration;
+use super::registration::ServiceRegistration;
 use crate::config::TraceDestination;
 use crate::health::Fabric;
 use crate::schedule::cost_model::LinkParameters;
@@ -13,7 +13,7 @@ pub struct Membership {
     pub fabric: Arc<Fabric>,
     pub address_table: Arc<AddressTable>,
     /// True if the ranks on this machine, with their proxy threads, outnumber their CPUs.
-    pub oversubscribed: bool,
+    pub is_oversubscribed: bool,
     /// True if some ranks cannot reach this rank's local sockets.
     pub spans_hosts: bool,
     /// What all ranks assume of the links between hosts, until they have measured them.
@@ -25,5 +25,5 @@ pub struct Membership {
     /// The folder for the timeline, if that is on.
     pub timeline: Option<PathBuf>,
     /// The service thread serves the rank for as long as this is held.
-    pub _registration: Arc<Registration>,
+    pub _registration: Arc<ServiceRegistration>,
 }

@@ -6,7 +6,7 @@
 //!
 //! Read `state.rs` first: it is the thread's event loop. `local_ranks.rs` holds what the thread keeps for each rank of
 //! the process, and `session` is the root's side of a rendezvous. Other threads reach the service thread through
-//! [`Service`] and, for one rank, through that rank's [`Registration`].
+//! [`Service`] and, for one rank, through that rank's [`ServiceRegistration`].
 
 mod closing;
 mod handle;
@@ -24,5 +24,5 @@ mod state;
 pub use handle::{Reach, Service};
 pub use local_ranks::{AgreedRoot, SHRINK_ID_PREFIX_BYTES};
 pub use membership::Membership;
-pub use registration::Registration;
+pub use registration::ServiceRegistration;
 pub use session::{CONTRIBUTION, Reminders, TIMED_OUT, WAIT_REPORT, init_timed_out};

@@ -13,12 +13,12 @@ use std::sync::Arc;
 
 /// The service thread serves a rank for as long as its registration lives. Dropping it releases the rank's liveness
 /// mutex, which tells the rank's peers on this host that it is gone.
-pub struct Registration {
+pub struct ServiceRegistration {
     service: &'static Service,
     id: Id,
 }
 
-impl Registration {
+impl ServiceRegistration {
     /// Lets those who know `keys` reach a rank of this process by its `id`. With `agreed_root`, the rank is also the root of
     /// that rendezvous, until the rendezvous ends, and this also returns where it listens.
     pub fn new(
@@ -93,7 +93,7 @@ impl Registration {
     }
 }
 
-impl Drop for Registration {
+impl Drop for ServiceRegistration {
     fn drop(&mut self) {
         let id = self.id;
         self.service.clean_up(move |state| state.remove_rank(id));

@@ -215,7 +215,7 @@ impl Backend for CudaBackend {
         wait_until(None, || match self.resources().is_drained() {
             Ok(is_drained) => self.shared.has_failed() || (is_drained && self.proxy.has_finished_all()),
             Err(failure) => {
-                self.shared.interrupt(failure);
+                self.shared.fail_and_wake(failure);
                 true
             }
         });
@@ -226,7 +226,7 @@ impl Backend for CudaBackend {
         if matches!(reason, ExitReason::Died) {
             // The peers must hear that the process has ended, and not of the error that stops the proxy thread.
             self.proxy.with_host(|host| host.exit(reason));
-            self.shared.interrupt(error!(InvalidUsage, "the process is exiting"));
+            self.shared.fail_and_wake(error!(InvalidUsage, "the process is exiting"));
         }
         self.proxy.stop();
         self.proxy.with_host(|host| host.exit(reason));

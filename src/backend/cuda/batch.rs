@@ -35,7 +35,7 @@ pub struct Batch {
 
 /// Where the buffers of a batch live.
 #[derive(Default)]
-struct BufferSurvey {
+struct BufferLocations {
     buffers: BufferMap,
     /// The outputs that the GPU can reach, by its own addresses.
     outputs: Vec<Range<usize>>,
@@ -53,13 +53,13 @@ impl Batch {
         group: Option<GpuGroup>,
         is_captured: bool,
     ) -> Result<(Self, Vec<Range<usize>>)> {
-        let mut survey = BufferSurvey::default();
+        let mut locations = BufferLocations::default();
         for operation in &operations {
             for buffer in callers_buffers(operation) {
-                survey.add(buffer, context.memory_kind(buffer, is_captured)?, &operation.call, shared);
+                locations.add(buffer, context.memory_kind(buffer, is_captured)?, &operation.call, shared);
             }
         }
-        let BufferSurvey { mut buffers, mut outputs, has_pinned, has_pageable, has_unreachable } = survey;
+        let BufferLocations { mut buffers, mut outputs, has_pinned, has_pageable, has_unreachable } = locations;
         merge(&mut buffers.on_device);
         buffers.pinned.sort_unstable();
         merge(&mut outputs);
@@ -150,7 +150,7 @@ impl Batch {
     }
 }
 
-impl BufferSurvey {
+impl BufferLocations {
     fn add(&mut self, buffer: View, kind: MemoryKind, call: &Call, shared: &SharedState) {
         let gpu_address = match kind {
             MemoryKind::Device => {

@@ -30,7 +30,7 @@ impl DeviceInit {
     /// Unless the caller `may_block`, the GPU is set up on another thread.
     pub fn choose(preference: DevicePreference, ranks: usize, settings: &Settings, may_block: bool) -> Result<Self> {
         match Context::choose(preference, settings.wants_cuda)? {
-            Some(context) => Device { context }.init_child(ranks, settings, may_block),
+            Some(context) => Device { context }.prepare_init(ranks, settings, may_block),
             None if preference == DevicePreference::Host => Ok(Self::default()),
             None => Ok(Self::on_host()),
         }
@@ -74,7 +74,7 @@ impl Device {
     }
 
     /// Prepares a communicator of at most `ranks` ranks on this GPU. Unless the caller `may_block`, another thread does.
-    pub fn init_child(self, ranks: usize, settings: &Settings, may_block: bool) -> Result<DeviceInit> {
+    pub fn prepare_init(self, ranks: usize, settings: &Settings, may_block: bool) -> Result<DeviceInit> {
         let init = DeviceInit { device: Some(self), ..DeviceInit::default() };
         let settings = settings.clone();
         let allocate = move || ResourceGuard::new(Gpu::of(self.context)?, ranks, &settings);

@@ -68,7 +68,7 @@ fn launch_groups(mut groups: Vec<ContextGroup>) -> Result<()> {
     let launches: Result<Vec<_>> = groups.iter_mut().map(ContextGroup::start_launch).collect();
     if let Err(failure) = launches.and_then(|launches| await_colocated_ranks(launches, &groups)) {
         for backend in groups.iter().flat_map(|group| &group.backends) {
-            backend.shared.interrupt(failure.clone());
+            backend.shared.fail_and_wake(failure.clone());
         }
     }
     Ok(())

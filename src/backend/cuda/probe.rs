@@ -173,11 +173,11 @@ impl Probe {
     fn open(&mut self, TestedGroup { group, place }: TestedGroup) -> Stage {
         self.rounds_done = 0;
         match self.guard.open_scratch(place, group, &self.members, &self.segment) {
-            Ok(()) => self.cast(Vote::TestMore),
+            Ok(()) => self.cast_vote(Vote::TestMore),
             // Most consumer cards have no peer access, which is no cause for alarm.
             Err(cause) if place == ScratchPlace::Peer => {
                 log::info(format_args!("rank {}: cuda-peer is not used: {cause}", group.own_rank()));
-                self.cast(Vote::Failed)
+                self.cast_vote(Vote::Failed)
             }
             Err(cause) => self.reject(TestedGroup { group, place }, cause),
         }
@@ -237,16 +237,16 @@ impl Probe {
             return self.reject(candidate, format_args!("what rank {sender} writes arrives wrong"));
         }
         let has_tested_enough = self.rounds_done >= MIN_ROUNDS && self.test_time.has_passed();
-        self.cast(if has_tested_enough { Vote::Passed } else { Vote::TestMore })
+        self.cast_vote(if has_tested_enough { Vote::Passed } else { Vote::TestMore })
     }
 
     fn reject(&self, TestedGroup { group, place }: TestedGroup, cause: impl Display) -> Stage {
         let rank = group.own_rank();
         log::alert(format_args!("on rank {rank}: {} is not used, so calls will be slower: {cause}", place.name()));
-        self.cast(Vote::Failed)
+        self.cast_vote(Vote::Failed)
     }
 
-    fn cast(&self, vote: Vote) -> Stage {
+    fn cast_vote(&self, vote: Vote) -> Stage {
         self.vote_buffer().set_word(0, vote as u64);
         Stage::Voting
     }

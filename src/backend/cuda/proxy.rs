@@ -6,7 +6,7 @@
 
 use super::batch::Batch;
 use super::batch_table::BatchTable;
-use super::commands::Announcement;
+use super::commands::LaunchAnnouncement;
 use super::executor::Executor;
 use super::staging;
 use crate::backend::host::HostBackend;
@@ -190,7 +190,7 @@ impl Proxy {
 
     /// Runs batches until it is told to stop, or the communicator fails.
     fn serve(&self) -> Result<()> {
-        let mut last = Announcement::default();
+        let mut last = LaunchAnnouncement::default();
         let mut poll_set = PollSet::with_capacity(16);
         while let Some(next) = self.await_announcement(last, &mut poll_set)? {
             let batch = self.batches.take(next.batch_number());
@@ -202,7 +202,11 @@ impl Proxy {
     }
 
     /// Returns `None` if the thread is told to stop.
-    fn await_announcement(&self, last: Announcement, poll_set: &mut PollSet) -> Result<Option<Announcement>> {
+    fn await_announcement(
+        &self,
+        last: LaunchAnnouncement,
+        poll_set: &mut PollSet,
+    ) -> Result<Option<LaunchAnnouncement>> {
         let resources = &self.batches.resources;
         let area = resources.area();
         let start = clock::now();

@@ -148,10 +148,10 @@ impl Exchange {
         let history_hash = collectives.history_hash();
         for &peer in &self.active_peers {
             let link = collectives.get_or_open_link(fabric, peer)?;
-            let activity_before = link.progress_count();
+            let progress_before = link.progress_count();
             self.outgoing[peer].advance(link, history_hash, self.chunks)?;
             self.incoming[peer].advance(link, history_hash, self.chunks, peer)?;
-            has_moved |= link.progress_count() != activity_before;
+            has_moved |= link.progress_count() != progress_before;
         }
         self.drop_finished_peers();
         Ok(if self.active_peers.is_empty() { Progress::Done } else { Progress::moved_if(has_moved) })
@@ -206,10 +206,10 @@ impl Exchange {
     /// error counts only if the next poll makes no progress.
     #[cold]
     pub fn describe_wait(&self, collectives: &Collectives, wait: &mut WaitDescription) -> Option<Error> {
-        let deadline = HopTimeout::new(PAYLOAD_HOP_DEPTH, wait.hop_budget_nanos);
+        let hop_timeout = HopTimeout::new(PAYLOAD_HOP_DEPTH, wait.hop_budget_nanos);
         for (peer, link) in self.active_links(collectives) {
             let link_status = link.link_status(!self.incoming[peer].is_finished());
-            wait.add_collective_peer(peer, link_status, deadline);
+            wait.add_collective_peer(peer, link_status, hop_timeout);
         }
         self.active_links(collectives).find_map(|(_, link)| link.peer_error())
     }

@@ -112,8 +112,8 @@ impl Pool {
             else {
                 return Err(error!(InvalidArgument, "payload {index} is not one that this pool has lent"));
             };
-            let is_ended = !entry.is_used_by_exchange();
-            ensure!(is_ended, InvalidUsage, "the exchange of payload {index} has not ended; end it first");
+            let has_ended = !entry.is_used_by_exchange();
+            ensure!(has_ended, InvalidUsage, "the exchange of payload {index} has not ended; end it first");
         }
         for address in addresses {
             if let Some(entry) = entries.iter_mut().find(|entry| entry.address() == address) {

@@ -49,8 +49,8 @@ impl HostBackend {
     ) -> Self {
         let segment = membership.fabric.segment.clone();
         let is_on_one_host = membership.fabric.network.is_none();
-        let is_recorded = shared.recorder().is_some() || shared.timeline().is_some();
-        let may_spin = is_on_one_host && !membership.oversubscribed;
+        let is_recorded = shared.trace_recorder().is_some() || shared.timeline().is_some();
+        let may_spin = is_on_one_host && !membership.is_oversubscribed;
         Self {
             wait_meter: WaitMeter::new(segment.clone(), shared.ranks, may_spin),
             segment,
@@ -71,7 +71,7 @@ impl HostBackend {
 
     /// Whether the ranks of this host outnumber its CPUs.
     pub fn is_oversubscribed(&self) -> bool {
-        self.engines.membership.oversubscribed
+        self.engines.membership.is_oversubscribed
     }
 
     pub fn is_in_direct_launch(&self) -> bool {

@@ -51,27 +51,27 @@ impl GroupPlanner {
     }
 }
 
-/// The highest end address so far, whose owner is the `leader`, and the highest of any other owner. With the second, a
-/// call in place does not seem to conflict with itself.
+/// The highest `end` address so far with its `owner`, and the highest of any other owner. The second keeps a call in
+/// place from seeming to conflict with itself.
 #[derive(Default)]
 struct FurthestEnds {
-    leader: usize,
-    of_leader: usize,
-    of_others: usize,
+    owner: usize,
+    end: usize,
+    end_of_others: usize,
 }
 
 impl FurthestEnds {
     fn of_others_than(&self, owner: usize) -> usize {
-        if owner == self.leader { self.of_others } else { self.of_leader }
+        if owner == self.owner { self.end_of_others } else { self.end }
     }
 
     fn add(&mut self, owner: usize, end: usize) {
-        if owner == self.leader {
-            self.of_leader = self.of_leader.max(end);
-        } else if end > self.of_leader {
-            *self = Self { leader: owner, of_leader: end, of_others: self.of_leader };
+        if owner == self.owner {
+            self.end = self.end.max(end);
+        } else if end > self.end {
+            *self = Self { owner, end, end_of_others: self.end };
         } else {
-            self.of_others = self.of_others.max(end);
+            self.end_of_others = self.end_of_others.max(end);
         }
     }
 }

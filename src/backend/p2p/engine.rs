@@ -181,9 +181,9 @@ impl PointToPoint {
         let mut moved = false;
         for &rank in &peers.active {
             let Some(peer) = &mut peers.by_rank[rank] else { continue };
-            let activity_before = peer.link.progress_count();
+            let progress_before = peer.link.progress_count();
             peer.advance(&mut context)?;
-            moved |= peer.link.progress_count() != activity_before;
+            moved |= peer.link.progress_count() != progress_before;
         }
         peers.active.retain(|&rank| {
             let Some(peer) = &mut peers.by_rank[rank] else { return false };
@@ -207,13 +207,13 @@ impl PointToPoint {
             // peer.
             let link_status = peer.link.link_status(peer.needs_input(&self.posted));
             if let Some(reason) = peer.reason_for_wait(queue, &self.posted) {
-                let deadline = HopTimeout::new(1, wait.hop_budget_nanos);
+                let hop_timeout = HopTimeout::new(1, wait.hop_budget_nanos);
                 // The peer's receive may be blocked behind its part of another call of this group, which looks the same
                 // from here as a receive that it has not called.
                 let may_wait_for_group = matches!(reason, WaitReason::Unmatched(_))
                     && peer.sender.awaiting_receive().is_some_and(|send| queue.has_others_in_group(send));
                 let progress_count = (!may_wait_for_group).then(|| peer.link.progress_count());
-                wait.peer_waits.push(PeerWait { peer: rank, reason, link_status, deadline, progress_count });
+                wait.peer_waits.push(PeerWait { peer: rank, reason, link_status, hop_timeout, progress_count });
             }
         }
     }

@@ -19,7 +19,7 @@ pub struct Dialer {
     /// The index of the address that is being tried, or that has worked.
     current: usize,
     /// Runs from the start of the latest attempt. It is `None` before the first.
-    connect_timeout: Option<Deadline>,
+    attempt_deadline: Option<Deadline>,
     /// Whether the latest attempt has reached a listener, and has not failed since.
     has_connected: bool,
     last_failure: Option<io::Error>,
@@ -35,7 +35,7 @@ impl Dialer {
         if addresses.first().is_none_or(|first| first.port() == 0) {
             return Err(unusable(&"it has no port"));
         }
-        Ok(Self { addresses, current: 0, connect_timeout: None, has_connected: false, last_failure: None })
+        Ok(Self { addresses, current: 0, attempt_deadline: None, has_connected: false, last_failure: None })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -48,13 +48,13 @@ impl Dialer {
 
     /// Starts to connect to the next address. Returns `None` if it is too soon for that, or the attempt fails at once.
     pub fn try_next_address(&mut self) -> Result<Option<Socket>> {
-        if let Some(last_attempt) = &mut self.connect_timeout {
+        if let Some(last_attempt) = &mut self.attempt_deadline {
             if last_attempt.elapsed() < REDIAL_INTERVAL {
                 return Ok(None);
             }
             self.current = (self.current + 1) % self.addresses.len();
         }
-        self.connect_timeout = Some(Deadline::after(Some(CONNECT_TIMEOUT)));
+        self.attempt_deadline = Some(Deadline::after(Some(CONNECT_TIMEOUT)));
         match Socket::connect(Address::Tcp(self.address())) {
             Ok(socket) => Ok(Some(socket)),
             // No other address would help a process that has run out of descriptors.
@@ -76,7 +76,7 @@ impl Dialer {
     /// Whether the latest attempt has taken so long that the next address should have its turn.
     pub fn should_give_up_attempt(&mut self) -> bool {
         let has_other_addresses = self.addresses.len() > 1;
-        has_other_addresses && !self.has_connected && self.connect_timeout.as_mut().is_some_and(Deadline::has_passed)
+        has_other_addresses && !self.has_connected && self.attempt_deadline.as_mut().is_some_and(Deadline::has_passed)
     }
 
     pub fn record_success(&mut self) {

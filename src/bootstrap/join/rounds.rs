@@ -5,7 +5,7 @@ use crate::bootstrap::peer_info::PeerInfo;
 use crate::bootstrap::rendezvous::token_from;
 use crate::error::{Error, OrSystem, Result};
 use crate::health::Fabric;
-use crate::service::{Membership, Registration, Service};
+use crate::service::{Membership, Service, ServiceRegistration};
 use crate::sys::socket::{Address, PollSet};
 use crate::sys::{self, MemoryFile, heap};
 use crate::transport::HostNames;
@@ -89,7 +89,7 @@ impl Join {
             PeerInfo::new(sys::random()?, service.local_address(), &self.settings, std::mem::take(&mut self.gpu));
         let agreed_root = self.agreed_root();
         let is_agreed_root = agreed_root.is_some();
-        let (registration, listening_at) = Registration::new(service, own_info.id, self.keys, agreed_root)?;
+        let (registration, listening_at) = ServiceRegistration::new(service, own_info.id, self.keys, agreed_root)?;
         self.registration = Some(registration);
         self.listening_at = listening_at.and_then(|address| match address {
             Address::Tcp(tcp) => Some(format!("port {}", tcp.port())),
@@ -188,14 +188,14 @@ impl Join {
             keys: self.keys,
             encryption: self.settings.encryption,
             contacts,
-            registration: Arc::<Registration>::downgrade(&registration),
+            registration: Arc::<ServiceRegistration>::downgrade(&registration),
         });
         fabric.own_status().activity.note_call_ended();
         registration.finish_init(fabric.clone(), address_table.clone())?;
         Ok(Membership {
             fabric,
             address_table,
-            oversubscribed: self.peer_infos[self.rank].is_oversubscribed_by(&self.peer_infos),
+            is_oversubscribed: self.peer_infos[self.rank].is_oversubscribed_by(&self.peer_infos),
             spans_hosts: self.spans_hosts,
             link_parameters: self.first_link_parameters(&endpoints),
             gpus: self.peer_infos.iter().map(|peer| peer.gpu.clone()).collect(),

@@ -8,7 +8,7 @@ use crate::bootstrap::rendezvous::{Rendezvous, Root};
 use crate::config::{Encryption, Settings, Timeouts};
 use crate::error::{Error, Result, ensure, error};
 use crate::health::{Fabric, ReconfigurationWatchdog};
-use crate::service::{Registration, Reminders};
+use crate::service::{Reminders, ServiceRegistration};
 use crate::sys::Deadline;
 use crate::sys::socket::Address;
 use crate::transport::HostNames;
@@ -111,7 +111,7 @@ pub struct Join {
     /// What the rank has contributed to the current round, which it repeats after a reset.
     pub(super) contribution: Option<Vec<u8>>,
     /// The first poll makes the registration, and the finished membership takes it over.
-    pub(super) registration: Option<Registration>,
+    pub(super) registration: Option<ServiceRegistration>,
     /// It holds only this rank's own info, until the first round brings that of all ranks.
     pub(super) peer_infos: Vec<PeerInfo>,
     /// The first round brings the host names.
@@ -179,7 +179,7 @@ impl Join {
         self.settings.init_timeout
     }
 
-    pub(super) fn registration(&self) -> &Registration {
+    pub(super) fn registration(&self) -> &ServiceRegistration {
         self.registration.as_ref().expect("the first poll registers the rank")
     }
 

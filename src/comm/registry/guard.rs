@@ -10,12 +10,12 @@ use std::ops::{Deref, DerefMut};
 pub struct Guard {
     slot: &'static Slot,
     handle: CommHandle,
-    pub on_leaving: OnLeaving,
+    pub on_unlock: OnUnlock,
 }
 
 /// What a [`Guard`] does about the operations that it leaves behind.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum OnLeaving {
+pub enum OnUnlock {
     /// The background thread takes them over within a millisecond.
     HandOver,
     /// It is woken for them at once.
@@ -33,7 +33,7 @@ impl Guard {
     fn unlock_and_hand_over(&self) {
         let shared = self.shared.clone();
         self.slot.handover.unlock();
-        if self.slot.handover.leave_work(self.on_leaving == OnLeaving::HandOverNow) {
+        if self.slot.handover.leave_work(self.on_unlock == OnUnlock::HandOverNow) {
             shared.wake_background_thread();
         }
     }
@@ -60,7 +60,7 @@ impl DerefMut for Guard {
 impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.has_work() && self.on_leaving != OnLeaving::Nothing {
+        if self.has_work() && self.on_unlock != OnUnlock::Nothing {
             self.unlock_and_hand_over();
         } else {
             self.slot.handover.unlock();
@@ -78,9 +78,9 @@ impl Submitter for Guard {
 impl CommHandle {
     /// Makes a guard of a lock that this thread has just taken, unless the communicator has gone meanwhile.
     #[inline(always)]
-    pub(super) fn guard(self, slot: &'static Slot, on_leaving: OnLeaving) -> Option<Guard> {
+    pub(super) fn guard(self, slot: &'static Slot, on_unlock: OnUnlock) -> Option<Guard> {
         if self.owns(slot) {
-            return Some(Guard { slot, handle: self, on_leaving });
+            return Some(Guard { slot, handle: self, on_unlock });
         }
         unlock_for_stale_handle(slot);
         None

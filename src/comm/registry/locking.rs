@@ -1,6 +1,6 @@
 //! The ways to lock a communicator. They differ in whom they wait for.
 
-use super::guard::{Guard, OnLeaving};
+use super::guard::{Guard, OnUnlock};
 use super::table::{CommHandle, Slot, hand_over_slot};
 use crate::comm::handover::Holder;
 use crate::comm::state::exchange_is_open;
@@ -34,7 +34,7 @@ impl CommHandle {
         if slot.handover.try_lock(Holder::Caller).is_err() && !self.lock_with_priority(slot, Holder::Caller) {
             return Err(self.busy_error(Busy::LockHeld));
         }
-        self.guard(slot, OnLeaving::HandOver).ok_or_else(|| self.unknown())
+        self.guard(slot, OnUnlock::HandOver).ok_or_else(|| self.unknown())
     }
 
     /// [`Self::lock_for_call`] for a process that is exiting. It waits only briefly for a poller, since that may be this
@@ -49,7 +49,7 @@ impl CommHandle {
         });
         slot.handover.release_priority();
         attempt.ok()?;
-        self.guard(slot, OnLeaving::Nothing)
+        self.guard(slot, OnUnlock::Nothing)
     }
 
     /// Locks the communicator as soon as it is free. Returns `None` once it is being ended.
@@ -58,7 +58,7 @@ impl CommHandle {
         if !self.lock_with_priority(slot, Holder::Poller) {
             return None;
         }
-        self.guard(slot, OnLeaving::HandOver)
+        self.guard(slot, OnUnlock::HandOver)
     }
 
     /// Takes the lock ahead of all pollers, and returns whether it has. A caller does not wait for another caller.
@@ -108,6 +108,6 @@ impl CommHandle {
         if !slot.handover.try_lock_for_background() {
             return None;
         }
-        self.guard(slot, OnLeaving::Nothing)
+        self.guard(slot, OnUnlock::Nothing)
     }
 }

@@ -9,7 +9,7 @@ mod retired;
 mod table;
 mod waiter;
 
-pub use guard::{Guard, OnLeaving};
+pub use guard::{Guard, OnUnlock};
 pub use retired::Retired;
 pub use table::CommHandle;
 pub use waiter::Waiter;

@@ -1,6 +1,6 @@
 //! How a thread that waits for a request takes the polling over from the background threads.
 
-use super::guard::{Guard, OnLeaving};
+use super::guard::{Guard, OnUnlock};
 use super::table::{CommHandle, Slot, hand_over_slot};
 
 /// A thread that polls communicators while it waits for a request. Their background threads stand back meanwhile.
@@ -31,7 +31,7 @@ impl<'a> Waiter<'a> {
     pub fn lock_each(&self) -> impl Iterator<Item = Guard> {
         self.slots().filter_map(|(handle, slot)| {
             let has_lock = handle.owns(slot) && slot.handover.try_lock_for_waiter();
-            if has_lock { handle.guard(slot, OnLeaving::Nothing) } else { None }
+            if has_lock { handle.guard(slot, OnUnlock::Nothing) } else { None }
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::process::{Process, rank_snapshot, this_process};
 use super::publication::fetch;
-use super::snapshot::{AwaitedPeer, ProgressMark, QueueSnapshot, RankId, RunningCollective};
+use super::snapshot::{AwaitedPeerSnapshot, ProgressMark, QueueSnapshot, RankId, RunningCollective};
 use super::threads::{note_calling_thread, reserve_request_waits};
 use crate::error::Error;
 use crate::health::{CollectiveState, Fabric, PeerWait, WaitDescription, WaitReason};
@@ -207,7 +207,7 @@ fn running_collective(
         let earlier_peer = earlier.and_then(|earlier| earlier.awaited_peers.get(awaited_peers.len()));
         let earlier_mark = earlier_peer.filter(|peer| peer.rank == peer_wait.peer).and_then(|peer| peer.quiet_at);
         let quiet_at = if needs_marks { rank.quiet_mark(peer_wait).or(earlier_mark) } else { None };
-        awaited_peers.push(AwaitedPeer {
+        awaited_peers.push(AwaitedPeerSnapshot {
             rank: peer_wait.peer,
             is_reading: peer_wait.link_status.byte_counts.is_reading,
             quiet_at,

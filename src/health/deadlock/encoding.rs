@@ -1,8 +1,9 @@
 //! The bytes in which snapshots travel. Every number is a LEB128 varint, since most are small and there can be many.
 
 use super::snapshot::{
-    AwaitedPeer, CallName, GroupNode, IdleDirection, LinkSnapshot, OperationSnapshot, ProcessSnapshot, ProgressMark,
-    QueueSnapshot, RankId, RankSnapshot, RunningCollective, TransferSnapshot, TransferWait, WaitingThread,
+    AwaitedPeerSnapshot, CallName, GroupNode, IdleDirection, LinkSnapshot, OperationSnapshot, ProcessSnapshot,
+    ProgressMark, QueueSnapshot, RankId, RankSnapshot, RunningCollective, TransferSnapshot, TransferWait,
+    WaitingThread,
 };
 use crate::types::{Descriptor, Message};
 
@@ -134,7 +135,7 @@ encode_fields!(RankId: communicator, rank);
 encode_fields!(ProgressMark: progress_count, collectives_begun);
 encode_fields!(RankSnapshot: id, mark, collectives_sent, calling_thread, queue, running_collective);
 encode_fields!(RunningCollective: waits_for_all_ranks, awaits_only_peers, awaited_peers);
-encode_fields!(AwaitedPeer: rank, is_reading, quiet_at);
+encode_fields!(AwaitedPeerSnapshot: rank, is_reading, quiet_at);
 encode_fields!(QueueSnapshot: operations, collective_ends, links, idle_directions, has_any_source_receive, call_blocks_thread);
 encode_fields!(OperationSnapshot: call, request, group_node, predecessors, transfer);
 encode_fields!(GroupNode: graph, run, node);

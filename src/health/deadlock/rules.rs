@@ -4,7 +4,7 @@
 //! wrong one could fail a correct program.
 
 use super::snapshot::{
-    AwaitedPeer, CallName, GroupNode, LinkSnapshot, OperationSnapshot, ProcessSnapshot, RankId, RankSnapshot,
+    AwaitedPeerSnapshot, CallName, GroupNode, LinkSnapshot, OperationSnapshot, ProcessSnapshot, RankId, RankSnapshot,
     TransferSnapshot, TransferWait,
 };
 use std::collections::{BTreeMap, HashMap};
@@ -264,7 +264,7 @@ impl<'a> Rules<'a> {
     }
 
     /// Returns the event with which an awaited peer's collectives next move, if the wait is known to last until then.
-    fn next_collective_step(&self, rank: RankId, awaited: &AwaitedPeer) -> Option<Event> {
+    fn next_collective_step(&self, rank: RankId, awaited: &AwaitedPeerSnapshot) -> Option<Event> {
         let peer = self.snapshot(rank.peer(awaited.rank))?;
         if awaited.quiet_at != Some(peer.mark) {
             return None;

@@ -80,11 +80,11 @@ pub struct RunningCollective {
     pub waits_for_all_ranks: bool,
     /// Nothing but the awaited peers can make the call move. That is not so if a GPU takes part, for example.
     pub awaits_only_peers: bool,
-    pub awaited_peers: Vec<AwaitedPeer>,
+    pub awaited_peers: Vec<AwaitedPeerSnapshot>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct AwaitedPeer {
+pub struct AwaitedPeerSnapshot {
     pub rank: usize,
     /// The collective waits for the peer's part in the same call. Otherwise it waits for room to write.
     pub is_reading: bool,

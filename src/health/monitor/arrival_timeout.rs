@@ -43,16 +43,16 @@ impl Monitor {
     }
 
     /// Says which operation waits for whom, if it has done so for `limit`.
-    fn describe_absence(&self, check: &StallCheck, limit: Duration, spares_transfers: bool) -> Option<String> {
+    fn describe_absence(&self, check: &StallCheck, limit: Duration, exempts_transfers: bool) -> Option<String> {
         let is_overdue = |stalled_since: Duration, at: Duration| at >= stalled_since + limit;
-        let peer_waits = || check.peer_waits.iter().filter(|wait| !spares_transfers || wait.message().is_none());
+        let peer_waits = || check.peer_waits.iter().filter(|wait| !exempts_transfers || wait.message().is_none());
         let first_overdue = peer_waits().find(|peer_wait| {
             let absent = self.absent_rank_behind(check, peer_wait);
             absent.is_some_and(|absent| is_overdue(self.link_of(peer_wait).stalled_since, absent.seen_at))
         });
         let milliseconds = limit.as_millis();
         let Some(peer_wait) = first_overdue else {
-            let is_late = !spares_transfers && is_overdue(self.stalled_since, check.now());
+            let is_late = !exempts_transfers && is_overdue(self.stalled_since, check.now());
             let receive = check.wait.any_source_receive.filter(|_| is_late)?;
             let absence = format!("{receive} has waited {milliseconds} ms for a sender");
             // Live ranks could still send, so an exit does not fail the receive. It is the likely cause, however.
@@ -78,8 +78,8 @@ impl Monitor {
         if self.has_warned_of_absence {
             return;
         }
-        let spares_transfers = false;
-        let Some(absence) = self.describe_absence(check, WARN_AFTER, spares_transfers) else { return };
+        let exempts_transfers = false;
+        let Some(absence) = self.describe_absence(check, WARN_AFTER, exempts_transfers) else { return };
         self.has_warned_of_absence = true;
         let rank = check.fabric.rank;
         let process = std::process::id();
@@ -88,7 +88,8 @@ impl Monitor {
     }
 
     pub(super) fn check_arrival_timeout(&self, check: &StallCheck) -> Option<Error> {
-        let absence = self.describe_absence(check, check.timeouts.arrival?, check.timeouts.arrival_spares_transfers)?;
+        let absence =
+            self.describe_absence(check, check.timeouts.arrival?, check.timeouts.arrival_exempts_transfers)?;
         Some(error!(Timeout, "{absence}; check the control flow there, or raise GXCL_TIMEOUT_MS"))
     }
 }

@@ -15,14 +15,14 @@ impl Monitor {
         let peer = peer_wait.peer;
         let probe = &self.probes[&peer];
         let report = probe.report()?;
-        let timeout = Duration::from_nanos(peer_wait.deadline.nanos).max(SHORTEST_TIMEOUT);
+        let timeout = Duration::from_nanos(peer_wait.hop_timeout.nanos).max(SHORTEST_TIMEOUT);
         let timed_out = |cause: &str| {
             error!(
                 Timeout,
                 "a step of {} with rank {peer} has made no progress for {} x {} ms (chain depth x hop budget): \
                  {cause}; see its host and the network, or raise GXCL_HOP_BUDGET_MS",
                 check.describe_operation(peer_wait),
-                peer_wait.deadline.depth,
+                peer_wait.hop_timeout.depth,
                 budget.as_millis()
             )
         };

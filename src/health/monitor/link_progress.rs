@@ -89,9 +89,9 @@ impl LinkProgress {
             self.missing_since = None;
             return false;
         }
-        let patience = FIRST_REPLACEMENT_AFTER.saturating_mul(2u32.saturating_pow(self.replacements));
+        let delay = FIRST_REPLACEMENT_AFTER.saturating_mul(2u32.saturating_pow(self.replacements));
         // A report from before the time was up may have overtaken the data.
-        let is_due = probe.asked_at >= self.missing_since.get_or_insert(now).saturating_add(patience);
+        let is_due = probe.asked_at >= self.missing_since.get_or_insert(now).saturating_add(delay);
         if is_due {
             self.missing_since = None;
             self.replacements += 1;

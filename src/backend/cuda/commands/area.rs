@@ -16,9 +16,9 @@ const BOUNCE_BYTES: usize = 2 * (512 << 10);
 /// Bits 0 to 7 are the number of channels, and bits 8 to 39 the id of the work. The rest counts commands, so that each
 /// announcement differs from the one before, even when a graph is replayed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Announcement(u64);
+pub struct LaunchAnnouncement(u64);
 
-impl Announcement {
+impl LaunchAnnouncement {
     /// Returns the id under which the launch's calls were stored when it was enqueued.
     pub fn batch_number(self) -> u32 {
         (self.0 >> 8) as u32
@@ -99,8 +99,8 @@ impl StagingArea {
     }
 
     /// Returns the announcement of the proxied launch that started last.
-    pub fn announcement(&self) -> Announcement {
-        Announcement(self.control().announcement.load(Acquire))
+    pub fn announcement(&self) -> LaunchAnnouncement {
+        LaunchAnnouncement(self.control().announcement.load(Acquire))
     }
 
     /// Returns whether a launch has found another one running.

@@ -18,7 +18,7 @@ mod reports;
 mod rings;
 mod sizes;
 
-pub use area::{Announcement, StagingArea};
+pub use area::{LaunchAnnouncement, StagingArea};
 pub use reports::{AwaitedPeers, BlockStatus, CallRecord, Lengths, StartedLaunch};
 pub use rings::{CommandRings, SyncPoint};
 pub use sizes::*;

@@ -66,18 +66,18 @@ impl StalledKernel<'_> {
     }
 
     pub fn describe_wait(&self, queue: &Queue, wait: &mut WaitDescription) {
-        let deadline = HopTimeout::new(1, wait.hop_budget_nanos);
+        let hop_timeout = HopTimeout::new(1, wait.hop_budget_nanos);
         let link_status = LinkStatus::of_shared_memory(true);
         for peer in self.awaited_in_collective().map(|member| self.group.rank_of(member)) {
             wait.collective_state = CollectiveState::Collective;
-            wait.add_collective_peer(peer, link_status, deadline);
+            wait.add_collective_peer(peer, link_status, hop_timeout);
         }
         for direction in self.awaited_directions() {
             let peer = self.group.rank_of(direction.member);
             // A peer is listed once for all its sends and receives.
             if !wait.peer_waits.iter().any(|listed| listed.peer == peer && listed.message().is_some()) {
                 let reason = WaitReason::Unmatched(self.message_of(direction));
-                wait.peer_waits.push(PeerWait { peer, reason, link_status, deadline, progress_count: None });
+                wait.peer_waits.push(PeerWait { peer, reason, link_status, hop_timeout, progress_count: None });
             }
         }
         if let Some(receive) = self.transfers.oldest_any_source_receive() {

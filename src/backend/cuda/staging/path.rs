@@ -5,7 +5,7 @@ use super::copier::Copier;
 use super::counts;
 use super::packets::PacketSlots;
 use super::stall::KernelStallDetector;
-use super::subtrees::{SubtreeChunks, Surroundings};
+use super::subtrees::{SubtreeChunks, SubtreeContext};
 use crate::backend::collective::Collective;
 use crate::backend::collectives::Collectives;
 use crate::backend::cuda::commands::{StagingArea, StartedLaunch, SyncPoint};
@@ -151,7 +151,7 @@ impl StagedPath {
                 if has_more { Stage::Chunks } else { Stage::Start }
             }
             Stage::Subtrees(mut chunks) => {
-                let has_more = chunks.finish_current(call, &mut self.surroundings(collectives.history_hash()));
+                let has_more = chunks.finish_current(call, &mut self.subtree_context(collectives.history_hash()));
                 if has_more { Stage::Subtrees(chunks) } else { Stage::OnKernels(chunks.last_gather) }
             }
             Stage::OnKernels(_) => {
@@ -173,7 +173,7 @@ impl StagedPath {
                 return Stage::OnKernels(kernels.queue_call(encoded, history_hash));
             }
             if kernels.group.reduces_subtree_of(descriptor) {
-                return Stage::Subtrees(SubtreeChunks::begin(call, &mut self.surroundings(history_hash)));
+                return Stage::Subtrees(SubtreeChunks::begin(call, &mut self.subtree_context(history_hash)));
             }
         }
         if descriptor.kind == CollectiveKind::AlltoAllv {
@@ -188,9 +188,9 @@ impl StagedPath {
         Stage::Chunks
     }
 
-    fn surroundings(&mut self, history_hash: u64) -> Surroundings<'_> {
+    fn subtree_context(&mut self, history_hash: u64) -> SubtreeContext<'_> {
         let kernels = self.kernels.as_mut().expect("only a rank of a group reduces a subtree");
-        Surroundings { area: &self.copier.area, buffers: &self.copier.buffers, kernels, history_hash }
+        SubtreeContext { area: &self.copier.area, buffers: &self.copier.buffers, kernels, history_hash }
     }
 }
 

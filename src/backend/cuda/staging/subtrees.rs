@@ -23,7 +23,7 @@ const CHUNKS_PER_CALL: usize = 8;
 const MIN_SHARE_BYTES: usize = 128 << 10;
 
 /// What the chunks need of the path that runs them.
-pub struct Surroundings<'a> {
+pub struct SubtreeContext<'a> {
     pub area: &'a StagingArea,
     pub buffers: &'a BufferMap,
     pub kernels: &'a mut KernelPath,
@@ -54,11 +54,11 @@ pub struct SubtreeChunks {
 
 impl SubtreeChunks {
     /// Cuts a call into chunks, and has the kernel reduce the first two.
-    pub fn begin(call: &Collective, surroundings: &mut Surroundings) -> Self {
+    pub fn begin(call: &Collective, context: &mut SubtreeContext) -> Self {
         let Descriptor { element, operator, .. } = call.descriptor;
         let partial = Encodings::of(element, operator.expect("an all-reduce has an operator")).partial;
         let widening = partial.bytes(1) / Encoding::Plain(element).bytes(1);
-        let group = surroundings.kernels.group;
+        let group = context.kernels.group;
         let even_share = call.descriptor.bytes() / group.size / CHUNKS_PER_CALL;
         let share_bytes = even_share.next_multiple_of(ALIGNMENT).clamp(MIN_SHARE_BYTES, MAX_CHUNK_BYTES / widening);
         let chunk_bytes = share_bytes * group.size;
@@ -72,7 +72,7 @@ impl SubtreeChunks {
             last_gather: CallNumber::default(),
         };
         for index in 0..chunks.count.min(2) {
-            chunks.reduce(call, index, surroundings);
+            chunks.reduce(call, index, context);
         }
         chunks
     }
@@ -95,10 +95,10 @@ impl SubtreeChunks {
 
     /// Has the kernel gather the current chunk, and then reduce the next chunk that uses its slots. Returns whether any
     /// chunk is left.
-    pub fn finish_current(&mut self, call: &Collective, surroundings: &mut Surroundings) -> bool {
-        self.gather(call, self.current, surroundings);
+    pub fn finish_current(&mut self, call: &Collective, context: &mut SubtreeContext) -> bool {
+        self.gather(call, self.current, context);
         if self.current + 2 < self.count {
-            self.reduce(call, self.current + 2, surroundings);
+            self.reduce(call, self.current + 2, context);
         }
         self.current += 1;
         self.current < self.count
@@ -116,7 +116,7 @@ impl SubtreeChunks {
         }
     }
 
-    fn reduce(&mut self, call: &Collective, index: usize, surroundings: &mut Surroundings) {
+    fn reduce(&mut self, call: &Collective, index: usize, context: &mut SubtreeContext) {
         let chunk = self.chunk(call, index);
         // An average is divided at the end, on the rail.
         let operator = call.descriptor.operator.map(|operator| match call.scalar {
@@ -124,22 +124,22 @@ impl SubtreeChunks {
             None => operator_of_stage(operator, false),
         });
         let descriptor = Descriptor { operator, ..chunk.descriptor_of(CollectiveKind::ReduceScatter, call) };
-        let input = chunk.part_of(surroundings.buffers.gpu_address(call.send));
-        let output = chunk.own_share_in(chunk_slot(surroundings.area, index, Side::Send), surroundings.area);
+        let input = chunk.part_of(context.buffers.gpu_address(call.send));
+        let output = chunk.own_share_in(chunk_slot(context.area, index, Side::Send), context.area);
         let mut reduction = KernelCall::new(&descriptor, input, output, self.group);
-        reduction.set_scalar(call.scalar, surroundings.buffers);
+        reduction.set_scalar(call.scalar, context.buffers);
         if self.widening > 1 {
             reduction.keep_f32();
         }
-        self.reductions[index % 2] = surroundings.kernels.queue_call(reduction, surroundings.history_hash);
+        self.reductions[index % 2] = context.kernels.queue_call(reduction, context.history_hash);
     }
 
-    fn gather(&mut self, call: &Collective, index: usize, surroundings: &mut Surroundings) {
+    fn gather(&mut self, call: &Collective, index: usize, context: &mut SubtreeContext) {
         let chunk = self.chunk(call, index);
-        let input = chunk.own_share_in(chunk_slot(surroundings.area, index, Side::Recv), surroundings.area);
-        let output = chunk.part_of(surroundings.buffers.gpu_address(*call.recv));
+        let input = chunk.own_share_in(chunk_slot(context.area, index, Side::Recv), context.area);
+        let output = chunk.part_of(context.buffers.gpu_address(*call.recv));
         let gather = KernelCall::new(&chunk.descriptor_of(CollectiveKind::AllGather, call), input, output, self.group);
-        self.last_gather = surroundings.kernels.queue_call(gather, surroundings.history_hash);
+        self.last_gather = context.kernels.queue_call(gather, context.history_hash);
     }
 }
 

@@ -16,9 +16,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 /// An extent is an `i32`, so a longer block takes several records.
 const PIECE_BYTES: usize = 1 << 30;
 
-pub struct Recorder {
+pub struct TraceRecorder {
     writer: Mutex<Writer>,
-    place: TraceDestination,
+    destination: TraceDestination,
     /// The count of communicators that have been made from this one.
     children: AtomicU64,
     /// The count of calls that have been recorded.
@@ -50,11 +50,12 @@ struct InputRecord {
     peer: Option<usize>,
 }
 
-impl Recorder {
-    pub fn open(place: TraceDestination, id: [u8; 16], rank: usize, ranks: usize) -> Result<Self> {
-        let folder = place.folder;
+impl TraceRecorder {
+    pub fn open(destination: TraceDestination, id: [u8; 16], rank: usize, ranks: usize) -> Result<Self> {
+        let folder = destination.folder;
         std::fs::create_dir_all(&folder).or_system(format_args!("create {}, for GXCL_TRACE", folder.display()))?;
-        let (mut writer, stem) = create_unused_file(&folder, &place.stem.unwrap_or_else(|| format!("rank{rank}")))?;
+        let (mut writer, stem) =
+            create_unused_file(&folder, &destination.stem.unwrap_or_else(|| format!("rank{rank}")))?;
         writer.write(&Tensor {
             operation: Label::OPENING,
             name: &format!("id={:032x} rank={rank} ranks={ranks}", u128::from_be_bytes(id)),
@@ -65,7 +66,7 @@ impl Recorder {
         })?;
         Ok(Self {
             writer: Mutex::new(writer),
-            place: TraceDestination { folder, stem: Some(stem) },
+            destination: TraceDestination { folder, stem: Some(stem) },
             children: AtomicU64::new(0),
             calls: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
@@ -75,9 +76,12 @@ impl Recorder {
     }
 
     /// A child's file is named after this rank's, so that the name is the same in every run.
-    pub fn place_of_child(&self) -> TraceDestination {
+    pub fn destination_of_child(&self) -> TraceDestination {
         let number = self.children.fetch_add(1, Relaxed) + 1;
-        TraceDestination { stem: self.place.stem.as_ref().map(|stem| format!("{stem}-{number}")), ..self.place.clone() }
+        TraceDestination {
+            stem: self.destination.stem.as_ref().map(|stem| format!("{stem}-{number}")),
+            ..self.destination.clone()
+        }
     }
 
     /// Returns the id of the record.
