@@ -61,7 +61,8 @@ impl<T: Element> DeviceBuffer<T> {
 
     /// Copies `values` to the buffer on the default stream, and waits for that.
     pub fn upload(&mut self, values: &[T]) -> Result<()> {
-        let (given, len) = (values.len(), self.len);
+        let given = values.len();
+        let len = self.len;
         ensure!(given == len, InvalidArgument, "{given} values do not fill a buffer of {len}");
         // SAFETY: an element has no padding, and the buffer has room for exactly these bytes.
         unsafe {

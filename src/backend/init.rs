@@ -44,8 +44,8 @@ impl InitBackend {
         membership.is_oversubscribed |= self.parent_is_oversubscribed;
         log_choices(&membership);
         self.shared.set_membership(&membership);
-        let (id, trace) = (membership.fabric.id, membership.trace.clone());
-        if let Err(error) = self.shared.set_id(id, trace, membership.timeline.as_deref()) {
+        let id = membership.fabric.id;
+        if let Err(error) = self.shared.set_id(id, membership.trace.clone(), membership.timeline.as_deref()) {
             membership.fabric.announce_exit(&ExitReason::Failed(error.clone()));
             return Err(error);
         }
@@ -55,7 +55,8 @@ impl InitBackend {
 
 fn log_choices(membership: &Membership) {
     let fabric = &membership.fabric;
-    let (rank, ranks) = (fabric.rank, fabric.ranks());
+    let rank = fabric.rank;
+    let ranks = fabric.ranks();
     if rank == 0 {
         let version = env!("CARGO_PKG_VERSION");
         let transports = fabric.describe_transports(membership.address_table.has_rdma());

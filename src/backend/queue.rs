@@ -140,7 +140,9 @@ impl Queue {
             let call = &operation.call;
             let collective = call.descriptor().map(|descriptor| timeline.start_collective(descriptor, call.bytes()));
             let transfer = call.message().map(|message| timeline.start_transfer(message));
-            self.open_events.extend(collective.or(transfer).map(|event| (id, event)));
+            if let Some(event) = collective.or(transfer) {
+                self.open_events.insert(id, event);
+            }
         }
         self.entries.insert(Entry { operation, is_blocked, is_posted: false, sender: Cell::new(None) });
     }

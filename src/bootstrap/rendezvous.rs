@@ -12,8 +12,14 @@ use std::net::{IpAddr, SocketAddr};
 
 const MAGIC: [u8; 5] = *b"GXID\x02";
 const ID_BYTES: usize = 128;
-/// What is left of an id behind the magic, the kind of root, the credentials and one word of two bytes.
+/// What is left of an id behind the magic, the kind of root, the credentials and two bytes for a rank or a port.
 const ADDRESS_BYTES: usize = ID_BYTES - MAGIC.len() - 1 - size_of::<Credentials>() - size_of::<u16>();
+
+/// The kinds of root, as an id numbers them.
+const ID_MAKER: u8 = 0;
+const LOCAL_JOB: u8 = 1;
+const AGREED_IPS: u8 = 2;
+const AGREED_NAME: u8 = 3;
 
 /// Whose service thread is the root of a rendezvous.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,22 +95,22 @@ impl Rendezvous {
     /// Returns the bytes of a unique id. Addresses that do not fit are left out, and so are all ports but the first. A host
     /// name that does not fit becomes empty.
     pub fn encode(&self) -> [u8; ID_BYTES] {
-        let (kind, word, location) = match &self.root {
+        let (kind, rank_or_port, location) = match &self.root {
             Root::IdMaker { addresses, rank } => {
-                (0, rank.map_or(0, |rank| rank + 1), encode_addresses(addresses.clone()))
+                (ID_MAKER, rank.map_or(0, |rank| rank + 1), encode_addresses(addresses.clone()))
             }
-            Root::FirstRankOfLocalJob(address) => (1, 0, encode_address(address)),
-            Root::FirstRankAt(AgreedAddress { host: AgreedHost::Addresses(ips), ports }) => (
-                2,
-                ports[0],
-                encode_addresses(ips.iter().map(|&ip| Address::Tcp(SocketAddr::new(ip, ports[0]))).collect()),
-            ),
+            Root::FirstRankOfLocalJob(address) => (LOCAL_JOB, 0, encode_address(address)),
+            Root::FirstRankAt(AgreedAddress { host: AgreedHost::Addresses(ips), ports }) => {
+                let addresses = ips.iter().map(|&ip| Address::Tcp(SocketAddr::new(ip, ports[0]))).collect();
+                (AGREED_IPS, ports[0], encode_addresses(addresses))
+            }
             Root::FirstRankAt(AgreedAddress { host: AgreedHost::Name(name), ports }) => {
-                (3, ports[0], if name.len() <= ADDRESS_BYTES { name.clone().into_bytes() } else { Vec::new() })
+                let name = if name.len() <= ADDRESS_BYTES { name.as_str() } else { "" };
+                (AGREED_NAME, ports[0], name.as_bytes().to_vec())
             }
         };
         let Credentials { id, secret } = &self.credentials;
-        let bytes = [&MAGIC[..], &[kind], id, secret, &u16::to_le_bytes(word), &location].concat();
+        let bytes = [&MAGIC[..], &[kind], id, secret, &u16::to_le_bytes(rank_or_port), &location].concat();
         let mut encoded = [0; ID_BYTES];
         encoded[..bytes.len()].copy_from_slice(&bytes);
         encoded
@@ -121,13 +127,16 @@ impl Rendezvous {
         }
         let kind = reader.u8()?;
         let credentials = Credentials { id: reader.take()?, secret: reader.take()? };
-        let word = reader.u16()?;
-        let at_host = |host| Root::FirstRankAt(AgreedAddress { host, ports: vec![word] });
+        let rank_or_port = reader.u16()?;
+        let at_host = |host| Root::FirstRankAt(AgreedAddress { host, ports: vec![rank_or_port] });
         let root = match kind {
-            0 => Root::IdMaker { addresses: read_addresses(reader)?, rank: word.checked_sub(1) },
-            1 => Root::FirstRankOfLocalJob(reader.address()?),
-            2 => at_host(AgreedHost::Addresses(read_addresses(reader)?.into_iter().map(ip_of).collect::<Option<_>>()?)),
-            3 => {
+            ID_MAKER => Root::IdMaker { addresses: read_addresses(reader)?, rank: rank_or_port.checked_sub(1) },
+            LOCAL_JOB => Root::FirstRankOfLocalJob(reader.address()?),
+            AGREED_IPS => {
+                let ips = read_addresses(reader)?.into_iter().map(ip_of).collect::<Option<_>>()?;
+                at_host(AgreedHost::Addresses(ips))
+            }
+            AGREED_NAME => {
                 let padded = reader.take::<ADDRESS_BYTES>()?;
                 at_host(AgreedHost::Name(str::from_utf8(&padded).ok()?.trim_end_matches('\0').to_owned()))
             }

@@ -91,7 +91,8 @@ fn finish_requests(state: &mut State) {
     }
     state.drive_until(|state| state.queue.is_empty() || deadline.has_passed());
     if let Some(unfinished) = state.queue.describe_any_operation() {
-        let (rank, millis) = (state.shared.rank, limit.as_millis());
+        let rank = state.shared.rank;
+        let millis = limit.as_millis();
         state.fail_and_tell_peers(error!(
             Timeout,
             "rank {rank} destroyed its communicator, and {unfinished} was still not complete {millis} ms later; wait for \

@@ -12,7 +12,7 @@ use crate::backend::wait::WaitStyle;
 use crate::backend::{Call, Collective, DeviceInit, Operation, Split};
 use crate::bootstrap::{GrowId, InitArguments, Join, UniqueId};
 use crate::config::Settings;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, error};
 use crate::service::Membership;
 use crate::sys::socket::PollSet;
 use crate::sys::{View, ViewMut, heap, lock};
@@ -83,8 +83,9 @@ impl AllGather {
                 "no rank gave a unique id; one must pass that of its gxclCommGetUniqueId"
             ));
         };
-        let other = givers.find(|&rank| self.id(rank) != self.id(first)).unwrap_or(first);
-        ensure!(other == first, InvalidUsage, "rank {first} and rank {other} gave different unique ids; make only one");
+        if let Some(other) = givers.find(|&rank| self.id(rank) != self.id(first)) {
+            return Err(error!(InvalidUsage, "rank {first} and rank {other} gave different unique ids; make only one"));
+        }
         Ok(self.id(first))
     }
 }

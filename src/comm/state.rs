@@ -82,8 +82,7 @@ impl State {
 
     /// A communicator that meets its peers in this rendezvous.
     pub fn joining(join: Join, is_blocking: bool, device: DeviceInit, parent_is_oversubscribed: bool) -> Self {
-        let (rank, ranks, timeouts) = join.rank_size_and_timeouts();
-        let mut shared = SharedState::new(rank, ranks, is_blocking, timeouts);
+        let mut shared = SharedState::new(join.rank(), join.ranks(), is_blocking, join.timeouts());
         shared.rank_in_parent = join.parent_rank();
         let info = CommInfo::new(Arc::new(shared), device.device());
         let backend = InitBackend::new(info.shared.clone(), join, device, parent_is_oversubscribed);

@@ -44,10 +44,11 @@ pub struct State {
 impl State {
     /// Returns the number with which an id starts to say how its rendezvous encrypts. An id that does not starts with 0.
     pub fn encryption_number(&mut self, encryption: Encryption) -> u32 {
-        if !self.issued_encryptions.contains(&encryption) {
-            self.issued_encryptions.push(encryption);
+        if let Some(index) = self.issued_encryptions.iter().position(|&issued| issued == encryption) {
+            return index as u32 + 1;
         }
-        self.issued_encryptions.iter().take_while(|&&earlier| earlier != encryption).count() as u32 + 1
+        self.issued_encryptions.push(encryption);
+        self.issued_encryptions.len() as u32
     }
 
     /// Returns where the rank listens as the root of a rendezvous, if it is one.

@@ -79,7 +79,8 @@ impl TimelineWriter {
             && let Err(cause) = self.grow()
         {
             self.max_records = self.records;
-            let (path, events) = (self.path.display(), self.records - 1);
+            let path = self.path.display();
+            let events = self.records - 1;
             log::alert(format_args!("{path} keeps only the latest {events} events, since it cannot grow: {cause}"));
         }
         let record = if self.next_record == self.records { 1 } else { self.next_record };

@@ -188,7 +188,9 @@ impl Backend for CudaBackend {
                 return pending_error.map_or(Ok(false), Err);
             }
             self.awaited_launch = None;
-            result = self.proxy.take_recoverable_error().map_or(Ok(()), Err);
+            if let Some(error) = self.proxy.take_recoverable_error() {
+                result = Err(error);
+            }
         }
         queue.complete_collective(launch, result);
         Ok(true)

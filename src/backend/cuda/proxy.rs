@@ -226,7 +226,8 @@ impl Proxy {
             }
             let now = clock::now();
             let idle_for = last_batch.time_since(self.launched.load(Relaxed), now);
-            let stays_awake = idle_for < if self.expects_batch() { AWAKE_WHEN_EXPECTING } else { AWAKE_OTHERWISE };
+            let awake_time = if self.expects_batch() { AWAKE_WHEN_EXPECTING } else { AWAKE_OTHERWISE };
+            let stays_awake = idle_for < awake_time;
             if stays_awake && now < last_watch + WATCH_INTERVAL {
                 std::thread::yield_now();
                 continue;

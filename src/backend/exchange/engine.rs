@@ -231,7 +231,8 @@ impl Exchange {
 
     /// Adds an exchange that is complete to the counters.
     pub fn count_in(&self, counters: LiveCounters) {
-        let (mut sent, mut received) = (0, 0);
+        let mut sent = 0;
+        let mut received = 0;
         for (peer, _, data) in self.sent_parts().filter(|&(peer, ..)| peer != self.rank) {
             sent += data.len();
             counters.count_collective_bytes_sent(peer, data.len());

@@ -159,7 +159,8 @@ impl Analysis {
     fn edges(&self) -> Vec<(usize, usize)> {
         let mut edges = Vec::new();
         let mut add_edge = |one: usize, other: usize| {
-            let (earlier, later) = (one.min(other), one.max(other));
+            let earlier = one.min(other);
+            let later = one.max(other);
             let (first, second) = if self.is_reversed(earlier, later) { (later, earlier) } else { (earlier, later) };
             if self.nodes[first] != self.nodes[second] {
                 edges.push((self.nodes[first], self.nodes[second]));

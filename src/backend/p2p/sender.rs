@@ -184,7 +184,8 @@ impl Sender {
         let Some(announcement) = self.blocked.remove(&send) else { return };
         let bytes = queue.send(send).buffer.len();
         if !self.uncleared.contains_key(&announcement) {
-            return outbox.push_payload(Envelope { kind: PacketKind::Data, tag: announcement, bytes }, send);
+            outbox.push_payload(Envelope { kind: PacketKind::Data, tag: announcement, bytes }, send);
+            return;
         }
         self.blocked_and_uncleared -= 1;
         if bytes <= EAGER_LIMIT {

@@ -45,7 +45,8 @@ impl RootDialer {
         match &address.host {
             AgreedHost::Addresses(ips) => self.dialer.add_paths(paths_to(ips, &address.ports)),
             AgreedHost::Name(name) => {
-                let (name, ports) = (name.clone(), address.ports.clone());
+                let name = name.clone();
+                let ports = address.ports.clone();
                 self.host_name = Some(HostName { name, ports, lookup: None, next_lookup_at: None, outcome: None });
             }
         }

@@ -170,9 +170,16 @@ impl Join {
         }
     }
 
-    /// Returns the rank, the number of ranks and the timeouts of the communicator that is being joined.
-    pub fn rank_size_and_timeouts(&self) -> (usize, usize, Timeouts) {
-        (self.rank, self.ranks, self.settings.timeouts)
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        self.settings.timeouts
     }
 
     pub fn init_timeout(&self) -> Option<Duration> {

@@ -49,6 +49,6 @@ pub fn sign_of_peers(environment: &Environment) -> Option<Variable> {
         }
     }
     // A batch script has the first of these too, and users export the second, but in both cases it is 0.
-    let later_ranks = ["SLURM_PROCID", "LOCAL_RANK"].into_iter().filter_map(|name| environment.trimmed(name));
-    later_ranks.into_iter().find(|rank| rank.value.parse::<u32>().is_ok_and(|rank| rank > 0))
+    let mut ranks = ["SLURM_PROCID", "LOCAL_RANK"].into_iter().filter_map(|name| environment.trimmed(name));
+    ranks.find(|rank| rank.value.parse::<u32>().is_ok_and(|rank| rank > 0))
 }

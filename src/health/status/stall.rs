@@ -16,6 +16,11 @@ pub enum CollectiveState {
     Rendezvous,
 }
 
+impl CollectiveState {
+    /// Every state, in the order of their numbers.
+    const ALL: [Self; 4] = [Self::Idle, Self::Collective, Self::Finalize, Self::Rendezvous];
+}
+
 /// An edge of the wait-for graph among ranks. The rank that publishes it cannot finish its call unless `peer` makes
 /// progress, and no data is in flight between the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,13 +91,7 @@ impl Stall {
             progress_count,
             check_count,
             waited: Duration::from_millis(waited),
-            collective_state: *[
-                CollectiveState::Idle,
-                CollectiveState::Collective,
-                CollectiveState::Finalize,
-                CollectiveState::Rendezvous,
-            ]
-            .get(collective_state as usize)?,
+            collective_state: *CollectiveState::ALL.get(collective_state as usize)?,
             collectives_issued,
             message: Message::from_words([head, bytes, tag]),
             awaited: decode_four_ranks(awaited),

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 /// A member sends its contribution with this opcode, and the number of the round as the sequence number.
 pub const CONTRIBUTION: Opcode = Opcode::PeerEndpoint;
+/// The root sends the table of a round with this opcode.
+pub const TABLE: Opcode = Opcode::PeerEndpoint;
+
 /// A member says that its init timeout has passed.
 pub const TIMED_OUT: Opcode = Opcode::SetTimeout;
 /// A member asks what the rendezvous waits for, and the root answers with a text.

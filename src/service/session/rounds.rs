@@ -1,7 +1,7 @@
 //! The rounds of one rendezvous, from its first member to its last table or its error.
 
 use super::member::Member;
-use super::protocol::{Reminders, TIMED_OUT, WAIT_REPORT, init_timed_out};
+use super::protocol::{Reminders, TABLE, TIMED_OUT, WAIT_REPORT, init_timed_out};
 use crate::error::{Blame, Error, ErrorKind, Result, ensure, error, name_ranks};
 use crate::service::introduction;
 use crate::sys::socket::{PollSet, Ready};
@@ -9,7 +9,6 @@ use crate::transport::connection::FrameSocket;
 use crate::transport::connection::codec::{Reader, push_sized};
 use crate::transport::{Host, annotate_error};
 use crate::types::FastMap;
-use crate::wire::Opcode;
 use crate::wire::handshake::{Frame, Hello, PAYLOAD_LIMIT, Purpose};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -245,7 +244,7 @@ impl Session {
             push_sized(&mut payload, &member.contribution.take().expect("every member has contributed"));
             member.has_timed_out = false;
         }
-        let table = Frame::from_service(Opcode::PeerEndpoint, payload).encode();
+        let table = Frame::from_service(TABLE, payload).encode();
         self.finished_rounds += 1;
         if self.finished_rounds == self.total_rounds {
             return Some(table);

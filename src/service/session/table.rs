@@ -149,8 +149,13 @@ impl Sessions {
     ) {
         let mut outcomes = Vec::new();
         for (&id, Running { session, .. }) in &mut self.running {
-            let progress = descriptor_shortage.clone().map_or_else(|| session.poll(ready, now), Err);
-            outcomes.extend(progress.transpose().map(|outcome| (id, outcome)));
+            let progress = match &descriptor_shortage {
+                Some(shortage) => Err(shortage.clone()),
+                None => session.poll(ready, now),
+            };
+            if let Some(outcome) = progress.transpose() {
+                outcomes.push((id, outcome));
+            }
         }
         for (id, outcome) in outcomes {
             let Running { kind, session } = self.running.remove(&id).expect("the session has just been polled");
@@ -229,7 +234,8 @@ impl Sessions {
             if let Some(waited) = session.reminder(now)
                 && !is_rank_joining()
             {
-                let (seconds, wait) = (waited.as_secs(), session.describe_wait());
+                let seconds = waited.as_secs();
+                let wait = session.describe_wait();
                 log::alert(format_args!("the rendezvous in this process has waited for {seconds} s: {wait}"));
             }
         }

@@ -113,12 +113,14 @@ impl StagingArea {
 
     pub fn block_status(&self, launch: StartedLaunch, block: usize) -> BlockStatus {
         const LAUNCH_SHIFT: u32 = 44;
-        const HAS_ENDED: u32 = 0xff_ffff;
+        const AWAITED_MASK: u32 = 0xff_ffff;
+        // A block that has ended says so by setting all bits of its awaited peers.
+        const HAS_ENDED: u32 = AWAITED_MASK;
         let word = self.control().block_status[block].load(Relaxed);
         if word >> LAUNCH_SHIFT << LAUNCH_SHIFT != launch.number << LAUNCH_SHIFT {
             return BlockStatus::default();
         }
-        let awaited = word as u32 & HAS_ENDED;
+        let awaited = word as u32 & AWAITED_MASK;
         let has_ended = awaited == HAS_ENDED;
         BlockStatus {
             progress: (word >> 32) as u16 & 0xfff,

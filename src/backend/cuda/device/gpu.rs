@@ -92,9 +92,13 @@ impl Gpu {
 
     /// A test that `is_late` may only have had a slow peer, so the next communicator gets one more try.
     pub fn note_failed_peer_probe(&self, is_late: bool) {
-        if !is_late || self.has_had_late_peer_probe.swap(true, Relaxed) {
-            self.has_failed_peer_probe.store(true, Relaxed);
+        if is_late {
+            let was_late_before = self.has_had_late_peer_probe.swap(true, Relaxed);
+            if !was_late_before {
+                return;
+            }
         }
+        self.has_failed_peer_probe.store(true, Relaxed);
     }
 
     /// Returns spare resources, or else allocates some. The context must be current, in the relaxed capture mode.

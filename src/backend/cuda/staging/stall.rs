@@ -50,7 +50,8 @@ impl KernelStallDetector {
         progress_count: u64,
         hop_budget: Option<Duration>,
     ) -> Option<Error> {
-        if std::mem::replace(&mut self.progress_count, progress_count) != progress_count {
+        if self.progress_count != progress_count {
+            self.progress_count = progress_count;
             self.colocated_deadline.restart();
         }
         let is_awaited =
