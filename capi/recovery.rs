@@ -18,7 +18,7 @@ pub const GXCL_SHRINK_DEFAULT: c_int = 0;
 /// For gxclCommShrink: the parent is revoked first.
 pub const GXCL_SHRINK_ABORT: c_int = 1;
 
-/// 0 is no limit.
+/// Converts a caller's milliseconds, of which 0 means no limit.
 fn timeout(milliseconds: i64) -> Result<Option<Duration>> {
     let Ok(milliseconds) = u32::try_from(milliseconds) else {
         return Err(error!(InvalidArgument, "{milliseconds} ms are out of range: give 0 to 2^32 - 1"));
@@ -36,8 +36,8 @@ pub extern "C" fn gxclCommSetTimeout(comm: gxclComm_t, milliseconds: i64) -> gxc
     })
 }
 
-/// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS. It does not
-/// block.
+/// Like gxclCommSetTimeout, for the time that each hop of a call may take once the peers are in it, as
+/// GXCL_HOP_BUDGET_MS sets it. It does not block.
 #[unsafe(no_mangle)]
 pub extern "C" fn gxclCommSetHopBudget(comm: gxclComm_t, milliseconds: i64) -> gxclResult_t {
     call("CommSetHopBudget", || {

@@ -889,8 +889,8 @@ enum gxclResult_t gxclCommQueryProperties(gxclComm_t comm, struct gxclCommProper
 // safe from any thread, and applies to a call that is under way. It does not block.
 enum gxclResult_t gxclCommSetTimeout(gxclComm_t comm, int64_t milliseconds);
 
-// The same for the time that each hop of a call may take once the peers are in it: GXCL_HOP_BUDGET_MS. It does not
-// block.
+// Like gxclCommSetTimeout, for the time that each hop of a call may take once the peers are in it, as
+// GXCL_HOP_BUDGET_MS sets it. It does not block.
 enum gxclResult_t gxclCommSetHopBudget(gxclComm_t comm, int64_t milliseconds);
 
 // Ends this rank's calls on the communicator, from any thread, without freeing it. A call that is under way returns

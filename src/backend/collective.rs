@@ -31,8 +31,8 @@ pub enum Origin<'a> {
     Exchange(&'a Descriptor),
     /// It is a chunk of a staged call, which has been recorded already, or a vote during init.
     Step,
-    /// The same, but only the ranks of this rank's rail take part, which `links/participants.rs` explains. It is an
-    /// all-reduce whose send buffer holds a partial result.
+    /// It is a chunk of a staged call in which only the ranks of this rank's rail take part, which
+    /// `links/participants.rs` explains. It is an all-reduce whose send buffer holds a partial result.
     RailStep,
 }
 
@@ -147,7 +147,8 @@ impl<'a> Collective<'a> {
 
 /// A [`Collective`] in a queue. Like a [`Buffer`](super::Buffer), it lends its views only for as long as it lives.
 pub struct CollectiveCall {
-    /// Its `layout` is always `None`, since it cannot refer to the field below. Nor is it ever an exchange's.
+    /// Its `layout` is always `None`, since it cannot refer to the field below. Its `origin` is never
+    /// [`Origin::Exchange`], which would borrow too.
     collective: Collective<'static>,
     layout: Option<Box<Layout>>,
 }

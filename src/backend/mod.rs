@@ -11,7 +11,7 @@
 //! | `wait.rs` | how a thread spins, yields and sleeps while it drives a back end |
 //!
 //! One thread at a time runs a back end: the one that holds the communicator's lock. Only [`SharedState`],
-//! [`Completion`] and [`ExchangeProgress`] are used by several threads at once.
+//! [`Completion`], [`ExchangeProgress`] and a group's dependency graph are used by several threads at once.
 
 mod buffer;
 mod call_timeline;

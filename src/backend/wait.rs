@@ -6,14 +6,16 @@ use crate::sys::socket::PollSet;
 use crate::types::Progress;
 use std::time::{Duration, Instant};
 
-/// This is longer than a step of a large call, so that ranks that keep pace make no system call.
+/// A wait spins for this long. That is longer than a step of a large call, so that ranks that keep pace make no system
+/// call.
 const SPIN_TIME: Duration = Duration::from_micros(50);
-/// Waking from sleep takes tens of microseconds, which is small only beside a wait of this length.
+/// A wait sleeps once it has lasted this long. Waking from sleep takes tens of microseconds, which is small only beside
+/// a wait of this length.
 pub const YIELD_TIME: Duration = Duration::from_millis(1);
 /// A dead peer wakes nobody, so every sleep has a limit. It grows from the first value to the second with the wait.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(2);
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
-/// Reading the clock costs more than a poll.
+/// A spinning thread reads the clock only this often, since that costs more than a poll.
 const SPINS_PER_CLOCK_READING: u32 = 16;
 
 /// What a back end waits for, which decides how to wait.
@@ -27,12 +29,13 @@ pub enum WaitStyle {
     Yield,
     /// It waits for a GPU, which cannot wake it, so its sleeps are short.
     SpinForGpu,
-    /// The same, where spinning would take the CPU from a peer.
+    /// It waits for a GPU, and spinning would take the CPU from a peer.
     YieldForGpu,
 }
 
 impl WaitStyle {
-    /// A spin cannot outlast a long round trip, and would keep a VPN or the kernel's network threads from this CPU.
+    /// The style of a wait for peers. Over a long round trip it yields, because a spin would end before the answer
+    /// came, and would keep a VPN or the kernel's network threads from this CPU.
     pub fn for_peers(is_oversubscribed: bool, round_trip: Duration) -> Self {
         if is_oversubscribed || round_trip > SPIN_TIME { Self::Yield } else { Self::Spin }
     }

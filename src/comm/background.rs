@@ -59,8 +59,8 @@ impl BackgroundThread {
         }
     }
 
-    /// Returns the limit of the sleep that follows. There is none if the communicator has no work, or another thread has
-    /// taken it.
+    /// Polls until it is time to sleep, and returns the limit of that sleep. There is no limit if the communicator has
+    /// no work, or if another thread is polling it.
     fn poll_until_idle(&mut self, round: Round) -> Option<Duration> {
         loop {
             let Some(mut state) = self.handle.try_lock_for_background() else {
@@ -102,7 +102,8 @@ impl BackgroundThread {
     }
 }
 
-/// On a network the kernel moves the data while this thread sleeps, so spinning would only take a CPU from the program.
+/// The back end's wait style, except that on a network the thread sleeps at once. The kernel moves the data meanwhile,
+/// so spinning would only take a CPU from the program.
 fn wait_style(state: &Guard) -> WaitStyle {
     let has_network = state.shared.fabric().is_some_and(|fabric| fabric.network.is_some());
     match state.wait_style() {

@@ -138,7 +138,8 @@ impl CommHandle {
     }
 }
 
-/// A loop of small collectives holds the lock nearly all the time, so it has to give the outstanding requests their turn.
+/// Gives the outstanding requests a turn after a call on the fast path. A loop of such calls holds the lock nearly all
+/// the time, and would otherwise starve them.
 #[cold]
 #[inline(never)]
 fn poll_requests(state: &mut State) {

@@ -87,7 +87,8 @@ impl CommHandle {
         // SAFETY: the caller keeps the memory valid.
         let mut operation =
             check_call(&mut guard, None, |state| unsafe { args.check(state) }).map_err(with_rank_context)?;
-        // The thread is started first, since this call may not fail once it has lent the caller its payloads.
+        // The thread is started first, since this call must not fail after it has stored the received payloads for the
+        // caller.
         background::ensure_started(&guard).map_err(with_rank_context)?;
         if let Call::Exchange(call) = &mut operation.call {
             call.reporter = Some(info.exchange.start());

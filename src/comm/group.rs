@@ -22,7 +22,7 @@ pub struct Group {
     collected: Vec<(CommHandle, Operation)>,
     /// The communicators that the group makes. Their operations are among the collected ones.
     inits: Vec<GroupInit>,
-    /// The mode of all its communicators, once it has any.
+    /// Whether the group's communicators are blocking. All must be alike, and it is `None` until there is one.
     is_blocking: Option<bool>,
     refusal: Option<Error>,
     /// The fields from here on are scratch space for ending the group. `handles` is sorted, and `guards` and `members` are
@@ -37,7 +37,7 @@ pub struct Group {
 
 struct GroupInit {
     handle: CommHandle,
-    /// `None` for one that the caller never sees, which lasts only as long as the group.
+    /// `None` for a temporary communicator, which the caller never sees and which lasts only as long as the group.
     output: Option<HandleOutput>,
 }
 
@@ -89,7 +89,7 @@ impl Group {
     pub(super) fn run_init(state: State) -> Result<CommHandle> {
         let mut group = Self::default();
         let handle = group.add_init(state, true, None, None)?;
-        // The group would end a communicator that has no output.
+        // The group must forget this init, because at its end it destroys the communicators that have no output.
         group.inits.clear();
         if let Err(failure) = group.end() {
             let _ = handle.abort();

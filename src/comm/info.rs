@@ -48,7 +48,7 @@ impl CommInfo {
         }
     }
 
-    /// Making one communicator from another takes direct connections between the ranks.
+    /// Fails in a relay session, since making one communicator from another takes direct connections between the ranks.
     pub fn check_reconfigurable(&self) -> Result<()> {
         ensure!(
             self.shared.id().is_none() || self.shared.fabric().is_some(),

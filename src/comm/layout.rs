@@ -5,7 +5,7 @@ use crate::schedule::{Layout, Span};
 use crate::sys::View;
 use crate::types::{CollectiveKind, Descriptor, ElementType, MAX_BUFFER_BYTES, mix};
 
-/// The size of `count` elements. It fails if a buffer of so many `blocks` of them would be too large.
+/// Returns the size of one block of `count` elements. It fails if a buffer of `blocks` such blocks would be too large.
 #[inline(always)]
 pub fn byte_count(count: usize, element: ElementType, blocks: usize) -> Result<usize> {
     let bytes = count.checked_mul(element.bytes());

@@ -28,7 +28,7 @@ pub enum Status {
 pub fn submit(guards: &mut [Guard]) -> Result<()> {
     let mut finalizing = Vec::new();
     for (index, guard) in guards.iter_mut().enumerate() {
-        // A non-blocking call may have left its error, which the failed communicator reports anyway.
+        // This drops any error that an earlier non-blocking call has left. The failed communicator reports it anyway.
         let _ = guard.queue.take_call_result();
         if guard.queue.incoming.iter().any(|operation| matches!(operation.call, Call::Finalize)) {
             finalizing.push(index);

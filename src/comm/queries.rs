@@ -26,7 +26,7 @@ pub enum Route {
     Rdma,
 }
 
-/// Keeps sums of times from overflowing.
+/// Caps a program's timeout, so that sums of times cannot overflow.
 fn bounded(time: Duration) -> Duration {
     time.min(Duration::from_secs(u32::MAX.into()))
 }

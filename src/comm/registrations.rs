@@ -18,7 +18,7 @@ struct Entry {
     _region: RegisteredRegion,
 }
 
-/// By kind and token.
+/// A communicator's registrations, by kind and token.
 #[derive(Default)]
 pub struct Registrations(Mutex<FastMap<(Registration, usize), Entry>>);
 
@@ -41,7 +41,7 @@ impl Registrations {
         lock(&self.0).get(&(kind, token)).map(|entry| entry.address)
     }
 
-    /// The program may free its buffers once the communicator has ended.
+    /// Ends all registrations, since the program may free its buffers once the communicator has ended.
     pub fn clear(&self) {
         lock(&self.0).clear();
     }

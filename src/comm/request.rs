@@ -18,7 +18,7 @@ use std::time::Duration;
 /// The completions of requests that have ended are reused, so that the steady state allocates nothing.
 static SPARES: PerProcess<Mutex<VecDeque<Arc<Completion>>>> = PerProcess::new();
 const MAX_SPARES: usize = 4096;
-/// A wait with a shorter limit ends by itself, and so is never named as part of a cycle.
+/// The deadlock search hears only of waits whose limit is at least this. A shorter wait soon ends by itself.
 const LONG_WAIT: Duration = Duration::from_secs(2);
 
 /// A group that is under way. Any thread may test it or wait for it, and it advances even if none does.

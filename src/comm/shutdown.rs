@@ -134,7 +134,8 @@ fn free(retired: Retired, reason: ExitReason) {
     }
 }
 
-/// Destructors run after the program's exit handlers, which may still use communicators.
+/// This is a destructor and not an `atexit` handler, so that it runs after the program's exit handlers, which may still
+/// use communicators.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = deliver_before_exit;

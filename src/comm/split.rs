@@ -123,9 +123,10 @@ pub struct SplitOperation {
     newcomers: usize,
     config: ChildConfig,
     output: HandleOutput,
-    /// Only a blocking call has a way to report an error that leaves its communicator usable.
+    /// Whether a failure may end only this call, and not the parent. That holds for a grow of a blocking communicator:
+    /// a non-blocking one has no way to report such an error.
     may_leave_parent_usable: bool,
-    /// On the rank that made the id of a grow, this keeps the id open.
+    /// On the rank that made the id of a grow, newcomers can join that id for as long as this is held.
     grow_id: TakenGrowId,
 }
 

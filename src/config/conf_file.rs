@@ -11,7 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 const MAX_BYTES: u64 = 1 << 20;
-/// A file that was named by mistake would otherwise flood the log.
+/// Only this many bad lines of a file are reported, since a file that was named by mistake would flood the log.
 const MAX_WARNINGS: usize = 5;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

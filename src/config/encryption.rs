@@ -5,7 +5,7 @@ use crate::error::{Result, ensure, error};
 use sha2::{Digest, Sha256};
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
 
-/// NCCL asks for as many.
+/// The length of the shortest key, which is the same as in NCCL.
 const MIN_KEY_BYTES: usize = 32;
 
 // These hold what the program has set with `set_encryption_key`. Unlike the library's other globals, a forked child inherits

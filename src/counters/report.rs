@@ -5,7 +5,7 @@ use crate::types::{WordReader, WordWriter};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// The status of a job would otherwise grow with the square of its ranks.
+/// A report has at most this many peers, since the status of a job would otherwise grow with the square of its ranks.
 const MAX_PEERS: usize = 64;
 
 /// One rank's counters.

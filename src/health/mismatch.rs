@@ -150,7 +150,8 @@ fn compare_in_segment(segment: &Segment, peer: usize) -> Option<Error> {
     )
 }
 
-/// A waiting rank asks this again and again, so it allocates nothing.
+/// Whether two ranks differ in their history hashes at the latest call that both have begun. A waiting rank asks this
+/// again and again, so it allocates nothing.
 fn hashes_differ(ours: &FlightRecorder, their_count: u64, their_call: impl Fn(u64) -> Option<RecordedCall>) -> bool {
     let Some(latest_in_common) = ours.collectives_begun().min(their_count).checked_sub(1) else { return false };
     match (ours.get(latest_in_common), their_call(latest_in_common)) {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// A rendezvous that goes well is over within this time, and so costs no probe.
+/// Probing starts after this long. A rendezvous that goes well is over by then, and so costs no probe.
 const FIRST_PROBE_AFTER: Duration = Duration::from_millis(16);
 /// Each member probes the root and this many of the members after it.
 const PROBED_MEMBERS: usize = 16;
@@ -256,7 +256,8 @@ impl ReconfigurationWatchdog {
     }
 }
 
-/// The error always blames the member itself, whatever made it leave, so that the next shrink excludes it.
+/// Returns an error if the member has let go of the parent. It always blames the member itself, whatever made it leave,
+/// so that the next shrink excludes it.
 fn error_if_gone(probe: &PeerProbe, member: usize) -> Option<Error> {
     let error = probe.exit_error()?;
     if error.lost_rank() == Some(member) {

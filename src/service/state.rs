@@ -42,7 +42,8 @@ pub struct State {
 
 /// The commands that other threads have the service thread run.
 impl State {
-    /// Returns the number with which an id starts to say how its rendezvous encrypts. An id that does not starts with 0.
+    /// Returns the number of an encryption setting, from 1. An issued id starts with that number, or with 0 if its
+    /// rendezvous does not encrypt.
     pub fn encryption_number(&mut self, encryption: Encryption) -> u32 {
         if let Some(index) = self.issued_encryptions.iter().position(|&issued| issued == encryption) {
             return index as u32 + 1;

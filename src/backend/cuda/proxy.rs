@@ -31,7 +31,8 @@ const AWAKE_OTHERWISE: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 /// No direct launch waits for the thread, so it looks at those only this often.
 const WATCH_INTERVAL: Duration = Duration::from_millis(4);
-/// It goes on looking for this long after the last, so that a program that keeps calling never has to wake it.
+/// The thread goes on looking for this long after the last direct launch, so that a program that keeps calling never
+/// has to wake it.
 const WATCH_AFTER_LAUNCH: Duration = Duration::from_millis(200);
 
 /// What the caller's thread and the proxy thread share.
@@ -46,7 +47,8 @@ pub struct Proxy {
     finished: AtomicU64,
     /// The error of the last batch, if that has left the communicator usable.
     recoverable_error: Mutex<Option<Error>>,
-    /// The segment's doorbell would not do for the caller's wake-ups, because a shrink of the communicator drains it.
+    /// The caller wakes the thread with this. The segment's doorbell would not do, because a shrink of the communicator
+    /// drains it.
     waker: Waker,
     is_asleep: AtomicBool,
     is_asleep_without_limit: AtomicBool,

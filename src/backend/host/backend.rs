@@ -28,7 +28,8 @@ pub struct HostBackend {
     /// The same as `fabric().segment`. Having it here saves the fast path a load.
     segment: Arc<Segment>,
     host_memory: HostMemoryCheck,
-    /// A trace, a timeline and staging all need every collective to go through the queue.
+    /// It is false across hosts. It is also false with a trace, a timeline or staging, which all need every collective
+    /// to go through the queue.
     has_fast_path: bool,
     stall_detector: StallDetector,
     wait_meter: WaitMeter,

@@ -4,8 +4,8 @@
 //! which `engines.rs` holds. `stall.rs` describes to `health` what they wait for, `wait_meter.rs` times those waits,
 //! and `shutdown.rs` ends the rank's part.
 //!
-//! The thread that holds the communicator's lock runs it. A device communicator has one too, run by its proxy thread,
-//! and reaches GPU memory through the trait in `staging.rs`.
+//! The thread that holds the communicator's lock runs it. A device communicator has a host back end too, which its
+//! proxy thread runs. That one reaches GPU memory through the trait in `staging.rs`.
 
 mod backend;
 mod engines;

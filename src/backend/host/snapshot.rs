@@ -21,7 +21,8 @@ pub struct StalledHostRank<'a> {
 }
 
 impl StalledHostRank<'_> {
-    /// A device rank's operations run on its proxy thread, and an overlapped exchange beside its caller.
+    /// Whether the calling thread waits for the current call. It does not on a device rank, whose proxy thread runs the
+    /// operations, nor during an overlapped exchange.
     fn call_blocks_thread(&self) -> bool {
         let is_overlapped = matches!(
             self.queue.call_of_current_collective(),
@@ -54,7 +55,8 @@ impl StalledRank for StalledHostRank<'_> {
         };
         // The collective that has begun is in the flight recorder already.
         let collectives_begun = self.engines.membership.fabric.own_status().flight_recorder.collectives_begun();
-        // A vote during init is not, and cannot be part of a deadlock.
+        // A vote during init is not in the recorder, so the subtraction fails. No snapshot is needed then, since a vote
+        // cannot be part of a deadlock.
         let is_in_collective = self.collective_state == CollectiveState::Collective;
         let mut collective_end = collectives_begun.checked_sub(is_in_collective.into())?;
         for id in self.queue.operation_ids() {

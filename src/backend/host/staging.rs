@@ -50,8 +50,8 @@ pub trait Staging: Any + Send {
 
 /// The calls that kernels carry out among themselves. Those of a direct launch are in no queue.
 ///
-/// A stall check takes for granted that the rank has just polled in vain. A kernel polls by itself, so here that means
-/// that all its blocks have reported their waits again since the last check.
+/// A stall check may run only after a poll that has made no progress. A kernel polls by itself, so the sign of such a
+/// poll is that all its blocks have reported their waits again since the last check.
 pub trait KernelWork {
     /// Whether the kernels carry this send or receive.
     fn carries(&self, call: &Call) -> bool;
@@ -63,7 +63,7 @@ pub trait KernelWork {
 
     fn is_in_direct_launch(&self) -> bool;
 
-    /// Whether the kernel has polled in vain since [`Self::await_fresh_reports`], or has nothing to do.
+    /// Whether the kernel has polled without progress since [`Self::await_fresh_reports`], or has nothing to do.
     fn is_stalled(&self) -> bool;
 
     fn await_fresh_reports(&mut self);

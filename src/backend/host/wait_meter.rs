@@ -8,7 +8,8 @@ use crate::transport::shm::Segment;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// Ranks that keep pace on one host wait for a few polls in every step. Timing those would slow them down.
+/// A wait is timed only after this many idle polls. Ranks that keep pace on one host have a few in every step, and
+/// timing those would slow them down.
 const UNTIMED_SPINS: u32 = 16;
 /// A peer that is awaited for this long counts as late.
 const LATE: Duration = Duration::from_micros(100);

@@ -26,11 +26,11 @@ use crate::transport::Envelope;
 /// The largest message that can go without waiting for its receive.
 pub const EAGER_LIMIT: usize = 64 << 10;
 
-/// Credit is returned in batches of [`EAGER_LIMIT`]. So a sender whose messages have all been received can always
-/// afford the largest.
+/// The credit that a sender starts with. Credit is returned in batches of [`EAGER_LIMIT`]. So a sender whose messages
+/// have all been received can always afford the largest.
 pub const INITIAL_CREDIT: usize = 2 * EAGER_LIMIT;
 
-/// A packet of this size is still in cache when a link checksums it.
+/// A large message travels in packets of this size, which are still in cache when a link checksums them.
 pub const DATA_PACKET_BYTES: usize = 256 << 10;
 
 /// The most packets that one poll sends to a peer, or takes from it, so that a stream of them cannot keep it from

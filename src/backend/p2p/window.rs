@@ -9,7 +9,7 @@ use super::protocol::INITIAL_CREDIT;
 use crate::transport::Link;
 use std::time::Duration;
 
-/// On a shorter round trip, waiting for the receive costs little.
+/// A link with a shorter round trip gets no window, since waiting for the receive costs little there.
 const MIN_ROUND_TRIP: Duration = Duration::from_micros(150);
 /// The window lets a link of up to this bandwidth, 4 GB/s, stay full.
 const BYTES_PER_NANO: u128 = 4;

@@ -16,7 +16,8 @@ use crate::wire::{Header, Opcode};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
-/// After the init timeout, the root has this long to say which ranks are missing. It has as long to say what it waits for.
+/// The root has this long to answer: when a rank reports its init timeout, and when a rank asks what the rendezvous
+/// waits for.
 const ROOT_GRACE: Duration = Duration::from_secs(1);
 
 impl Join {

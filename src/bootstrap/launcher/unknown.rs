@@ -48,7 +48,7 @@ pub fn sign_of_peers(environment: &Environment) -> Option<Variable> {
             _ => {}
         }
     }
-    // A batch script has the first of these too, and users export the second, but in both cases it is 0.
+    // These two count only above 0: a batch script has SLURM_PROCID=0 too, and users export LOCAL_RANK=0.
     let mut ranks = ["SLURM_PROCID", "LOCAL_RANK"].into_iter().filter_map(|name| environment.trimmed(name));
     ranks.find(|rank| rank.value.parse::<u32>().is_ok_and(|rank| rank > 0))
 }

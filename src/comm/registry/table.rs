@@ -55,8 +55,8 @@ impl Default for Table {
 
 static TABLE: PerProcess<Table> = PerProcess::new();
 
-/// It is outside the table, so that a forked child never repeats a handle of its parent. It starts high, so that no
-/// small integer or pointer is a valid handle.
+/// The serial number of the next handle. It is outside the table, so that a forked child never repeats a handle of its
+/// parent. It starts high, so that no small integer or pointer is a valid handle.
 static NEXT_SERIAL: AtomicUsize = AtomicUsize::new(0x6778 << 32);
 
 impl Slot {

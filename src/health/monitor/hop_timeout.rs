@@ -5,7 +5,8 @@ use crate::error::{Blame, Error, error};
 use crate::health::PeerWait;
 use std::time::Duration;
 
-/// Probes can be nearly this far apart, so a shorter timeout could not tell a polling peer from a stuck one.
+/// A hop timeout is raised to at least this. Probes can be nearly this far apart, so a shorter one could not tell a
+/// polling peer from a stuck one.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl Monitor {

@@ -4,8 +4,8 @@
 //! round every member sends one contribution, and the root then sends every member the table of all contributions. That
 //! costs the root one connection for each rank, and traffic that grows with the square of their number.
 //!
-//! Read `rounds.rs` first, with `member.rs` beside it. `delivery.rs` sees the last table to the members, and `table.rs`
-//! holds all sessions of a process. `protocol.rs` is what a member's side needs to know too.
+//! Read `rounds.rs` first, with `member.rs` beside it. `delivery.rs` makes sure that the members get the last table,
+//! and `table.rs` holds all sessions of a process. `protocol.rs` is what a member's side needs to know too.
 
 mod delivery;
 mod member;

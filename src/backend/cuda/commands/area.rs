@@ -13,13 +13,13 @@ const BOUNCE_BYTES: usize = 2 * (512 << 10);
 
 /// The kernel's notice that a proxied launch has started. The default value means that none has.
 ///
-/// Bits 0 to 7 are the number of channels, and bits 8 to 39 the id of the work. The rest counts commands, so that each
+/// Bits 0 to 7 are the number of channels, and bits 8 to 39 the batch's number. The rest counts commands, so that each
 /// announcement differs from the one before, even when a graph is replayed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct LaunchAnnouncement(u64);
 
 impl LaunchAnnouncement {
-    /// Returns the id under which the launch's calls were stored when it was enqueued.
+    /// Returns the number under which the launch's calls are in the batch table.
     pub fn batch_number(self) -> u32 {
         (self.0 >> 8) as u32
     }

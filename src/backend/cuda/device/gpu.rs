@@ -90,7 +90,8 @@ impl Gpu {
         lock(GPUS.get()).iter().copied().find(|gpu| gpu.context_id == context_id)
     }
 
-    /// A test that `is_late` may only have had a slow peer, so the next communicator gets one more try.
+    /// Stops offering scratch memory in this GPU, because its test has failed. The first test that only `is_late` is
+    /// forgiven, since a slow peer may have been the cause.
     pub fn note_failed_peer_probe(&self, is_late: bool) {
         if is_late {
             let was_late_before = self.has_had_late_peer_probe.swap(true, Relaxed);

@@ -59,8 +59,8 @@ impl GpuInfo {
     }
 }
 
-/// A block takes a whole multiprocessor, and the blocks of all ranks on the GPU, and of a few communicators, must fit at
-/// once.
+/// Returns the most blocks for one launch. A block takes a whole multiprocessor, and the blocks of all ranks on the
+/// GPU, and of a few communicators, must fit at once.
 pub(super) fn max_blocks(multiprocessors: usize, ranks_on_gpu: usize) -> usize {
     let launches_at_once = (2 * ranks_on_gpu).max(4);
     (multiprocessors / launches_at_once).clamp(1, MAX_CHANNELS)

@@ -28,7 +28,7 @@ pub struct LaunchEntry {
     pub guard: Arc<ResourceGuard>,
     /// The launch's number among those of the communicator outside graphs, or 0.
     pub eager_number: u64,
-    /// The id that the kernel of a proxied launch announces, by which the proxy thread finds the calls.
+    /// The number that the kernel of a proxied launch announces, by which the proxy thread finds the calls.
     pub batch_number: u32,
     /// This is empty in a proxied launch.
     pub work: DirectWork,

@@ -4,7 +4,8 @@ use crate::backend::cuda::commands::{AwaitedPeers, BlockStatus, MAX_BLOCKS, Stag
 use crate::sys::Deadline;
 use std::time::Duration;
 
-/// A block's first report after some moment may be of a poll from before it. Its second cannot be.
+/// A block counts as stalled after this many new reports. The first may still be of an earlier poll, but the second
+/// cannot be.
 const FRESH_REPORTS: u8 = 2;
 /// A block that has not reported for this long, while others have, is waiting for room on the GPU.
 const LONGEST_START: Duration = Duration::from_secs(1);
@@ -73,7 +74,7 @@ impl KernelWatch {
         self.blocks[self.launch.peer_blocks()].iter().filter(|block| !block.status.has_ended)
     }
 
-    /// Whether some blocks are left, and all of them that run have polled in vain.
+    /// Whether some blocks are left, and all of them that run have polled without progress.
     pub fn is_stalled(&self) -> bool {
         let reports = || self.unfinished_blocks().map(|block| block.fresh_reports);
         if self.is_start_overdue && self.awaited() != AwaitedPeers::default() {

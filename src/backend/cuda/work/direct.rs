@@ -7,7 +7,8 @@ use super::transfer::{Direction, KernelTransfer};
 use crate::backend::cuda::commands::TRANSFER_WORDS;
 use crate::backend::operation::{Call, Operation};
 
-/// A receive holds its blocks for as long as it waits, and a program may post one on each of many communicators.
+/// Sends and receives get only this many blocks, because a receive holds its blocks for as long as it waits, and a
+/// program may post one on each of many communicators.
 const MAX_TRANSFER_BLOCKS: usize = 8;
 
 /// How many blocks take each role in a launch. A launch is proxied if it has blocks that copy.
