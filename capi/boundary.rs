@@ -7,6 +7,7 @@ use crate::log;
 use crate::raw::{Group, Status};
 use crate::sys::lock;
 use crate::sys::process::PerProcess;
+use crate::types::MAX_BUFFER_BYTES;
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
@@ -74,6 +75,16 @@ fn report(name: &str, failure: &Error) -> gxclResult_t {
     }
 }
 
+/// The error for an argument that is NULL where a value is needed.
+#[cold]
+pub fn null_argument(name: &str) -> Error {
+    error!(InvalidArgument, "the argument `{name}` is NULL")
+}
+
+pub fn check_not_null<T>(name: &str, pointer: *const T) -> Result<()> {
+    if pointer.is_null() { Err(null_argument(name)) } else { Ok(()) }
+}
+
 /// A place for a result that is known not to be NULL.
 pub struct Output<T>(*mut T);
 
@@ -81,11 +92,8 @@ impl<T> Output<T> {
     /// # Safety
     /// Unless it is NULL, `pointer` must be writable for as long as the result is used.
     pub unsafe fn new(name: &str, pointer: *mut T) -> Result<Self> {
-        if pointer.is_null() {
-            Err(error!(InvalidArgument, "the argument `{name}` is NULL"))
-        } else {
-            Ok(Self(pointer))
-        }
+        check_not_null(name, pointer)?;
+        Ok(Self(pointer))
     }
 
     pub fn set(&self, value: T) {
@@ -99,7 +107,7 @@ impl<T> Output<T> {
 /// # Safety
 /// The pointer must be NULL, or to a string that outlives the result.
 pub unsafe fn text<'a>(name: &str, start: *const c_char) -> Result<&'a str> {
-    ensure!(!start.is_null(), InvalidArgument, "the argument `{name}` is NULL");
+    check_not_null(name, start)?;
     // SAFETY: this function's caller guarantees the same.
     unsafe { CStr::from_ptr(start) }.to_str().map_err(|_| error!(InvalidArgument, "the argument `{name}` is not UTF-8"))
 }
@@ -113,7 +121,11 @@ pub unsafe fn array<'a, T>(name: &str, start: *const T, count: usize) -> Result<
         return Ok(&[]);
     }
     ensure!(!start.is_null() && start.is_aligned(), InvalidArgument, "the argument `{name}` is NULL or misaligned");
-    ensure!(count <= (1 << 56) / size_of::<T>(), InvalidArgument, "{count} values of `{name}` are over 2^56 bytes");
+    ensure!(
+        count <= MAX_BUFFER_BYTES / size_of::<T>(),
+        InvalidArgument,
+        "{count} values of `{name}` are over 2^56 bytes"
+    );
     // SAFETY: this function's caller guarantees the same.
     Ok(unsafe { std::slice::from_raw_parts(start, count) })
 }

@@ -41,11 +41,11 @@ impl InitBackend {
     }
 
     fn start_device_setup(&self, mut membership: Membership, device: DeviceInit) -> Result<DeviceSetup> {
-        membership.oversubscribed |= self.parent_is_oversubscribed;
+        membership.is_oversubscribed |= self.parent_is_oversubscribed;
         log_choices(&membership);
         self.shared.set_membership(&membership);
-        let (id, trace) = (membership.fabric.id, membership.trace.clone());
-        if let Err(error) = self.shared.set_id(id, trace, membership.timeline.as_deref()) {
+        let id = membership.fabric.id;
+        if let Err(error) = self.shared.set_id(id, membership.trace.clone(), membership.timeline.as_deref()) {
             membership.fabric.announce_exit(&ExitReason::Failed(error.clone()));
             return Err(error);
         }
@@ -55,13 +55,14 @@ impl InitBackend {
 
 fn log_choices(membership: &Membership) {
     let fabric = &membership.fabric;
-    let (rank, ranks) = (fabric.rank, fabric.ranks());
+    let rank = fabric.rank;
+    let ranks = fabric.ranks();
     if rank == 0 {
         let version = env!("CARGO_PKG_VERSION");
-        let transports = fabric.transports(membership.address_table.has_rdma());
+        let transports = fabric.describe_transports(membership.address_table.has_rdma());
         log::version(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
     }
-    let waiting = if membership.oversubscribed { "yields at once: ranks outnumber CPUs" } else { "spins first" };
+    let waiting = if membership.is_oversubscribed { "yields at once: ranks outnumber CPUs" } else { "spins first" };
     log::info(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", Kernels::best().name));
 }
 
@@ -93,8 +94,7 @@ impl Backend for InitBackend {
             self.stage = Stage::Complete(setup.into_backend()?);
         }
         if let Some(init) = queue.current_collective() {
-            queue.pop_collective();
-            queue.complete(init, Ok(()));
+            queue.complete_collective(init, Ok(()));
         }
         Ok(true)
     }

@@ -11,7 +11,7 @@
 //! | `wait.rs` | how a thread spins, yields and sleeps while it drives a back end |
 //!
 //! One thread at a time runs a back end: the one that holds the communicator's lock. Only [`SharedState`],
-//! [`Completion`] and [`ExchangeProgress`] are used by several threads at once.
+//! [`Completion`], [`ExchangeProgress`] and a group's dependency graph are used by several threads at once.
 
 mod buffer;
 mod call_timeline;
@@ -32,11 +32,11 @@ mod operation;
 mod order;
 mod p2p;
 mod queue;
-mod recorder;
 pub mod relay;
 mod shared_state;
 mod stream;
 mod submit;
+mod trace_recorder;
 mod transfer;
 pub mod wait;
 

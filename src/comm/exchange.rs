@@ -10,7 +10,7 @@ use super::calls::{check_call, submit_alone};
 use super::group::Group;
 use super::info::CommInfo;
 use super::progress::Status;
-use super::registry::{CommHandle, OnLeaving};
+use super::registry::{CommHandle, OnUnlock};
 use super::state::{Phase, State};
 use crate::backend::{Call, Exchange, ExchangeCall, Pool, RawPayload};
 use crate::error::{Error, Result, ensure, error};
@@ -87,7 +87,8 @@ impl CommHandle {
         // SAFETY: the caller keeps the memory valid.
         let mut operation =
             check_call(&mut guard, None, |state| unsafe { args.check(state) }).map_err(with_rank_context)?;
-        // The thread is started first, since this call may not fail once it has lent the caller its payloads.
+        // The thread is started first, since this call must not fail after it has stored the received payloads for the
+        // caller.
         background::ensure_started(&guard).map_err(with_rank_context)?;
         if let Call::Exchange(call) = &mut operation.call {
             call.reporter = Some(info.exchange.start());
@@ -102,7 +103,7 @@ impl CommHandle {
             guard.phase = Phase::InExchange;
         }
         info.exchange.open(chunks);
-        guard.on_leaving = OnLeaving::HandOverNow;
+        guard.on_unlock = OnUnlock::HandOverNow;
         Ok(())
     }
 

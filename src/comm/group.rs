@@ -12,6 +12,8 @@ use crate::sys::socket::PollSet;
 /// A request that moves this much is worth waking the background thread for at once.
 const LARGE_REQUEST_BYTES: usize = 64 << 10;
 
+const INIT_AMONG_OTHER_CALLS: &str = "init cannot share a group with other calls; use two groups";
+
 /// Calls on any number of communicators. They are checked as they are added, and run when the group ends.
 ///
 /// It is empty again after that, and keeps its memory for the next group.
@@ -20,7 +22,7 @@ pub struct Group {
     collected: Vec<(CommHandle, Operation)>,
     /// The communicators that the group makes. Their operations are among the collected ones.
     inits: Vec<GroupInit>,
-    /// The mode of all its communicators, once it has any.
+    /// Whether the group's communicators are blocking. All must be alike, and it is `None` until there is one.
     is_blocking: Option<bool>,
     refusal: Option<Error>,
     /// The fields from here on are scratch space for ending the group. `handles` is sorted, and `guards` and `members` are
@@ -35,7 +37,7 @@ pub struct Group {
 
 struct GroupInit {
     handle: CommHandle,
-    /// `None` for one that the caller never sees, which lasts only as long as the group.
+    /// `None` for a temporary communicator, which the caller never sees and which lasts only as long as the group.
     output: Option<HandleOutput>,
 }
 
@@ -55,7 +57,7 @@ impl Group {
     }
 
     pub(super) fn add(&mut self, guard: &Guard, operation: Operation) -> Result<()> {
-        ensure!(self.inits.is_empty(), InvalidUsage, "init cannot share a group with other calls; use two groups");
+        ensure!(self.inits.is_empty(), InvalidUsage, "{INIT_AMONG_OTHER_CALLS}");
         self.check_mode(guard.shared.is_blocking)?;
         self.collected.push((guard.handle(), operation));
         Ok(())
@@ -70,7 +72,7 @@ impl Group {
         first_call: Option<Call>,
     ) -> Result<CommHandle> {
         let has_other_calls = self.inits.is_empty() && !self.collected.is_empty();
-        ensure!(!has_other_calls, InvalidUsage, "init cannot share a group with other calls; use two groups");
+        ensure!(!has_other_calls, InvalidUsage, "{INIT_AMONG_OTHER_CALLS}");
         self.check_mode(is_blocking)?;
         let handle = CommHandle::register(state)?;
         if let Some(output) = &output {
@@ -87,7 +89,7 @@ impl Group {
     pub(super) fn run_init(state: State) -> Result<CommHandle> {
         let mut group = Self::default();
         let handle = group.add_init(state, true, None, None)?;
-        // The group would end a communicator that has no output.
+        // The group must forget this init, because at its end it destroys the communicators that have no output.
         group.inits.clear();
         if let Err(failure) = group.end() {
             let _ = handle.abort();

@@ -1,6 +1,7 @@
 //! Making a communicator from nothing. `reconfigure.rs` makes one from another.
 #![allow(unsafe_code)]
 
+use super::arguments::check_rank;
 use super::group::Group;
 use super::handle_output::HandleOutput;
 use super::info::CommInfo;
@@ -13,7 +14,7 @@ use crate::bootstrap::{InitArguments, Join, UniqueId};
 use crate::config::{Environment, Settings};
 use crate::error::{Result, ensure};
 use crate::log;
-use crate::types::MAX_RANKS;
+use crate::types::check_rank_count;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,21 +44,6 @@ pub struct InitOptions {
     pub timeout: Option<Duration>,
 }
 
-pub(super) fn check_size(ranks: i64) -> Result<usize> {
-    ensure!(
-        (1..=MAX_RANKS as i64).contains(&ranks),
-        InvalidArgument,
-        "{ranks} ranks are out of range: give 1 to {MAX_RANKS}"
-    );
-    Ok(ranks as usize)
-}
-
-fn check_own_rank(rank: i64, ranks: usize) -> Result<usize> {
-    let last = ranks as i64 - 1;
-    ensure!((0..=last).contains(&rank), InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {last}");
-    Ok(rank as usize)
-}
-
 /// Lets `add` put an init in the caller's group, or else in one of its own, which then ends at once.
 pub(super) fn in_group(
     group: Option<&mut Group>,
@@ -72,10 +58,10 @@ pub(super) fn in_group(
     group.end()
 }
 
-fn new_state(launch: InitArguments, options: InitOptions, settings: &Settings) -> Result<State> {
+fn new_state(arguments: InitArguments, options: InitOptions, settings: &Settings) -> Result<State> {
     let join_settings = Settings { init_timeout: options.timeout.or(settings.init_timeout), ..settings.clone() };
-    let ranks = launch.ranks;
-    let join = Join::new(launch, join_settings)?;
+    let ranks = arguments.ranks;
+    let join = Join::new(arguments, join_settings)?;
     let is_blocking = options.blocking.resolve(settings);
     let device = DeviceInit::choose(options.device, ranks, settings, is_blocking)?;
     Ok(State::joining(join, is_blocking, device, false))
@@ -97,9 +83,9 @@ impl CommHandle {
         output: HandleOutput,
         group: Option<&mut Group>,
     ) -> Result<Status> {
-        let ranks = check_size(ranks)?;
-        let launch = InitArguments::new(&id, check_own_rank(rank, ranks)?, ranks)?;
-        start(new_state(launch, options, &log::read_settings()?)?, output, group)
+        let ranks = check_rank_count(ranks)?;
+        let arguments = InitArguments::new(&id, check_rank("rank", rank, ranks)?, ranks)?;
+        start(new_state(arguments, options, &log::read_settings()?)?, output, group)
     }
 
     /// Joins the job that a launcher has started this process in.
@@ -109,8 +95,8 @@ impl CommHandle {
         group: Option<&mut Group>,
     ) -> Result<Status> {
         let settings = log::read_settings()?;
-        let launch = InitArguments::read(&Environment::of_process(), &settings)?;
-        start(new_state(launch, options, &settings)?, output, group)
+        let arguments = InitArguments::read(&Environment::of_process(), &settings)?;
+        start(new_state(arguments, options, &settings)?, output, group)
     }
 
     /// Joins a relay session, whose coordinator is at `address`.
@@ -123,8 +109,8 @@ impl CommHandle {
         output: HandleOutput,
         group: Option<&mut Group>,
     ) -> Result<Status> {
-        let ranks = check_size(ranks)?;
-        let rank = check_own_rank(rank, ranks)?;
+        let ranks = check_rank_count(ranks)?;
+        let rank = check_rank("rank", rank, ranks)?;
         let settings = log::read_settings()?;
         ensure!(
             settings.encryption.is_none(),
@@ -142,7 +128,7 @@ impl CommHandle {
         blocking: Blocking,
         device_of: impl Fn(usize) -> DevicePreference,
     ) -> Result<Vec<Self>> {
-        let ranks = check_size(ranks)?;
+        let ranks = check_rank_count(ranks)?;
         let settings = log::read_settings()?;
         let id = UniqueId::for_this_host(&settings)?;
         let mut handles = vec![0; ranks];

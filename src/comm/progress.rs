@@ -1,7 +1,7 @@
 //! What the thread that has submitted operations does next: it waits for them, or leaves them to the background thread.
 
 use super::background;
-use super::registry::{Guard, OnLeaving};
+use super::registry::{Guard, OnUnlock};
 use super::state::Phase;
 use crate::backend::wait::{WaitStyle, Waitable, drive};
 use crate::backend::{self, Call};
@@ -28,7 +28,7 @@ pub enum Status {
 pub fn submit(guards: &mut [Guard]) -> Result<()> {
     let mut finalizing = Vec::new();
     for (index, guard) in guards.iter_mut().enumerate() {
-        // A non-blocking call may have left its error, which the failed communicator reports anyway.
+        // This drops any error that an earlier non-blocking call has left. The failed communicator reports it anyway.
         let _ = guard.queue.take_call_result();
         if guard.queue.incoming.iter().any(|operation| matches!(operation.call, Call::Finalize)) {
             finalizing.push(index);
@@ -58,7 +58,7 @@ pub fn finish_call(mut guard: Guard) -> Result<Status> {
     }
     leave_to_background(&mut guard)?;
     guard.info.has_call_in_progress.store(true, Release);
-    guard.on_leaving = OnLeaving::HandOverNow;
+    guard.on_unlock = OnUnlock::HandOverNow;
     Ok(Status::InProgress)
 }
 
@@ -73,7 +73,7 @@ pub fn start_request(mut guard: Guard, is_large: bool) {
     // An error here has failed the communicator, and with it the request.
     let _ = leave_to_background(&mut guard);
     if is_large {
-        guard.on_leaving = OnLeaving::HandOverNow;
+        guard.on_unlock = OnUnlock::HandOverNow;
     }
 }
 

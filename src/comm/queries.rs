@@ -1,12 +1,13 @@
 //! Queries and settings, which queue no operation. Any thread may make them at any time, except `set_suspended`.
 
+use super::arguments::check_rank;
 use super::info::CommInfo;
 use super::progress::Status;
 use super::registrations::Registration;
 use super::registry::CommHandle;
 use crate::backend::{Device, Stream};
 use crate::counters::{Counters, PeerCounters};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::health;
 use crate::health::PeerLocation;
 use crate::sys::lock;
@@ -25,7 +26,7 @@ pub enum Route {
     Rdma,
 }
 
-/// Keeps sums of times from overflowing.
+/// Caps a program's timeout, so that sums of times cannot overflow.
 fn bounded(time: Duration) -> Duration {
     time.min(Duration::from_secs(u32::MAX.into()))
 }
@@ -87,7 +88,7 @@ impl CommHandle {
 
     pub fn route_to(self, peer: usize) -> Result<Route> {
         let info = self.info()?;
-        check_peer(&info, peer)?;
+        check_rank("peer", peer, info.shared.ranks)?;
         Ok(match info.shared.fabric().map(|fabric| fabric.locate(peer)) {
             None => Route::Tcp(None),
             Some(PeerLocation::InSegment(_)) => Route::SharedMemory,
@@ -107,10 +108,10 @@ impl CommHandle {
         self.set_arrival_timeout(limit, true)
     }
 
-    fn set_arrival_timeout(self, limit: Option<Duration>, spares_transfers: bool) -> Result<()> {
+    fn set_arrival_timeout(self, limit: Option<Duration>, exempts_transfers: bool) -> Result<()> {
         self.info()?.shared.change_timeouts(|timeouts| {
             timeouts.arrival = limit.map(bounded);
-            timeouts.arrival_spares_transfers = spares_transfers;
+            timeouts.arrival_exempts_transfers = exempts_transfers;
         });
         Ok(())
     }
@@ -184,7 +185,7 @@ impl CommHandle {
     /// What this rank has done with one peer so far.
     pub fn peer_counters(self, peer: usize) -> Result<PeerCounters> {
         let info = self.info()?;
-        check_peer(&info, peer)?;
+        check_rank("peer", peer, info.shared.ranks)?;
         Ok(info.shared.counters().map(|counters| counters.read_peer(peer)).unwrap_or_default())
     }
 
@@ -206,19 +207,13 @@ impl CommHandle {
 
     /// Whether `GXCL_TRACE` records this rank.
     pub fn is_traced(self) -> Result<bool> {
-        Ok(self.info()?.shared.recorder().is_some())
+        Ok(self.info()?.shared.trace_recorder().is_some())
     }
 
     /// Adds a tensor of the program's to the rank's trace, and returns the id of its record. It is `None` without a trace.
     pub fn trace_tensor(self, tensor: &Tensor) -> Result<Option<u64>> {
-        self.info()?.shared.recorder().map(|recorder| recorder.write(tensor)).transpose()
+        self.info()?.shared.trace_recorder().map(|recorder| recorder.write(tensor)).transpose()
     }
-}
-
-fn check_peer(info: &CommInfo, peer: usize) -> Result<()> {
-    let last = info.shared.ranks - 1;
-    ensure!(peer <= last, InvalidArgument, "peer {peer} is out of range: the ranks are 0 to {last}");
-    Ok(())
 }
 
 fn status_of(info: &CommInfo) -> Result<Status> {
@@ -241,7 +236,7 @@ fn status_of(info: &CommInfo) -> Result<Status> {
             // The iterator sends a status query to each peer that it yields. A later call checks the answers.
             health::unconfirmed_peers(fabric).for_each(drop);
         }
-        health::check_for_mismatch(fabric).map_err(|mismatch| shared.interrupt(mismatch))?;
+        health::check_for_mismatch(fabric).map_err(|mismatch| shared.fail_and_wake(mismatch))?;
     }
     Ok(Status::Done)
 }

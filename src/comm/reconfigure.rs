@@ -1,9 +1,10 @@
 //! Making a communicator from another: split, shrink and grow.
 
+use super::arguments::check_rank;
 use super::group::Group;
 use super::handle_output::HandleOutput;
 use super::info::CommInfo;
-use super::init::{Blocking, check_size, in_group};
+use super::init::{Blocking, in_group};
 use super::progress::Status;
 use super::registry::CommHandle;
 use super::shutdown::init_is_incomplete;
@@ -15,6 +16,7 @@ use crate::config::Settings;
 use crate::error::{Result, ensure, error};
 use crate::health::{self, ChosenBy};
 use crate::sys::lock;
+use crate::types::check_rank_count;
 use std::sync::Arc;
 
 /// These store the child's handle in `output`. Without `blocking`, the child has its parent's mode.
@@ -52,7 +54,7 @@ impl CommHandle {
             let operation = new_operation(&parent)?;
             let everyone: Vec<_> = (0..parent.shared.ranks).collect();
             let settings = Settings { trace: None, timeline: None, ..operation.child_settings().clone() };
-            let join = meet_again(&parent, &everyone, ChosenBy::Program, settings)?;
+            let join = join_of_members(&parent, &everyone, ChosenBy::Program, settings)?;
             let temporary = State::joining(join, true, DeviceInit::default(), false);
             group.add_init(temporary, true, None, Some(Call::Split(Box::new(operation))))
         };
@@ -79,7 +81,7 @@ impl CommHandle {
         }
         let ChildConfig { is_blocking, settings, device } =
             ChildConfig::new(&parent, members.len(), blocking).map_err(with_rank_context)?;
-        let join = meet_again(&parent, &members, ChosenBy::Program, settings).map_err(with_rank_context)?;
+        let join = join_of_members(&parent, &members, ChosenBy::Program, settings).map_err(with_rank_context)?;
         let child = State::joining(join, is_blocking, device, false);
         let child_info = Arc::downgrade(&child.info);
         let status = in_group(group, |group| group.add_init(child, is_blocking, Some(output), None))?;
@@ -109,7 +111,7 @@ impl CommHandle {
             let members: Vec<_> = (0..fabric.ranks()).filter(|rank| !failed.contains(rank)).collect();
             let ChildConfig { is_blocking, settings, device } =
                 ChildConfig::new(&parent, members.len(), blocking).map_err(with_rank_context)?;
-            let join = meet_again(&parent, &members, ChosenBy::Library, settings).map_err(with_rank_context)?;
+            let join = join_of_members(&parent, &members, ChosenBy::Library, settings).map_err(with_rank_context)?;
             let failure = match Group::run_init(State::joining(join, is_blocking, device, false)) {
                 Ok(child) => {
                     output.set(child);
@@ -154,7 +156,7 @@ impl CommHandle {
         group: Option<&mut Group>,
     ) -> Result<Status> {
         self.make_child(group, |parent| {
-            let ranks = check_size(ranks)?;
+            let ranks = check_rank_count(ranks)?;
             let present = parent.shared.ranks;
             ensure!(
                 ranks > present,
@@ -174,9 +176,7 @@ fn survivors(parent: &CommInfo, excluded: &[i32]) -> Result<Vec<usize>> {
     let ranks = parent.shared.ranks;
     let mut survives = vec![true; ranks];
     for &rank in excluded {
-        let index = usize::try_from(rank).ok().filter(|&index| index < ranks);
-        let index = index
-            .ok_or_else(|| error!(InvalidArgument, "rank {rank} is out of range: the ranks are 0 to {}", ranks - 1))?;
+        let index = check_rank("rank", rank, ranks)?;
         ensure!(survives[index], InvalidArgument, "rank {rank} is excluded twice; list it once");
         survives[index] = false;
     }
@@ -189,7 +189,7 @@ fn survivors(parent: &CommInfo, excluded: &[i32]) -> Result<Vec<usize>> {
 }
 
 /// A rendezvous of some of the parent's ranks, which needs no collective on the parent.
-fn meet_again(parent: &CommInfo, members: &[usize], chosen_by: ChosenBy, settings: Settings) -> Result<Join> {
+fn join_of_members(parent: &CommInfo, members: &[usize], chosen_by: ChosenBy, settings: Settings) -> Result<Join> {
     let (Some(fabric), Some(addresses)) = (parent.shared.fabric(), parent.shared.address_table()) else {
         return Err(init_is_incomplete());
     };

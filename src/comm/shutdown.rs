@@ -12,8 +12,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// How long a destroy waits for outstanding requests, if the liveness timeout is off.
-const DEFAULT_REQUEST_LIMIT: Duration = Duration::from_secs(30);
 /// How long an abort waits for a call on a device communicator to leave.
 const GPU_CALL_LIMIT: Duration = Duration::from_secs(1);
 
@@ -84,7 +82,7 @@ impl CommHandle {
 }
 
 fn finish_requests(state: &mut State) {
-    let limit = state.shared.timeouts().liveness.unwrap_or(DEFAULT_REQUEST_LIMIT);
+    let limit = state.shared.timeouts().shutdown_limit();
     let mut deadline = Deadline::after(Some(limit));
     // A message that has arrived still gets its receive.
     while state.poll() && !deadline.has_passed() {}
@@ -93,7 +91,8 @@ fn finish_requests(state: &mut State) {
     }
     state.drive_until(|state| state.queue.is_empty() || deadline.has_passed());
     if let Some(unfinished) = state.queue.describe_any_operation() {
-        let (rank, millis) = (state.shared.rank, limit.as_millis());
+        let rank = state.shared.rank;
+        let millis = limit.as_millis();
         state.fail_and_tell_peers(error!(
             Timeout,
             "rank {rank} destroyed its communicator, and {unfinished} was still not complete {millis} ms later; wait for \
@@ -121,7 +120,7 @@ fn free(retired: Retired, reason: ExitReason) {
     let mut state = retired.take_state(|state| {
         if is_aborted && let Some(fabric) = state.shared.fabric() {
             // This ends the rendezvous of any child too.
-            fabric.reconfiguration.is_aborted.store(true, Relaxed);
+            fabric.is_aborted.store(true, Relaxed);
         }
         state.shut_down(&reason, error!(InvalidUsage, "the communicator was destroyed"));
     });
@@ -135,7 +134,8 @@ fn free(retired: Retired, reason: ExitReason) {
     }
 }
 
-/// Destructors run after the program's exit handlers, which may still use communicators.
+/// This is a destructor and not an `atexit` handler, so that it runs after the program's exit handlers, which may still
+/// use communicators.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = deliver_before_exit;

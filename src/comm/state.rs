@@ -82,8 +82,7 @@ impl State {
 
     /// A communicator that meets its peers in this rendezvous.
     pub fn joining(join: Join, is_blocking: bool, device: DeviceInit, parent_is_oversubscribed: bool) -> Self {
-        let (rank, ranks, timeouts) = join.rank_size_and_timeouts();
-        let mut shared = SharedState::new(rank, ranks, is_blocking, timeouts);
+        let mut shared = SharedState::new(join.rank(), join.ranks(), is_blocking, join.timeouts());
         shared.rank_in_parent = join.parent_rank();
         let info = CommInfo::new(Arc::new(shared), device.device());
         let backend = InitBackend::new(info.shared.clone(), join, device, parent_is_oversubscribed);
@@ -283,9 +282,9 @@ pub fn try_fast_path(backend: &mut dyn Backend, shared: &SharedState, call: &Col
 
     let Some(fast_path) = backend.fast_path() else { return FastPathOutcome::Declined };
     let on_panic = FailOnPanic(shared);
-    let attempt = fast_path.try_collective(call);
+    let outcome = fast_path.try_collective(call);
     std::mem::forget(on_panic);
-    attempt
+    outcome
 }
 
 pub fn exchange_is_open() -> Error {

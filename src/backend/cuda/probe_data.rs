@@ -31,8 +31,7 @@ pub struct Round<'a> {
 }
 
 fn all_to_all(bytes: usize) -> Descriptor {
-    let kind = CollectiveKind::AlltoAll;
-    Descriptor { kind, element: ElementType::U8, operator: None, root: 0, count: bytes, layout_hash: 0 }
+    Descriptor::new(CollectiveKind::AlltoAll, ElementType::U8, bytes)
 }
 
 impl Round<'_> {
@@ -78,7 +77,7 @@ impl Round<'_> {
                 || is_wrong(Test::Tiles, sender, sender)
                 || (sender == message_sender && is_wrong(Test::Message, 0, sender))
         };
-        (0..self.group.size).find(has_sent_wrong).map(|member| self.group.first_rank + member)
+        (0..self.group.size).find(has_sent_wrong).map(|member| self.group.rank_of(member))
     }
 
     /// Returns the member that gets this rank's message, and the one that sends it its own. They change with the round.

@@ -6,7 +6,7 @@
 
 use super::batch::Batch;
 use super::batch_table::BatchTable;
-use super::commands::Announcement;
+use super::commands::LaunchAnnouncement;
 use super::executor::Executor;
 use super::staging;
 use crate::backend::host::HostBackend;
@@ -31,7 +31,8 @@ const AWAKE_OTHERWISE: Duration = Duration::from_micros(200);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 /// No direct launch waits for the thread, so it looks at those only this often.
 const WATCH_INTERVAL: Duration = Duration::from_millis(4);
-/// It goes on looking for this long after the last, so that a program that keeps calling never has to wake it.
+/// The thread goes on looking for this long after the last direct launch, so that a program that keeps calling never
+/// has to wake it.
 const WATCH_AFTER_LAUNCH: Duration = Duration::from_millis(200);
 
 /// What the caller's thread and the proxy thread share.
@@ -46,7 +47,8 @@ pub struct Proxy {
     finished: AtomicU64,
     /// The error of the last batch, if that has left the communicator usable.
     recoverable_error: Mutex<Option<Error>>,
-    /// The segment's doorbell would not do for the caller's wake-ups, because a shrink of the communicator drains it.
+    /// The caller wakes the thread with this. The segment's doorbell would not do, because a shrink of the communicator
+    /// drains it.
     waker: Waker,
     is_asleep: AtomicBool,
     is_asleep_without_limit: AtomicBool,
@@ -190,7 +192,7 @@ impl Proxy {
 
     /// Runs batches until it is told to stop, or the communicator fails.
     fn serve(&self) -> Result<()> {
-        let mut last = Announcement::default();
+        let mut last = LaunchAnnouncement::default();
         let mut poll_set = PollSet::with_capacity(16);
         while let Some(next) = self.await_announcement(last, &mut poll_set)? {
             let batch = self.batches.take(next.batch_number());
@@ -202,7 +204,11 @@ impl Proxy {
     }
 
     /// Returns `None` if the thread is told to stop.
-    fn await_announcement(&self, last: Announcement, poll_set: &mut PollSet) -> Result<Option<Announcement>> {
+    fn await_announcement(
+        &self,
+        last: LaunchAnnouncement,
+        poll_set: &mut PollSet,
+    ) -> Result<Option<LaunchAnnouncement>> {
         let resources = &self.batches.resources;
         let area = resources.area();
         let start = clock::now();
@@ -222,7 +228,8 @@ impl Proxy {
             }
             let now = clock::now();
             let idle_for = last_batch.time_since(self.launched.load(Relaxed), now);
-            let stays_awake = idle_for < if self.expects_batch() { AWAKE_WHEN_EXPECTING } else { AWAKE_OTHERWISE };
+            let awake_time = if self.expects_batch() { AWAKE_WHEN_EXPECTING } else { AWAKE_OTHERWISE };
+            let stays_awake = idle_for < awake_time;
             if stays_awake && now < last_watch + WATCH_INTERVAL {
                 std::thread::yield_now();
                 continue;

@@ -52,15 +52,8 @@ pub struct Exchange {
 }
 
 /// Describes a call whose blocks are summaries.
-fn summary_descriptor(kind: CollectiveKind, root: usize, layout: u64) -> Descriptor {
-    Descriptor {
-        kind,
-        element: ElementType::U8,
-        operator: None,
-        root: root as u32,
-        count: SUMMARY_BYTES,
-        layout_hash: layout,
-    }
+fn summary_descriptor(kind: CollectiveKind, root: usize, layout_hash: u64) -> Descriptor {
+    Descriptor { root: root as u32, layout_hash, ..Descriptor::new(kind, ElementType::U8, SUMMARY_BYTES) }
 }
 
 impl Exchange {
@@ -114,7 +107,7 @@ impl Exchange {
 
         self.descriptor = match root {
             Some(root) => summary_descriptor(CollectiveKind::GatherParts, root, 0),
-            None => summary_descriptor(CollectiveKind::Exchange, 0, Descriptor::chunk_layout(map)),
+            None => summary_descriptor(CollectiveKind::Exchange, 0, Descriptor::hash_of_chunk_map(map)),
         };
         self.chunks = chunks;
         self.phase = Phase::Summaries;
@@ -136,15 +129,9 @@ impl Exchange {
             CollectiveKind::Exchange => (CollectiveKind::AlltoAll, self.sent_summaries()),
             _ => (CollectiveKind::Gather, summary_at(self.sent_summaries(), root)),
         };
-        Some(Collective {
-            descriptor: summary_descriptor(kind, root, 0),
-            send: *send,
-            recv: if self.receives() { self.received_summaries() } else { ViewMut::EMPTY },
-            kernel: None,
-            scalar: None,
-            layout: None,
-            origin: Origin::Exchange(&self.descriptor),
-        })
+        let recv = if self.receives() { self.received_summaries() } else { ViewMut::EMPTY };
+        let collective = Collective::without_reduction(summary_descriptor(kind, root, 0), *send, recv);
+        Some(Collective { origin: Origin::Exchange(&self.descriptor), ..collective })
     }
 
     /// Moves the summaries, and then the payloads, as far as they go without waiting.
@@ -161,10 +148,10 @@ impl Exchange {
         let history_hash = collectives.history_hash();
         for &peer in &self.active_peers {
             let link = collectives.get_or_open_link(fabric, peer)?;
-            let activity_before = link.progress_count();
+            let progress_before = link.progress_count();
             self.outgoing[peer].advance(link, history_hash, self.chunks)?;
             self.incoming[peer].advance(link, history_hash, self.chunks, peer)?;
-            has_moved |= link.progress_count() != activity_before;
+            has_moved |= link.progress_count() != progress_before;
         }
         self.drop_finished_peers();
         Ok(if self.active_peers.is_empty() { Progress::Done } else { Progress::moved_if(has_moved) })
@@ -219,10 +206,10 @@ impl Exchange {
     /// error counts only if the next poll makes no progress.
     #[cold]
     pub fn describe_wait(&self, collectives: &Collectives, wait: &mut WaitDescription) -> Option<Error> {
-        let deadline = HopTimeout::new(PAYLOAD_HOP_DEPTH, wait.hop_budget_nanos);
+        let hop_timeout = HopTimeout::new(PAYLOAD_HOP_DEPTH, wait.hop_budget_nanos);
         for (peer, link) in self.active_links(collectives) {
             let link_status = link.link_status(!self.incoming[peer].is_finished());
-            wait.add_collective_peer(peer, link_status, deadline);
+            wait.add_collective_peer(peer, link_status, hop_timeout);
         }
         self.active_links(collectives).find_map(|(_, link)| link.peer_error())
     }
@@ -244,7 +231,8 @@ impl Exchange {
 
     /// Adds an exchange that is complete to the counters.
     pub fn count_in(&self, counters: LiveCounters) {
-        let (mut sent, mut received) = (0, 0);
+        let mut sent = 0;
+        let mut received = 0;
         for (peer, _, data) in self.sent_parts().filter(|&(peer, ..)| peer != self.rank) {
             sent += data.len();
             counters.count_collective_bytes_sent(peer, data.len());

@@ -2,7 +2,7 @@
 
 use super::engines::Engines;
 use super::shutdown::Shutdown;
-use super::staging::{KernelWork, Staging};
+use super::staging::Staging;
 use super::stall::StallDetector;
 use super::wait_meter::WaitMeter;
 use crate::backend::collectives::Collectives;
@@ -14,7 +14,7 @@ use crate::backend::queue::Queue;
 use crate::backend::shared_state::SharedState;
 use crate::backend::wait::WaitStyle;
 use crate::config::Timeouts;
-use crate::error::{Blame, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::health::{self, Fabric, StatusTable};
 use crate::service::Membership;
 use crate::sys::socket::PollSet;
@@ -28,7 +28,8 @@ pub struct HostBackend {
     /// The same as `fabric().segment`. Having it here saves the fast path a load.
     segment: Arc<Segment>,
     host_memory: HostMemoryCheck,
-    /// A trace, a timeline and staging all need every collective to go through the queue.
+    /// It is false across hosts. It is also false with a trace, a timeline or staging, which all need every collective
+    /// to go through the queue.
     has_fast_path: bool,
     stall_detector: StallDetector,
     wait_meter: WaitMeter,
@@ -49,8 +50,8 @@ impl HostBackend {
     ) -> Self {
         let segment = membership.fabric.segment.clone();
         let is_on_one_host = membership.fabric.network.is_none();
-        let is_recorded = shared.recorder().is_some() || shared.timeline().is_some();
-        let may_spin = is_on_one_host && !membership.oversubscribed;
+        let is_recorded = shared.trace_recorder().is_some() || shared.timeline().is_some();
+        let may_spin = is_on_one_host && !membership.is_oversubscribed;
         Self {
             wait_meter: WaitMeter::new(segment.clone(), shared.ranks, may_spin),
             segment,
@@ -59,7 +60,7 @@ impl HostBackend {
             stall_detector: StallDetector::new(&shared, membership.fabric.clone()),
             pending_error: None,
             sleeping_on: None,
-            shutdown: Shutdown::new(shared.timeouts().liveness),
+            shutdown: Shutdown::new(shared.timeouts().shutdown_limit()),
             engines: Engines::new(membership, staging),
             shared,
         }
@@ -71,7 +72,11 @@ impl HostBackend {
 
     /// Whether the ranks of this host outnumber its CPUs.
     pub fn is_oversubscribed(&self) -> bool {
-        self.engines.membership.oversubscribed
+        self.engines.membership.is_oversubscribed
+    }
+
+    pub fn is_in_direct_launch(&self) -> bool {
+        self.engines.is_in_direct_launch()
     }
 
     pub fn staging(&mut self) -> Option<&mut dyn Staging> {
@@ -112,20 +117,16 @@ impl HostBackend {
         }
     }
 
-    fn current_collective<'a>(&self, queue: &'a Queue) -> Option<&'a Call> {
-        queue.current_collective().map(|id| &queue.operation(id).call)
-    }
-
     /// Which rank of the host must act before this one can go on.
     fn awaited(&self, queue: &Queue) -> Awaited {
-        let is_in_exchange = matches!(self.current_collective(queue), Some(Call::Exchange(_)));
+        let is_in_exchange = matches!(queue.call_of_current_collective(), Some(Call::Exchange(_)));
         if self.engines.p2p.is_idle() && !is_in_exchange { self.engines.collectives.awaited() } else { Awaited::Anyone }
     }
 
     /// Tells the wait meter of a poll.
     #[inline]
     fn time_waits(&mut self, queue: &Queue, has_moved: bool) {
-        let is_in_direct_launch = self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch);
+        let is_in_direct_launch = self.engines.is_in_direct_launch();
         // A receive that the program has posted ahead of time holds nobody up until the program waits for it.
         let awaits_requests = !queue.is_empty() && self.shared.request_waiters.load(Relaxed) > 0;
         let is_in_call = queue.has_current_call() || queue.has_collectives() || is_in_direct_launch || awaits_requests;
@@ -143,7 +144,7 @@ impl HostBackend {
     fn publish_progress(&mut self, queue: &Queue) {
         self.end_sleep();
         self.segment.wake_sleepers();
-        let is_done = queue.is_empty() && !self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch);
+        let is_done = queue.is_empty() && !self.engines.is_in_direct_launch();
         StatusTable::new(&self.segment).own().activity.note_progress(is_done);
         if queue.is_empty() {
             self.stall_detector.reset();
@@ -210,7 +211,7 @@ impl Backend for HostBackend {
         if self.engines.staging.as_ref().is_some_and(|staging| staging.waits_for_gpu()) {
             return WaitStyle::for_gpu(self.is_oversubscribed());
         }
-        let of_child = match self.current_collective(queue) {
+        let of_child = match queue.call_of_current_collective() {
             Some(Call::Split(split)) => split.child_wait_style(),
             _ => None,
         };
@@ -239,7 +240,7 @@ impl Backend for HostBackend {
         }
         self.engines.collectives.add_to_poll_set(set);
         self.engines.p2p.add_to_poll_set(set);
-        match self.current_collective(queue) {
+        match queue.call_of_current_collective() {
             Some(Call::Exchange(call)) => call.exchange.add_to_poll_set(&self.engines.collectives, set),
             Some(Call::Split(split)) => split.add_to_poll_set(set),
             _ => {}
@@ -266,11 +267,7 @@ impl Backend for HostBackend {
         self.stall_detector.reset();
         self.wait_meter.note_progress(false);
         self.shutdown.begin(&mut self.engines, reason);
-        if let ExitReason::Failed(error) = reason
-            && matches!(error.blame(), Blame::MismatchedSend(_) | Blame::MismatchedCall(_))
-        {
-            StatusTable::new(&self.segment).report_mismatch();
-        }
+        StatusTable::new(&self.segment).report_if_mismatch(reason);
     }
 
     fn peers_know_of_exit(&mut self) -> bool {

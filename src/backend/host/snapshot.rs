@@ -1,7 +1,6 @@
 //! Describes a rank's outstanding operations to the deadlock search.
 
 use super::engines::Engines;
-use super::staging::KernelWork;
 use crate::backend::operation::{Call, ExchangeCall, Operation};
 use crate::backend::queue::Queue;
 use crate::health::deadlock::{
@@ -22,14 +21,13 @@ pub struct StalledHostRank<'a> {
 }
 
 impl StalledHostRank<'_> {
-    fn current_collective(&self) -> Option<&Call> {
-        Some(&self.queue.operation(self.queue.current_collective()?).call)
-    }
-
-    /// A device rank's operations run on its proxy thread, and an overlapped exchange beside its caller.
+    /// Whether the calling thread waits for the current call. It does not on a device rank, whose proxy thread runs the
+    /// operations, nor during an overlapped exchange.
     fn call_blocks_thread(&self) -> bool {
-        let is_overlapped =
-            matches!(self.current_collective(), Some(Call::Exchange(ExchangeCall { reporter: Some(_), .. })));
+        let is_overlapped = matches!(
+            self.queue.call_of_current_collective(),
+            Some(Call::Exchange(ExchangeCall { reporter: Some(_), .. }))
+        );
         self.is_blocking && self.engines.staging.is_none() && !is_overlapped
     }
 }
@@ -40,7 +38,7 @@ impl StalledRank for StalledHostRank<'_> {
     }
 
     fn outstanding_operations(&self) -> usize {
-        self.queue.operation_count() + usize::from(self.engines.kernels().is_some_and(KernelWork::is_in_direct_launch))
+        self.queue.operation_count() + usize::from(self.engines.is_in_direct_launch())
     }
 
     fn snapshot(&self) -> Option<QueueSnapshot> {
@@ -57,7 +55,8 @@ impl StalledRank for StalledHostRank<'_> {
         };
         // The collective that has begun is in the flight recorder already.
         let collectives_begun = self.engines.membership.fabric.own_status().flight_recorder.collectives_begun();
-        // A vote during init is not, and cannot be part of a deadlock.
+        // A vote during init is not in the recorder, so the subtraction fails. No snapshot is needed then, since a vote
+        // cannot be part of a deadlock.
         let is_in_collective = self.collective_state == CollectiveState::Collective;
         let mut collective_end = collectives_begun.checked_sub(is_in_collective.into())?;
         for id in self.queue.operation_ids() {
@@ -75,7 +74,7 @@ impl StalledRank for StalledHostRank<'_> {
     }
 
     fn collective_awaits_only_peers(&self) -> bool {
-        self.engines.staging.is_none() && matches!(self.current_collective(), Some(Call::Collective(_)))
+        self.engines.staging.is_none() && matches!(self.queue.call_of_current_collective(), Some(Call::Collective(_)))
     }
 
     fn quiet_mark(&self, peer_wait: &PeerWait) -> Option<ProgressMark> {

@@ -5,7 +5,8 @@ use crate::error::{Blame, Error, error};
 use crate::health::PeerWait;
 use std::time::Duration;
 
-/// Probes can be nearly this far apart, so a shorter timeout could not tell a polling peer from a stuck one.
+/// A hop timeout is raised to at least this. Probes can be nearly this far apart, so a shorter one could not tell a
+/// polling peer from a stuck one.
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 
 impl Monitor {
@@ -15,14 +16,14 @@ impl Monitor {
         let peer = peer_wait.peer;
         let probe = &self.probes[&peer];
         let report = probe.report()?;
-        let timeout = Duration::from_nanos(peer_wait.deadline.nanos).max(SHORTEST_TIMEOUT);
+        let timeout = Duration::from_nanos(peer_wait.hop_timeout.nanos).max(SHORTEST_TIMEOUT);
         let timed_out = |cause: &str| {
             error!(
                 Timeout,
                 "a step of {} with rank {peer} has made no progress for {} x {} ms (chain depth x hop budget): \
                  {cause}; see its host and the network, or raise GXCL_HOP_BUDGET_MS",
                 check.describe_operation(peer_wait),
-                peer_wait.deadline.depth,
+                peer_wait.hop_timeout.depth,
                 budget.as_millis()
             )
         };

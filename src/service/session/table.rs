@@ -5,6 +5,7 @@ use super::rounds::Session;
 use crate::error::{Blame, Error, error, name_ranks};
 use crate::log;
 use crate::service::closing::ClosingConnections;
+use crate::service::local_ranks::Id;
 use crate::sys::socket::{PollSet, Ready};
 use crate::transport::connection::AuthenticatedConnection;
 use crate::types::FastMap;
@@ -12,8 +13,6 @@ use crate::wire::handshake::{Denial, Hello, Purpose};
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Instant;
-
-type Id = [u8; 16];
 
 /// This many ended sessions are remembered, to tell a rank that comes late why it cannot join.
 const REMEMBERED_SESSIONS: usize = 256;
@@ -150,8 +149,13 @@ impl Sessions {
     ) {
         let mut outcomes = Vec::new();
         for (&id, Running { session, .. }) in &mut self.running {
-            let progress = descriptor_shortage.clone().map_or_else(|| session.poll(ready, now), Err);
-            outcomes.extend(progress.transpose().map(|outcome| (id, outcome)));
+            let progress = match &descriptor_shortage {
+                Some(shortage) => Err(shortage.clone()),
+                None => session.poll(ready, now),
+            };
+            if let Some(outcome) = progress.transpose() {
+                outcomes.push((id, outcome));
+            }
         }
         for (id, outcome) in outcomes {
             let Running { kind, session } = self.running.remove(&id).expect("the session has just been polled");
@@ -230,7 +234,8 @@ impl Sessions {
             if let Some(waited) = session.reminder(now)
                 && !is_rank_joining()
             {
-                let (seconds, wait) = (waited.as_secs(), session.describe_wait());
+                let seconds = waited.as_secs();
+                let wait = session.describe_wait();
                 log::alert(format_args!("the rendezvous in this process has waited for {seconds} s: {wait}"));
             }
         }

@@ -90,11 +90,16 @@ impl Gpu {
         lock(GPUS.get()).iter().copied().find(|gpu| gpu.context_id == context_id)
     }
 
-    /// A test that `is_late` may only have had a slow peer, so the next communicator gets one more try.
+    /// Stops offering scratch memory in this GPU, because its test has failed. The first test that only `is_late` is
+    /// forgiven, since a slow peer may have been the cause.
     pub fn note_failed_peer_probe(&self, is_late: bool) {
-        if !is_late || self.has_had_late_peer_probe.swap(true, Relaxed) {
-            self.has_failed_peer_probe.store(true, Relaxed);
+        if is_late {
+            let was_late_before = self.has_had_late_peer_probe.swap(true, Relaxed);
+            if !was_late_before {
+                return;
+            }
         }
+        self.has_failed_peer_probe.store(true, Relaxed);
     }
 
     /// Returns spare resources, or else allocates some. The context must be current, in the relaxed capture mode.
