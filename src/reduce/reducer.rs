@@ -6,7 +6,7 @@ use crate::sys::{View, ViewMut, cache};
 use crate::types::MAX_RANKS;
 
 /// Inputs up to this size are not prefetched before the kernel starts.
-const SMALL_INPUT_BYTES: usize = 512;
+const SMALL_INPUT_BYTES: usize = 128;
 
 /// Runs kernels over one input from each rank, without allocating.
 pub(crate) struct Reducer {

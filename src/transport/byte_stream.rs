@@ -22,6 +22,8 @@ pub struct Written {
     /// True if the stream has to be written again, if only with no bytes, before the caller may go on. Either an RDMA
     /// adapter still reads the caller's buffer, or the kernel has yet to take the last encrypted records.
     pub is_unfinished: bool,
+    /// True if some bytes have left that only the next write reports. See [`ResumableStream::write_or_defer`].
+    pub is_deferred: bool,
 }
 
 impl ByteStream {
@@ -42,18 +44,19 @@ impl ByteStream {
         self.rdma.is_some()
     }
 
-    /// Writes what fits of the two parts.
+    /// Writes what fits of the two parts. `may_defer` promises that the next write starts with the bytes that this one does
+    /// not take.
     #[inline]
-    pub fn write(&mut self, parts: [View; 2]) -> io::Result<Written> {
+    pub fn write(&mut self, parts: [View; 2], may_defer: bool) -> io::Result<Written> {
         match &mut self.rdma {
             Some(rdma) => {
                 let bytes = rdma.write(parts, &self.tcp)?;
-                Ok(Written { bytes, is_unfinished: rdma.is_reading_callers_buffer() })
+                Ok(Written { bytes, is_unfinished: rdma.is_reading_callers_buffer(), is_deferred: false })
             }
             None => {
                 let mut tcp = lock(&self.tcp);
-                let bytes = tcp.write(parts)?;
-                Ok(Written { bytes, is_unfinished: tcp.has_unsent_bytes() })
+                let bytes = if may_defer { tcp.write_or_defer(parts)? } else { tcp.write(parts)? };
+                Ok(Written { bytes, is_unfinished: tcp.has_unsent_bytes(), is_deferred: tcp.has_deferred_bytes() })
             }
         }
     }

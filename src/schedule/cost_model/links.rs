@@ -20,15 +20,19 @@ const FEWEST_BYTES_FROM: usize = 1 << 20;
 
 /// A packet takes about this long on the link. The next round cannot start before a whole packet has arrived.
 const PACKET_TIME: Duration = Duration::from_micros(250);
-/// With smaller packets the system calls would cost too much.
-const MIN_PACKET_BYTES: usize = 64 << 10;
+/// With smaller packets the system calls would cost too much. Linux moves TCP data in units of just under 64 KiB, and a
+/// unit costs much the same however full it is. So a packet is a multiple of this, which fits in a unit with its header.
+const MIN_PACKET_BYTES: usize = 63 << 10;
 /// A larger packet would leave the cache before it is checksummed, copied or reduced.
-const MAX_PACKET_BYTES: usize = 512 << 10;
+const MAX_PACKET_BYTES: usize = 8 * MIN_PACKET_BYTES;
 /// The window holds this many bytes for each nanosecond of latency, which fills a round trip at up to 16 GB/s. A window
 /// that followed the measured bandwidth could never grow, because it limits that measurement.
 const WINDOW_BYTES_PER_NANO: u64 = 32;
 const MIN_WINDOW_BYTES: u64 = 1 << 20;
 const MAX_WINDOW_BYTES: u64 = 16 << 20;
+/// Between two hosts, two shots send as much as one, take a further round, and halve each host's arithmetic. They are used
+/// if a core would spend longer on the saved half than the round takes. A core reduces about this many bytes a nanosecond.
+const REDUCED_BYTES_PER_NANO: u64 = 16;
 /// Each stripe in flight has its own list of ops.
 const MAX_WINDOW_STRIPES: usize = 128;
 
@@ -41,14 +45,22 @@ pub struct LinkSizes {
     pub stripe_bytes: usize,
     /// How much one round may have in flight. It bounds the memory of a call.
     pub window_bytes: usize,
+    /// From this size on, an all-reduce between two hosts takes two shots even where one would send no more.
+    pub pair_two_shot_min_bytes: usize,
     /// Buffers are cut only at multiples of this many elements.
     pub alignment_elements: usize,
 }
 
 impl LinkSizes {
     pub fn for_links(parameters: LinkParameters) -> Self {
+        let packet_bytes = parameters.bytes_in(PACKET_TIME).clamp(MIN_PACKET_BYTES, MAX_PACKET_BYTES);
+        // On a slower link the arithmetic is done while the rank would wait anyway.
+        let is_bound_by_cpu = packet_bytes == MAX_PACKET_BYTES;
+        let round_nanos = parameters.latency_nanos + parameters.nanos_for(MIN_PACKET_BYTES as u64);
+        let two_shots_pay_from = FEWEST_BYTES_FROM.max((2 * round_nanos * REDUCED_BYTES_PER_NANO) as usize);
         Self {
-            packet_bytes: parameters.bytes_in(PACKET_TIME).clamp(MIN_PACKET_BYTES, MAX_PACKET_BYTES),
+            packet_bytes: packet_bytes / MIN_PACKET_BYTES * MIN_PACKET_BYTES,
+            pair_two_shot_min_bytes: if is_bound_by_cpu { two_shots_pay_from } else { usize::MAX },
             stripe_bytes: 2 * MAX_PACKET_BYTES,
             window_bytes: (parameters.latency_nanos * WINDOW_BYTES_PER_NANO).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)
                 as usize,
@@ -77,7 +89,11 @@ pub fn link_algorithms_for(call: &RankCall, sizes: &LinkSizes) -> impl Iterator<
     let has_two_hosts = call.topology.hosts().groups() == 2;
     let is_large = bytes >= FEWEST_BYTES_FROM;
     let algorithms: &[LinkAlgorithm] = match call.descriptor.kind {
-        Kind::AllReduce if has_two_hosts && sends_no_more_than_result(call) => &[OneShotAllReduce],
+        Kind::AllReduce
+            if has_two_hosts && bytes < sizes.pair_two_shot_min_bytes && sends_no_more_than_result(call) =>
+        {
+            &[OneShotAllReduce]
+        }
         Kind::AllReduce if is_large => &[TwoShotAllReduce],
         Kind::AllReduce => &[OneShotAllReduce, TwoShotAllReduce, RecursiveDoubling],
         Kind::Reduce if has_two_hosts => &[DirectReduce],

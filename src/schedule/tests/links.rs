@@ -7,10 +7,15 @@ use crate::types::ElementType::{self, *};
 use crate::types::Operator::{self, *};
 use crate::types::mix;
 
-const TINY: LinkSizes = LinkSizes { packet_bytes: 8, stripe_bytes: 128, window_bytes: 64, alignment_elements: 1 };
+const TINY: LinkSizes = LinkSizes {
+    packet_bytes: 8,
+    stripe_bytes: 128,
+    window_bytes: 64,
+    pair_two_shot_min_bytes: usize::MAX,
+    alignment_elements: 1,
+};
 /// Compressed blocks cannot be cut.
-const WHOLE_BLOCKS: LinkSizes =
-    LinkSizes { packet_bytes: 40, stripe_bytes: 512, window_bytes: 64, alignment_elements: 32 };
+const WHOLE_BLOCKS: LinkSizes = LinkSizes { packet_bytes: 40, stripe_bytes: 512, alignment_elements: 32, ..TINY };
 
 /// One of each way to group the ranks of a host, and to encode what they send.
 const REDUCTIONS: [(ElementType, Operator); 7] =

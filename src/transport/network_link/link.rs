@@ -88,8 +88,9 @@ impl NetworkLink {
                 filled += part.len();
             }
         }
-        let Written { bytes: mut written, is_unfinished } =
-            match self.stream.write([*buffer.slice(0, filled), View::EMPTY]) {
+        let may_defer = false;
+        let Written { bytes: mut written, is_unfinished, .. } =
+            match self.stream.write([*buffer.slice(0, filled), View::EMPTY], may_defer) {
                 Ok(written) => written,
                 Err(cause) => {
                     self.record_failed_write(cause)?;
@@ -191,7 +192,8 @@ impl Link for NetworkLink {
         }
         let begin = || OutgoingFrame::begin(&self.headers.make(self.frames_sent, envelope, payload));
         let frame = self.outgoing.get_or_insert_with(begin);
-        let written = match self.stream.write(frame.unwritten(payload)) {
+        let may_defer = true;
+        let written = match self.stream.write(frame.unwritten(payload), may_defer) {
             Ok(written) => written,
             Err(cause) => {
                 self.record_failed_write(cause)?;

@@ -32,6 +32,7 @@ pub struct LinkStream {
     /// True if nothing more can be read. After a failed write, earlier data can still be read.
     input_has_ended: bool,
     last_read_was_empty: bool,
+    has_deferred_write: bool,
     /// Counts the connection's arrival, and each read and write that has moved bytes.
     progress_count: u64,
     byte_counters: Arc<ByteCounters>,
@@ -53,6 +54,7 @@ impl LinkStream {
             byte_stream: None,
             fault: None,
             input_has_ended: false,
+            has_deferred_write: false,
             last_read_was_empty: false,
             progress_count: 0,
             peer_watch,
@@ -99,10 +101,10 @@ impl LinkStream {
         self.over_tcp().map_or(0, |byte_stream| byte_stream.tcp().grow_receive_buffer(bytes))
     }
 
-    /// As [`Self::try_connect`], but also false after a fault.
+    /// As [`Self::try_connect`], but also false after a fault, unless a write that came before it has yet to be reported.
     #[inline]
     pub fn try_connect_for_writing(&mut self) -> bool {
-        self.try_connect() && self.fault.is_none()
+        self.has_deferred_write || (self.try_connect() && self.fault.is_none())
     }
 
     #[inline]
@@ -134,13 +136,14 @@ impl LinkStream {
         }
     }
 
-    /// Writes what fits of the two parts. The caller records a failure.
+    /// Writes as [`ByteStream::write`] does. The caller records a failure.
     #[inline]
-    pub fn write(&mut self, parts: [View; 2]) -> io::Result<Written> {
+    pub fn write(&mut self, parts: [View; 2], may_defer: bool) -> io::Result<Written> {
         let byte_stream = self.byte_stream.as_mut().expect("the link is connected");
-        let written = byte_stream.write(parts)?;
+        let written = byte_stream.write(parts, may_defer)?;
+        self.has_deferred_write = written.is_deferred;
         self.byte_counters.count_sent(written.bytes);
-        self.progress_count += u64::from(written.bytes > 0);
+        self.progress_count += u64::from(written.bytes > 0 || written.is_deferred);
         Ok(written)
     }
 

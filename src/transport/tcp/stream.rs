@@ -3,7 +3,8 @@
 //! It needs no acknowledgements of its own, because the kernels' are enough:
 //!
 //! - The sender keeps a copy of the bytes that the peer's kernel has not acknowledged. That is at most the socket's send
-//!   buffer. On a short path it is next to nothing, since most acknowledgements arrive before the write returns.
+//!   buffer. On a short path it is next to nothing, since most acknowledgements arrive before the write returns. After a
+//!   large write the rest follow within microseconds, so that copy is *deferred* until the caller comes back.
 //! - What the receiver's kernel has acknowledged stays readable after a reset. The receiver *salvages* it: it moves the
 //!   bytes to its own memory before it closes the socket.
 //! - In the handshake of the next connection each end says how many bytes it has, and the other resends the rest.
@@ -30,6 +31,8 @@ const RECEIVE_BUFFER_BYTES: i32 = 256 << 10;
 /// The kernel is asked what has been acknowledged once for so many bytes, so that a small write costs no further system
 /// call.
 const BYTES_PER_CHECK: u64 = 16 << 10;
+/// A shorter copy costs less than asking the kernel a second time.
+const MIN_DEFERRED_BYTES: u64 = 32 << 10;
 /// This is more than the two sockets of a proxy hold with Linux's default limits.
 const PROXY_BYTES: u64 = 16 << 20;
 /// Each reset lets the peer send another socket's worth to a rank that does not read, so there has to be a limit.
@@ -69,6 +72,8 @@ pub struct ResumableStream {
     connection_number: u64,
     /// Its end is the number of bytes that writes have taken.
     resend_buffer: ResendBuffer,
+    /// The bytes behind that end which the kernel has had, and which only the caller still holds.
+    deferred_bytes: usize,
     /// The position in the stream up to which the bytes have gone to a connection. It lags only after a reconnect.
     transmitted: u64,
     /// The peer's host has the bytes up to this position.
@@ -93,6 +98,51 @@ impl ResumableStream {
     /// Takes what fits of the two parts, and returns how much. Nothing fits while the connection is being replaced.
     #[inline]
     pub fn write(&mut self, parts: [View; 2]) -> io::Result<usize> {
+        let bytes = self.transmit(parts)?;
+        self.keep_for_resend(parts, bytes);
+        Ok(bytes)
+    }
+
+    /// As [`Self::write`], for a caller that passes the same parts again until they have been taken. It may send bytes and
+    /// report them only in the next call, by which time few of them need a copy. [`Self::has_deferred_bytes`] is true
+    /// in between.
+    #[inline]
+    pub fn write_or_defer(&mut self, parts: [View; 2]) -> io::Result<usize> {
+        if self.has_deferred_bytes() {
+            return Ok(self.take_deferred_bytes(parts));
+        }
+        let bytes = self.transmit(parts)?;
+        // While earlier bytes are unconfirmed too, the path is too long for a short wait to help.
+        let is_short_path = self.confirmed >= self.resend_buffer.end() && self.margin_bytes == 0;
+        if is_short_path && bytes > 0 && self.transmitted >= self.confirmed + MIN_DEFERRED_BYTES {
+            self.deferred_bytes = bytes;
+            return Ok(0);
+        }
+        self.keep_for_resend(parts, bytes);
+        Ok(bytes)
+    }
+
+    #[inline]
+    pub fn has_deferred_bytes(&self) -> bool {
+        self.deferred_bytes > 0
+    }
+
+    /// It succeeds even if the stream has ended meanwhile, since a peer that has had the bytes is free to exit.
+    fn take_deferred_bytes(&mut self, parts: [View; 2]) -> usize {
+        let bytes = std::mem::take(&mut self.deferred_bytes);
+        if self.is_open() {
+            self.update_confirmed();
+            self.keep_for_resend(parts, bytes);
+            // A new connection may have been waiting for these bytes.
+            self.flush();
+        }
+        bytes
+    }
+
+    /// Passes what fits of the two parts to the connection, and returns how much.
+    #[inline]
+    fn transmit(&mut self, parts: [View; 2]) -> io::Result<usize> {
+        debug_assert!(!self.has_deferred_bytes());
         if self.has_unsent_bytes() {
             self.flush();
         }
@@ -104,7 +154,10 @@ impl ResumableStream {
         match connection.write(parts) {
             Ok(None) => Ok(0),
             Ok(Some(bytes)) => {
-                self.keep_for_resend(parts, bytes);
+                self.transmitted += bytes as u64;
+                if self.transmitted >= self.checked_at + BYTES_PER_CHECK {
+                    self.update_confirmed();
+                }
                 Ok(bytes)
             }
             Err(cause) => {
@@ -114,12 +167,11 @@ impl ResumableStream {
         }
     }
 
-    /// Copies the first `bytes` of the parts, which have just been written, as far as they are not delivered already.
+    /// Copies the first `bytes` of the parts, which have been transmitted, as far as they are not delivered already.
     #[inline]
     fn keep_for_resend(&mut self, [head, tail]: [View; 2], bytes: usize) {
-        self.transmitted += bytes as u64;
-        if self.transmitted >= self.checked_at + BYTES_PER_CHECK {
-            self.update_confirmed();
+        if bytes == 0 {
+            return;
         }
         let keep_from = self.confirmed.saturating_sub(self.margin_bytes);
         for part in [head.clip(0, bytes), tail.clip(0, bytes.saturating_sub(head.len()))] {
@@ -204,7 +256,12 @@ impl ResumableStream {
     /// Returns an upper bound on the bytes written that the peer's host has not confirmed.
     pub fn unconfirmed_bytes(&mut self) -> usize {
         self.update_confirmed();
-        self.resend_buffer.end().saturating_sub(self.confirmed) as usize
+        self.written_bytes().saturating_sub(self.confirmed) as usize
+    }
+
+    /// The length of the stream so far.
+    fn written_bytes(&self) -> u64 {
+        self.resend_buffer.end() + self.deferred_bytes as u64
     }
 
     fn update_confirmed(&mut self) {
@@ -283,6 +340,7 @@ impl ResumableStream {
             phase: Phase::Disconnected,
             connection_number: 0,
             resend_buffer: ResendBuffer::default(),
+            deferred_bytes: 0,
             transmitted: 0,
             confirmed: 0,
             checked_at: 0,
@@ -321,7 +379,7 @@ impl ResumableStream {
         if !matches!(self.phase, Phase::Disconnected) {
             return;
         }
-        if !(self.resend_buffer.start()..=self.resend_buffer.end()).contains(&peers_received) {
+        if !(self.resend_buffer.start()..=self.written_bytes()).contains(&peers_received) {
             let (rank, peer) = (self.rank, self.peer);
             self.fail(error!(
                 Remote,
@@ -364,7 +422,7 @@ impl ResumableStream {
     /// Asks for a new connection if the bytes in flight do not arrive, since the rank may not be looking. Returns whether
     /// the stream needs a further check.
     pub fn check_delivery(&mut self) -> bool {
-        let end = self.resend_buffer.end();
+        let end = self.written_bytes();
         let is_delivered = self.unconfirmed_bytes() == 0;
         if !self.is_open() || (is_delivered && self.end_at_last_check == end) {
             self.is_being_checked = false;
