@@ -59,7 +59,7 @@ pub struct Options {
     /// Calls before the timing.
     #[arg(short = 'w', long, alias = "warmup_iters", default_value_t = 3)]
     pub warmup_iters: u32,
-    /// Do not give each rank an equal share of the CPUs.
+    /// Do not give each rank its own share of the CPUs.
     #[arg(long)]
     pub no_pin: bool,
     /// Print one JSON document instead of the table.

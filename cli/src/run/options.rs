@@ -29,7 +29,7 @@ pub struct Options {
     /// that torchrun sets.
     #[arg(long)]
     pub gloo: bool,
-    /// Do not give each rank an equal share of the CPUs.
+    /// Do not give each rank its own share of the CPUs.
     #[arg(long)]
     pub no_pin: bool,
     /// Let the others run on when a rank fails, for a program that shrinks. A rank that a signal ends is then no
