@@ -1,9 +1,8 @@
 //! `gxcl coordinator`: the server through which the ranks of a relay session send everything.
 
-use crate::{failure, run, size};
+use crate::{failure, limits, run, size};
 use anyhow::{Context, Result, ensure};
 use gxcl::relay::{Coordinator, CoordinatorOptions, SessionId};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
@@ -38,7 +37,7 @@ pub struct Options {
 pub fn main(options: &Options) -> Result<u8> {
     let &Options { ranks, listen, id, memory, timeout_ms } = options;
     ensure!(memory >= MIN_MEMORY, "--memory is {memory} bytes; give 1M or more");
-    let max_descriptors = raise_descriptor_limit();
+    let max_descriptors = limits::raise_descriptor_limit();
     ensure!(
         max_descriptors > DESCRIPTORS_PER_RANK * ranks as u64 + OTHER_DESCRIPTORS,
         "{ranks} ranks need two descriptors each, and the limit is {max_descriptors}; raise ulimit -n"
@@ -71,11 +70,4 @@ fn parse_address(text: &str) -> Result<SocketAddr> {
     // The lowest address is an IPv4 one, if the name has any.
     let resolved = text.to_socket_addrs().ok().and_then(|addresses| addresses.min());
     resolved.context("expected host:port, [ipv6]:port, a port or an address")
-}
-
-/// Raises the soft limit on open files to the hard one where that is allowed, and returns the limit in force.
-pub fn raise_descriptor_limit() -> u64 {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

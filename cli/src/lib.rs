@@ -10,6 +10,7 @@ mod coordinator;
 mod doctor;
 mod failure;
 mod invocation;
+mod limits;
 mod manual;
 mod output;
 mod perf;

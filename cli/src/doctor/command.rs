@@ -1,8 +1,8 @@
 //! Gives this process its part: rank 0 surveys the job and prints the report, and the other ranks serve its requests.
 
 use super::{advice, agent, control, host, settings, survey, text};
-use crate::coordinator::raise_descriptor_limit;
 use crate::failure::print_message;
+use crate::limits::raise_descriptor_limit;
 use crate::output::UntilClosed;
 use anyhow::Result;
 use std::io::{BufWriter, Write};

@@ -1,10 +1,10 @@
 //! Finds out what this host offers: CPUs, network interfaces, GPUs, RDMA and resource limits.
 
 use super::memory;
+use crate::limits::allowed_cpus;
 use anyhow::Result;
 use gxcl::host;
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde::{Deserialize, Serialize};
 use std::fmt::Write;
 use std::os::unix::fs::MetadataExt;
@@ -61,8 +61,7 @@ impl Findings {
 
     fn add_name_and_cpus(&mut self) -> Result<()> {
         self.name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let allowed = sched_getaffinity(None)?;
-        self.cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+        self.cpus = allowed_cpus()?;
         let cpus = self.cpus.len();
         let quota = host::cpu_quota().map(|quota| format!(", with a quota of {quota}")).unwrap_or_default();
         writeln!(self.facts, "CPUs:       {cpus} allowed{quota}; kernels: {}", host::kernels().join(", "))?;

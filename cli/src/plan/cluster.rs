@@ -60,7 +60,7 @@ impl Link {
 #[derive(Default)]
 pub struct Cluster {
     pub devices: Vec<Device>,
-    /// A key is two machines, the lower first. A pair that is not here has `default_link`, and one with `None` has no link.
+    /// A pair of machines that is not here has `default_link`, and one with `None` has no link.
     links: BTreeMap<(usize, usize), Option<Link>>,
     default_link: Option<Link>,
     pub notes: Vec<String>,
@@ -99,7 +99,7 @@ impl Cluster {
         if one == other {
             return Some(LOCAL_LINK);
         }
-        self.links.get(&(one.min(other), one.max(other))).copied().unwrap_or(self.default_link)
+        self.links.get(&link_key(one, other)).copied().unwrap_or(self.default_link)
     }
 
     /// Names a device for the reader, such as `GPU1` or `CPU on b`.
@@ -215,9 +215,9 @@ impl Cluster {
             let from = *machine(link.from)?;
             let to = *machine(link.to)?;
             if link.reachable == Some(false) {
-                self.links.insert((from.min(to), from.max(to)), None);
+                self.links.insert(link_key(from, to), None);
             } else if from != to {
-                let (latency, bandwidth) = figures.entry((from.min(to), from.max(to))).or_default();
+                let (latency, bandwidth) = figures.entry(link_key(from, to)).or_default();
                 let measured_latency = link.latency_us.filter(|&latency| latency >= 0.0).map(|latency| latency * 1e-6);
                 let measured_bandwidth = link.bandwidth_bytes_per_second.filter(|&bandwidth| bandwidth >= 1.0);
                 *latency = latency.iter().copied().chain(measured_latency).reduce(f64::max);
@@ -250,6 +250,11 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+/// A link counts for both directions, so its key has the lower machine first.
+fn link_key(one: usize, other: usize) -> (usize, usize) {
+    (one.min(other), one.max(other))
 }
 
 /// Pairs the devices with the values of an option, which has none or one for each.

@@ -1,7 +1,7 @@
 //! Reads a repository on the Hugging Face Hub, as `huggingface_hub` finds and authenticates it.
 
 use super::http::Client;
-use super::model::files::is_side_file;
+use super::model::files::{USUAL_NAMES, is_side_file};
 use super::model::folder::{Folder, OpenFile};
 use super::model::json;
 use anyhow::{Context, Result, bail, ensure};
@@ -95,8 +95,7 @@ impl Repository {
 
     /// Mirrors often serve files without a listing, so the usual names are tried.
     fn usual_file(&self) -> Option<String> {
-        let names = ["model.safetensors", "model.safetensors.index.json"];
-        names.into_iter().find(|name| self.open(Path::new(name)).is_ok()).map(str::to_owned)
+        USUAL_NAMES.into_iter().find(|name| self.open(Path::new(name)).is_ok()).map(str::to_owned)
     }
 }
 

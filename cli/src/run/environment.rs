@@ -27,8 +27,12 @@ impl Variables {
 
     /// Returns `None` for an empty value too, as the library does.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.last_value(name).filter(|value| !value.is_empty())
+    }
+
+    fn last_value(&self, name: &str) -> Option<&OsStr> {
         let (_, value) = self.0.iter().rfind(|(candidate, _)| candidate == name)?;
-        if value.is_empty() { None } else { Some(value) }
+        Some(value)
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
@@ -45,9 +49,12 @@ impl Variables {
 
     /// Returns the value that a rank on this host would have, which may be one that it inherits.
     pub fn value_for_rank(&self, name: &str) -> Option<OsString> {
-        let given = self.0.iter().rfind(|(candidate, _)| candidate == name);
-        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+        self.last_value(name).map(OsStr::to_owned).or_else(|| std::env::var_os(name))
     }
+}
+
+pub fn non_empty_variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// Parses `NAME` or `NAME=VALUE`.

@@ -1,5 +1,6 @@
 //! Makes a program that uses ggml load gxcl's back end.
 
+use super::environment::non_empty_variable;
 use super::installation;
 use anyhow::{Result, ensure};
 use std::ffi::OsString;
@@ -12,7 +13,7 @@ const LIBRARY_NAME: &str = "libggml-gxcl.so";
 ///
 /// Each version of llama.cpp needs its own build of the back end, so one that the user has named stays.
 pub fn variable() -> Result<(&'static str, OsString)> {
-    let named = std::env::var_os(VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let named = non_empty_variable(VARIABLE).map(PathBuf::from);
     let library = match named {
         Some(named) => named,
         None => installation::prefix()?.join("lib").join(LIBRARY_NAME),

@@ -1,5 +1,6 @@
 //! Makes a program load gxcl's `libnccl.so.2` instead of NVIDIA's.
 
+use super::environment::non_empty_variable;
 use super::installation;
 use anyhow::{Result, ensure};
 use std::ffi::{OsStr, OsString};
@@ -53,10 +54,6 @@ fn library_path(ours: &OsStr) -> OsString {
         None => ours.to_owned(),
         Some(given) => join(ours, &given),
     }
-}
-
-fn non_empty_variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 fn join(first: &OsStr, second: &OsStr) -> OsString {

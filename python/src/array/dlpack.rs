@@ -68,10 +68,9 @@ pub fn memory_of(object: &Bound<'_, PyAny>) -> Result<Memory, Refusal> {
         return Err(Refusal::Because("is not in host memory; copy it to the CPU first".to_owned()));
     }
     let elements: usize = tensor.shape().iter().map(|&length| length as usize).product();
-    let element_bits = usize::from(tensor.type_bits) * usize::from(tensor.type_lanes);
     Ok(Memory {
         start: tensor.data.wrapping_add(tensor.byte_offset as usize),
-        bytes: elements * element_bits / 8,
+        bytes: elements * tensor.element_bits() / 8,
         element: tensor.element(),
         is_read_only: flags & FLAG_READ_ONLY != 0,
         is_contiguous: elements == 0 || tensor.is_contiguous(),
@@ -118,6 +117,10 @@ impl Tensor {
         true
     }
 
+    fn element_bits(&self) -> usize {
+        usize::from(self.type_bits) * usize::from(self.type_lanes)
+    }
+
     /// The codes are those of DLPack's `DLDataTypeCode`.
     fn element(&self) -> Option<ElementType> {
         let candidates: &[ElementType] = match (self.type_code, self.type_lanes) {
@@ -135,7 +138,6 @@ impl Tensor {
             (17, 2) => &[F4E2M1FnX2],
             _ => &[],
         };
-        let bits = usize::from(self.type_bits) * usize::from(self.type_lanes);
-        candidates.iter().copied().find(|element| element.bytes() * 8 == bits)
+        candidates.iter().copied().find(|element| element.bytes() * 8 == self.element_bits())
     }
 }

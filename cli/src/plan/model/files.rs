@@ -11,7 +11,7 @@ const MAX_SHARDS: usize = 99_999;
 const MAX_SHARD_NAME_BYTES: usize = 255;
 const MAX_INDEX_BYTES: u64 = 256 << 20;
 /// Among several models in a folder, transformers loads the one with such a name.
-const USUAL_NAMES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
+pub const USUAL_NAMES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 
 /// Lists the files that hold the model's tensors, given one of them or their index. There is at least one.
 pub fn shards(folder: &dyn Folder, path: &Path) -> Result<Vec<PathBuf>> {

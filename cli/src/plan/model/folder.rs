@@ -47,3 +47,9 @@ impl Folder for LocalFolder {
         self.0.join(name).display().to_string()
     }
 }
+
+/// A clone without Git LFS has a short text in place of each large file. `start` has the first bytes of a file.
+pub fn refuse_git_lfs_pointer(start: &[u8]) -> Result<()> {
+    ensure!(!start.starts_with(b"version https://"), "it is a Git LFS pointer; fetch the real file");
+    Ok(())
+}

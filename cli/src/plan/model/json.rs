@@ -1,5 +1,6 @@
 //! Adapts JSON for `serde_json`: it accepts what Python and editors write, and bounds what the parser has to hold.
 
+use super::folder::refuse_git_lfs_pointer;
 use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use std::io::{self, BufRead, BufReader, Read};
@@ -42,7 +43,7 @@ fn adapt(file: impl Read, max_values: usize) -> Result<impl Read> {
         !matches!(start, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [_, 0, ..] | [0, ..]),
         "it is UTF-16; save it as UTF-8"
     );
-    ensure!(!start.starts_with(b"version https://"), "it is a Git LFS pointer; fetch the real file");
+    refuse_git_lfs_pointer(start)?;
     if start.starts_with(UTF8_BYTE_ORDER_MARK) {
         input.consume(UTF8_BYTE_ORDER_MARK.len());
     }

@@ -1,7 +1,7 @@
 //! Reads the header of each shard of a model, whichever format it has.
 
 use super::cache::{config, defaults, kinds::LayerCache, metadata};
-use super::folder::Folder;
+use super::folder::{Folder, refuse_git_lfs_pointer};
 use super::settings::Settings;
 use super::tally::{Sizes, Tally};
 use super::{files, gguf, json, safetensors};
@@ -122,7 +122,7 @@ impl Model {
 
     /// The bytes of the embedding's matrix if the head uses it too, and otherwise 0.
     pub fn tied_bytes(&self) -> usize {
-        let class = self.settings.list(&["architectures"]).and_then(|classes| classes.first()?.as_str());
+        let class = self.settings.class();
         let lacks_head = class.is_some_and(|class| class.ends_with("Model") && !class.contains("LMHead"));
         let is_encoder = self.settings.flag("attention.causal") == Some(false);
         if self.sizes.has_output_projection || lacks_head || is_encoder { 0 } else { self.sizes.token_embedding.bytes }
@@ -143,7 +143,7 @@ pub fn read_header(
         gguf::read(file, file_len, tally, &mut settings.values)?;
         return Ok(Format::Gguf);
     }
-    ensure!(!start.starts_with(b"version https://"), "it is a Git LFS pointer; fetch the real file");
+    refuse_git_lfs_pointer(&start)?;
     ensure!(start.get(safetensors::LENGTH_BYTES) == Some(&b'{'), "it is neither a GGUF nor a safetensors file");
     safetensors::read(file, file_len, tally)?;
     Ok(Format::Safetensors)

@@ -47,6 +47,11 @@ impl Settings {
         self.get(&["model_type", "architecture"]).and_then(Value::as_str).unwrap_or_default()
     }
 
+    /// The class that transformers makes for the model, such as `LlamaForCausalLM`.
+    pub fn class(&self) -> Option<&str> {
+        self.list(&["architectures"])?.first()?.as_str()
+    }
+
     pub fn get(&self, keys: Keys) -> Option<&Value> {
         self.note_look_up(keys);
         keys.iter().find_map(|key| self.get_one(key))

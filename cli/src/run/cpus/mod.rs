@@ -16,7 +16,8 @@
 mod tests;
 mod topology;
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use crate::limits::allowed_cpus;
+use rustix::thread::CpuSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use topology::{Cpu, SYSFS_FOLDER};
@@ -25,9 +26,8 @@ use topology::{Cpu, SYSFS_FOLDER};
 ///
 /// Returns `None` where ranks outnumber CPUs: the scheduler then shares them more evenly than any pinning.
 pub fn shares(ranks: usize) -> Option<Vec<CpuSet>> {
-    let allowed = sched_getaffinity(None).ok()?;
-    let numbers = (0..CpuSet::MAX_CPU).filter(|&number| allowed.is_set(number));
-    let cpus: Vec<Cpu> = numbers.map(|number| Cpu::read(Path::new(SYSFS_FOLDER), number)).collect();
+    let numbers = allowed_cpus().ok()?;
+    let cpus: Vec<Cpu> = numbers.into_iter().map(|number| Cpu::read(Path::new(SYSFS_FOLDER), number)).collect();
     let shares = divide(&cpus, ranks)?;
     Some(shares.iter().map(|share| to_set(share)).collect())
 }

@@ -170,11 +170,9 @@ impl Layer<'_> {
         } else {
             self.get(&["compress_rates/heavily_compressed_attention", "compress_rate_hca"])?.unwrap_or(128)
         };
-        // A waiting token has a vector and a gate. The sparse kind's groups overlap, which doubles both them and the tokens.
-        let waiting_vectors = if is_sparse { 8 * ratio } else { 2 * ratio };
         Ok(vec![
             Buffer::new(vector_bytes, Rows::OnePer(ratio)),
-            Buffer::new(vector_bytes, Rows::Fixed(waiting_vectors)),
+            Buffer::new(vector_bytes, Rows::Fixed(kind.uncompressed_vectors(ratio))),
         ])
     }
 

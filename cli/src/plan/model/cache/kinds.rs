@@ -70,6 +70,12 @@ impl Kind {
     pub fn has(&self, part: Part) -> bool {
         self.parts.contains(&part)
     }
+
+    /// Counts the vectors that a layer keeps for the tokens that do not yet make a whole group of `ratio`.
+    pub fn uncompressed_vectors(&self, ratio: u64) -> u64 {
+        // Each token has a vector and a gate. The sparse kind's groups overlap, which doubles both those and the tokens.
+        if self.has(Part::Index) { 8 * ratio } else { 2 * ratio }
+    }
 }
 
 /// DeepSeek V4 gives a layer's kind by the number of tokens that it compresses into one.

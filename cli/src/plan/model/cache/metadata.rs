@@ -190,10 +190,8 @@ impl Layer<'_> {
     /// The compressed vectors, and the tokens of the group that is not yet complete.
     fn compressed(&self, kind: &Kind, size: u64) -> Result<Vec<Buffer>> {
         let ratio = self.required(&["attention.compress_ratios"])?;
-        // A waiting token has a vector and a gate. The sparse kind's groups overlap, which doubles both them and the tokens.
-        let waiting_vectors = if kind.has(Part::Index) { 8 * ratio } else { 2 * ratio };
-        let waiting = Buffer::new(size * FLOAT_BYTES, Rows::Fixed(waiting_vectors));
-        Ok(vec![Buffer::new(size * HALF_BYTES, Rows::OnePer(ratio)), waiting])
+        let uncompressed = Buffer::new(size * FLOAT_BYTES, Rows::Fixed(kind.uncompressed_vectors(ratio)));
+        Ok(vec![Buffer::new(size * HALF_BYTES, Rows::OnePer(ratio)), uncompressed])
     }
 
     /// Each family of recurrence is known by a setting that only it has.
