@@ -66,7 +66,7 @@ fn hosts_of(report: &Report, link: &Link) -> (Option<usize>, Option<usize>) {
     (report.ranks[link.from].first_on_host, report.ranks[link.to].first_on_host)
 }
 
-fn name_end(report: &Report, rank: usize) -> String {
+fn name_rank_and_host(report: &Report, rank: usize) -> String {
     format!("rank {rank} on host {}", report.ranks[rank].host)
 }
 
@@ -76,8 +76,8 @@ fn broken_links(report: &Report) -> Vec<String> {
     let mut advice = Vec::new();
     for link in &report.links {
         let Some(problem) = &link.problem else { continue };
-        let from = name_end(report, link.from);
-        let to = name_end(report, link.to);
+        let from = name_rank_and_host(report, link.from);
+        let to = name_rank_and_host(report, link.to);
         let text = match problem {
             Problem::NoConnection if link.from < link.to => format!(
                 "neither of {from} and {to} can connect to the other; {OPEN_PORTS} of at least one, or choose other \
@@ -155,8 +155,8 @@ fn slow_links(report: &Report) -> Vec<String> {
         if !reported.insert((hosts_of(report, link), discriminant(&slowness))) {
             continue;
         }
-        let from = name_end(report, link.from);
-        let to = name_end(report, link.to);
+        let from = name_rank_and_host(report, link.from);
+        let to = name_rank_and_host(report, link.to);
         let speed = megabits(link.bandwidth_bytes_per_second.unwrap_or(0));
         let seen_from_sender = format!("seen from rank {}, rank {}", link.from, link.to);
         advice.push(match slowness {

@@ -18,7 +18,7 @@ mod memory;
 mod progress;
 mod rank_order;
 mod report;
-mod roll_call;
+mod arrivals;
 mod settings;
 mod survey;
 mod text;

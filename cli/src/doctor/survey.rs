@@ -9,7 +9,7 @@ use super::host::Findings;
 use super::link_test::{FIRST_BYTES, Failure, Outcome, Role};
 use super::progress::Progress;
 use super::report::{Absence, Link, Problem, Rank, Report, VERSION};
-use super::roll_call;
+use super::arrivals;
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -24,7 +24,7 @@ pub fn run(rank_count: usize, own_findings: Findings) -> Report {
     let mut survey = Survey::default();
     let mut findings = vec![Ok(own_findings)];
     survey.controls.push(None);
-    for arrival in roll_call::wait_for_ranks(rank_count, &survey.progress) {
+    for arrival in arrivals::wait_for_ranks(rank_count, &survey.progress) {
         let (control, found) = match arrival {
             Ok((control, found)) => (Some(control), Ok(found)),
             Err(absence) => (None, Err(absence)),

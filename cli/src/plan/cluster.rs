@@ -1,6 +1,6 @@
 //! The devices to plan for, and the links between them.
 
-use super::doctor::{Findings, Rank};
+use super::doctor::{DoctorReport, Rank};
 use super::options::Options;
 use anyhow::{Context, Result, bail, ensure};
 use gxcl::MAX_RANKS;
@@ -69,8 +69,8 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(options: &Options) -> Result<Self> {
         let mut cluster = match &options.machines {
-            Some(path) => Findings::read(path)
-                .and_then(|findings| Self::from_doctor(&findings, options))
+            Some(path) => DoctorReport::read(path)
+                .and_then(|report| Self::from_doctor(&report, options))
                 .with_context(|| path.display().to_string())?,
             None => Self::from_flags(options)?,
         };
@@ -139,12 +139,12 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn from_doctor(findings: &Findings, options: &Options) -> Result<Self> {
-        ensure!(findings.ranks.len() <= MAX_RANKS, "it has more ranks than the limit of {MAX_RANKS}");
+    fn from_doctor(report: &DoctorReport, options: &Options) -> Result<Self> {
+        ensure!(report.ranks.len() <= MAX_RANKS, "it has more ranks than the limit of {MAX_RANKS}");
         let mut cluster = Self::default();
         let mut machine_of_host = BTreeMap::new();
         let mut machine_of_rank = BTreeMap::new();
-        for rank in &findings.ranks {
+        for rank in &report.ranks {
             let host = rank.host.as_deref().with_context(|| format!("rank {} has no host", rank.rank))?;
             let next_machine = machine_of_host.len();
             let machine = *machine_of_host.entry(host).or_insert(next_machine);
@@ -155,7 +155,7 @@ impl Cluster {
             }
             machine_of_rank.insert(rank.rank, machine);
         }
-        cluster.add_links(findings, &machine_of_rank, options)?;
+        cluster.add_links(report, &machine_of_rank, options)?;
 
         let hosts = expand_hosts(&options.hosts)?;
         for (device, host) in one_for_each(&mut cluster.devices, &hosts, "hosts")? {
@@ -204,12 +204,12 @@ impl Cluster {
     /// Gives each pair of machines the worst figures that any of their ranks have measured, in either direction.
     fn add_links(
         &mut self,
-        findings: &Findings,
+        report: &DoctorReport,
         machine_of_rank: &BTreeMap<usize, usize>,
         options: &Options,
     ) -> Result<()> {
         let mut figures = BTreeMap::<(usize, usize), (Option<f64>, Option<f64>)>::new();
-        for link in findings.links() {
+        for link in report.links() {
             let machine =
                 |rank| machine_of_rank.get(&rank).with_context(|| format!("a link names the unknown rank {rank}"));
             let from = *machine(link.from)?;

@@ -9,7 +9,7 @@ use std::path::Path;
 const VERSION: u64 = 1;
 
 #[derive(Deserialize)]
-pub struct Findings {
+pub struct DoctorReport {
     version: u64,
     pub ranks: Vec<Rank>,
     links: Option<Vec<Link>>,
@@ -40,7 +40,7 @@ pub struct Link {
     pub bandwidth_bytes_per_second: Option<f64>,
 }
 
-impl Findings {
+impl DoctorReport {
     /// The path `-` means standard input.
     pub fn read(path: &Path) -> Result<Self> {
         let document = if path == Path::new("-") {
@@ -48,11 +48,11 @@ impl Findings {
         } else {
             json::read_document(File::open(path)?)
         };
-        let mut findings: Self = document.context("it is not what `gxcl doctor --json` prints")?;
-        ensure!(findings.version == VERSION, "it has version {}, and only {VERSION} is known", findings.version);
-        ensure!(!findings.ranks.is_empty(), "it lists no rank");
-        findings.ranks.sort_by_key(|rank| rank.rank);
-        Ok(findings)
+        let mut report: Self = document.context("it is not what `gxcl doctor --json` prints")?;
+        ensure!(report.version == VERSION, "it has version {}, and only {VERSION} is known", report.version);
+        ensure!(!report.ranks.is_empty(), "it lists no rank");
+        report.ranks.sort_by_key(|rank| rank.rank);
+        Ok(report)
     }
 
     pub fn links(&self) -> &[Link] {

@@ -4,8 +4,8 @@ use crate::size;
 
 /// A budget without a unit is taken as bytes only from here on. No device has less, or this many gigabytes.
 const MIN_BARE_BYTES: usize = 1024;
-const BYTE_RATES: &[(&str, f64)] = &[("k", 1e3), ("m", 1e6), ("g", 1e9), ("t", 1e12)];
-const SECONDS: &[(&str, f64)] = &[("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];
+const DECIMAL_PREFIXES: &[(&str, f64)] = &[("k", 1e3), ("m", 1e6), ("g", 1e9), ("t", 1e12)];
+const TIME_UNITS: &[(&str, f64)] = &[("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];
 
 pub fn parse_budget(text: &str) -> Result<usize, String> {
     let bytes = size::parse(text)?;
@@ -27,7 +27,7 @@ fn split_unit(text: &str) -> Option<(f64, &str)> {
 fn parse_rate(text: &str, bare_prefix_means_bytes: bool) -> Option<f64> {
     let (number, unit) = split_unit(text)?;
     let lower = unit.to_ascii_lowercase();
-    let (index, (prefix, factor)) = BYTE_RATES.iter().enumerate().find(|(_, (prefix, _))| lower.starts_with(prefix))?;
+    let (index, (prefix, factor)) = DECIMAL_PREFIXES.iter().enumerate().find(|(_, (prefix, _))| lower.starts_with(prefix))?;
     let has_capital_b = unit.contains('B');
     let bytes_in_unit = match lower[prefix.len()..].trim_end_matches("/s").trim_end_matches("ps") {
         "bit" | "bits" | "be" => factor / 8.0,
@@ -52,7 +52,7 @@ pub fn parse_link_bandwidth(text: &str) -> Result<f64, String> {
 /// Returns seconds.
 pub fn parse_latency(text: &str) -> Result<f64, String> {
     let seconds = split_unit(text).and_then(|(number, unit)| {
-        let (_, factor) = SECONDS.iter().find(|(name, _)| unit.eq_ignore_ascii_case(name))?;
+        let (_, factor) = TIME_UNITS.iter().find(|(name, _)| unit.eq_ignore_ascii_case(name))?;
         Some(number * factor)
     });
     seconds.ok_or("expected a time with a unit, such as 50us or 2ms".to_owned())

@@ -14,29 +14,29 @@ use std::io::{self, Write};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Track {
     Ranges { thread: u32 },
-    Calls { lane: usize },
+    Calls { number: usize },
 }
 
 /// Gives each call the first of a file's tracks that is free.
 #[derive(Default)]
-struct Lanes {
-    /// The lanes that are in use, with the times at which their calls end.
+struct CallTracks {
+    /// The tracks that are in use, with the times at which their calls end.
     busy: BinaryHeap<Reverse<(u64, usize)>>,
     free: BinaryHeap<Reverse<usize>>,
 }
 
-impl Lanes {
+impl CallTracks {
     /// The spans must come in the order of their starts.
     fn take(&mut self, span: Span) -> usize {
-        while let Some(&Reverse((end, lane))) = self.busy.peek()
+        while let Some(&Reverse((end, track))) = self.busy.peek()
             && end <= span.start
         {
             self.busy.pop();
-            self.free.push(Reverse(lane));
+            self.free.push(Reverse(track));
         }
-        let lane = self.free.pop().map_or(self.busy.len(), |Reverse(lane)| lane);
-        self.busy.push(Reverse((span.end, lane)));
-        lane
+        let track = self.free.pop().map_or(self.busy.len(), |Reverse(track)| track);
+        self.busy.push(Reverse((span.end, track)));
+        track
     }
 }
 
@@ -79,13 +79,13 @@ impl<Out: Write> Writer<'_, Out> {
     }
 
     fn add_file(&mut self, file: usize) -> io::Result<()> {
-        let mut lanes = Lanes::default();
+        let mut call_tracks = CallTracks::default();
         self.track_ids_of_events.push(Vec::new());
         for index in 0..self.spans.by_file[file].len() {
             let id = EventId { file, index };
             let track = match self.job.event(id).kind {
                 EventKind::Range { thread } => Track::Ranges { thread },
-                _ => Track::Calls { lane: lanes.take(self.spans.of(id)) },
+                _ => Track::Calls { number: call_tracks.take(self.spans.of(id)) },
             };
             let track_id = self.id_of_track(file, track)?;
             self.track_ids_of_events[file].push(track_id);

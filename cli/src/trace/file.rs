@@ -85,7 +85,7 @@ impl fmt::Display for NumberedRecord<'_> {
         let Self { number, record } = self;
         let element = record.element();
         let shape: Vec<usize> = shape_in_elements(record).take(MAX_DIMENSIONS_SHOWN).collect();
-        write!(f, "record {number}, {} \"{}\", {element}{shape:?}", printable(record.operation), printable(record.name))
+        write!(f, "record {number}, {} \"{}\", {element}{shape:?}", shorten_and_escape(record.operation), shorten_and_escape(record.name))
     }
 }
 
@@ -95,7 +95,7 @@ pub fn shape_in_elements(record: &Record) -> impl Iterator<Item = usize> {
     record.shape().take(dimensions)
 }
 
-fn printable(text: &str) -> String {
+fn shorten_and_escape(text: &str) -> String {
     text.chars().take(MAX_CHARACTERS_SHOWN).flat_map(char::escape_debug).collect()
 }
 

@@ -24,7 +24,7 @@ pub struct Comparison {
     pub recommended: Option<Split>,
     pub advice: Vec<String>,
     #[serde(skip)]
-    tensor_obstacle: Option<String>,
+    why_not_by_tensors: Option<String>,
 }
 
 impl Comparison {
@@ -34,17 +34,17 @@ impl Comparison {
             workload.model.sizes.layers.len() <= MAX_LAYERS,
             "splits can be compared for up to {MAX_LAYERS} layers"
         );
-        let tensor_obstacle = tensors::obstacle(workload);
+        let why_not_by_tensors = tensors::why_unsupported(workload);
         let mut all = Vec::new();
         for devices in device_sets(cluster) {
-            let machine = |&device: &usize| cluster.devices[device].host.as_ref();
-            let spans_hosts = devices.iter().any(|device| machine(device) != machine(&devices[0]));
+            let host_of = |&device: &usize| cluster.devices[device].host.as_ref();
+            let spans_hosts = devices.iter().any(|device| host_of(device) != host_of(&devices[0]));
             // A device_map belongs to one process.
             if spans_hosts && workload.engine == Some(Engine::Transformers) {
                 continue;
             }
             all.extend(layers::fastest(workload, cluster, &devices));
-            if devices.len() > 1 && tensor_obstacle.is_none() {
+            if devices.len() > 1 && why_not_by_tensors.is_none() {
                 all.extend(tensors::fastest(workload, cluster, &devices));
             }
         }
@@ -58,16 +58,16 @@ impl Comparison {
         let splits = [Method::None, Method::Layers, Method::Tensors].into_iter().filter_map(best_by).cloned().collect();
         let recommended = best_of(all.iter()).cloned();
         let advice = recommended.as_ref().map(|best| advise(best, &all, cluster)).unwrap_or_default();
-        Ok(Self { splits, recommended, advice, tensor_obstacle })
+        Ok(Self { splits, recommended, advice, why_not_by_tensors })
     }
 
     /// Returns the best split by a method, or says why there is none.
     pub fn by(&self, method: Method, cluster: &Cluster) -> Result<&Split, String> {
-        self.splits.iter().find(|split| split.method == method).ok_or_else(|| match (method, &self.tensor_obstacle) {
+        self.splits.iter().find(|split| split.method == method).ok_or_else(|| match (method, &self.why_not_by_tensors) {
             (Method::Layers | Method::Tensors, _) if cluster.devices.len() == 1 => {
                 "there is only one device".to_owned()
             }
-            (Method::Tensors, Some(obstacle)) => obstacle.clone(),
+            (Method::Tensors, Some(reason)) => reason.clone(),
             (Method::None, _) => "the model does not fit".to_owned(),
             _ => "the model does not fit devices that reach each other".to_owned(),
         })

@@ -36,7 +36,7 @@ const UNSUPPORTED_IN_LLAMA_CPP: &str = "bailingmoe3 bitnet deepseek2 deepseek32 
     sensenova_u1 t5";
 
 /// Says why the engine cannot split this model by tensors, if it cannot.
-pub fn obstacle(workload: &Workload) -> Option<String> {
+pub fn why_unsupported(workload: &Workload) -> Option<String> {
     let family = workload.model.settings.family();
     match workload.engine? {
         Engine::LlamaCpp => {
@@ -176,12 +176,12 @@ fn head_granule(group_width: u64, block_elements: u64, preferred: u64, device_co
 }
 
 /// The outcome of one choice of shares.
-struct Trial {
+struct Candidate {
     shares: Vec<Share>,
     /// The bytes by which the devices exceed their budgets.
     excess_bytes: usize,
     /// Whether some device has no slice of any cache, which older builds of llama.cpp do not survive.
-    starves_a_device: bool,
+    leaves_device_without_cache: bool,
     /// How far the older rule's outcome is beyond [`TOLERANCE`].
     disagreement: f64,
     seconds: f64,
@@ -189,13 +189,14 @@ struct Trial {
     worst_device: usize,
 }
 
-impl Trial {
+impl Candidate {
     fn is_better_than(&self, other: &Self) -> bool {
-        self.rank() < other.rank()
+        self.sort_key() < other.sort_key()
     }
 
-    fn rank(&self) -> (usize, bool, f64, f64) {
-        (self.excess_bytes, self.starves_a_device, self.disagreement, self.seconds)
+    /// The lowest key is the best.
+    fn sort_key(&self) -> (usize, bool, f64, f64) {
+        (self.excess_bytes, self.leaves_device_without_cache, self.disagreement, self.seconds)
     }
 }
 
@@ -208,21 +209,21 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn trial(&self, parts: &[usize]) -> Trial {
-        let mut trial = self.trial_by(&self.newer, parts);
-        let older = self.trial_by(&self.older, parts);
-        trial.excess_bytes = trial.excess_bytes.max(older.excess_bytes);
-        trial.starves_a_device |= older.starves_a_device;
+    fn evaluate(&self, parts: &[usize]) -> Candidate {
+        let mut candidate = self.evaluate_by(&self.newer, parts);
+        let older = self.evaluate_by(&self.older, parts);
+        candidate.excess_bytes = candidate.excess_bytes.max(older.excess_bytes);
+        candidate.leaves_device_without_cache |= older.leaves_device_without_cache;
         let difference = |one: usize, other: usize| one.abs_diff(other) as f64 / one.max(1) as f64;
-        for (share, older_share) in trial.shares.iter().zip(&older.shares) {
+        for (share, older_share) in candidate.shares.iter().zip(&older.shares) {
             let in_weights = difference(share.weight_bytes, older_share.weight_bytes);
             let in_cache = difference(share.kv_bytes, older_share.kv_bytes);
-            trial.disagreement = trial.disagreement.max(in_weights.max(in_cache) - TOLERANCE);
+            candidate.disagreement = candidate.disagreement.max(in_weights.max(in_cache) - TOLERANCE);
         }
-        trial
+        candidate
     }
 
-    fn trial_by(&self, slicing: &Slicing, parts: &[usize]) -> Trial {
+    fn evaluate_by(&self, slicing: &Slicing, parts: &[usize]) -> Candidate {
         let count = parts.len();
         let total: usize = parts.iter().sum();
         let mut shares =
@@ -260,14 +261,14 @@ impl Search<'_> {
         let excess = |device: usize| shares[device].bytes().saturating_sub(self.devices[device].budget_bytes);
         let worst_device = (0..count).max_by_key(|&device| (excess(device), busy[device].to_bits())).unwrap_or(0);
         let excess_bytes = (0..count).map(excess).sum();
-        let starves_a_device =
+        let leaves_device_without_cache =
             shares.iter().any(|share| share.kv_bytes == 0) && shares.iter().any(|share| share.kv_bytes > 0);
-        Trial { shares, excess_bytes, starves_a_device, disagreement: 0.0, seconds, worst_device }
+        Candidate { shares, excess_bytes, leaves_device_without_cache, disagreement: 0.0, seconds, worst_device }
     }
 
     /// Moves shares from and to the worst device, in ever smaller steps, for as long as that helps.
-    fn improve(&self, parts: &[usize]) -> Trial {
-        let mut best = self.trial(parts);
+    fn improve(&self, parts: &[usize]) -> Candidate {
+        let mut best = self.evaluate(parts);
         for step in SEARCH_STEPS {
             while let Some(better) = self.best_move(&best, step) {
                 best = better;
@@ -276,7 +277,7 @@ impl Search<'_> {
         best
     }
 
-    fn best_move(&self, current: &Trial, step: usize) -> Option<Trial> {
+    fn best_move(&self, current: &Candidate, step: usize) -> Option<Candidate> {
         let worst = current.worst_device;
         let others = (0..self.devices.len()).filter(|&other| other != worst);
         let moves = others.flat_map(|other| [(worst, other), (other, worst)]);
@@ -285,9 +286,9 @@ impl Search<'_> {
             let mut parts = Vec::from_iter(current.shares.iter().map(|share| share.share));
             parts[giver] -= step;
             parts[taker] += step;
-            let trial = self.trial(&parts);
-            if trial.is_better_than(best.as_ref().unwrap_or(current)) {
-                best = Some(trial);
+            let candidate = self.evaluate(&parts);
+            if candidate.is_better_than(best.as_ref().unwrap_or(current)) {
+                best = Some(candidate);
             }
         }
         best
@@ -312,9 +313,9 @@ pub fn fastest(workload: &Workload, cluster: &Cluster, indexes: &[usize]) -> Opt
         devices: indexes.iter().map(|&index| &cluster.devices[index]).collect(),
     };
     let measures: [fn(&Device) -> f64; 3] = [|_| 1.0, |device| device.speed, |device| device.budget_bytes as f64];
-    let trials = measures.into_iter().map(|measure| search.improve(&search.in_proportion_to(measure)));
-    let mut best = trials.reduce(|best, trial| if trial.is_better_than(&best) { trial } else { best })?;
-    if best.excess_bytes > 0 || best.starves_a_device {
+    let candidates = measures.into_iter().map(|measure| search.improve(&search.in_proportion_to(measure)));
+    let mut best = candidates.reduce(|best, candidate| if candidate.is_better_than(&best) { candidate } else { best })?;
+    if best.excess_bytes > 0 || best.leaves_device_without_cache {
         return None;
     }
     let divisor = best.shares.iter().fold(0, |divisor, share| greatest_common_divisor(divisor, share.share as u64));

@@ -74,7 +74,7 @@ pub fn compare(expected: &Path, actual: &Path, filter: &Filter, comparison: &mut
     if let Some(unreached) = by_trace.find_map(|entries| first_unreached(entries, &actual_keys)) {
         let message =
             format!("{} ends before the expected {}, in {}", actual.display(), unreached.numbered, unreached.trace);
-        findings.differences.push(Difference { expected: Some(unreached.place()), actual: None, message });
+        findings.differences.push(Difference { expected: Some(unreached.summary()), actual: None, message });
     }
     Ok(findings)
 }

@@ -99,6 +99,6 @@ fn describe_ending(
         Some(expected) => format!("{actual_trace} ends before the expected {}", expected.numbered),
         None => format!("{actual_trace} goes on where {expected_trace} ends, with {}", actual?.numbered),
     };
-    let place_of = |record: Option<Located>| record.as_ref().map(Located::place);
-    Some(Difference { expected: place_of(expected), actual: place_of(actual), message })
+    let summary_of = |record: Option<Located>| record.as_ref().map(Located::summary);
+    Some(Difference { expected: summary_of(expected), actual: summary_of(actual), message })
 }

@@ -33,8 +33,8 @@ impl<'out> Comparison<'out> {
             let errors = Errors::measure(expected_record, actual_record);
             let limits = self.tolerance.precision.unwrap_or(Precision::Auto).limits(expected_record, actual_record);
             self.printer.add_row(Row {
-                expected: expected.place(),
-                actual: actual.place(),
+                expected: expected.summary(),
+                actual: actual.summary(),
                 relative_error: errors.map(|errors| errors.relative),
                 largest_error: errors.map(|errors| errors.largest),
                 within_tolerance: difference.is_none(),
@@ -55,7 +55,7 @@ impl<'out> Comparison<'out> {
             let expected_input = expected_inputs.get(index).and_then(|input| input.found);
             message += &format!("\n  input {index}: {}", self.describe_input(expected_input, input));
         }
-        Difference { expected: Some(expected.place()), actual: Some(actual.place()), message }
+        Difference { expected: Some(expected.summary()), actual: Some(actual.summary()), message }
     }
 
     /// An input that one run has computed may have been received by the other, so only the values count.

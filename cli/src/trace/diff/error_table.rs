@@ -3,7 +3,7 @@
 //! Rounding errors grow slowly from layer to layer. A bug makes a step, which shows even if it is within the tolerance, or
 //! if the rounding before it is not.
 
-use super::findings::Place;
+use super::findings::RecordSummary;
 use super::tolerance::{are_comparable, are_identical};
 use crate::trace::value::values;
 use gxcl::trace::Record;
@@ -17,8 +17,8 @@ const RECENT_RECORDS: usize = 4;
 /// JSON has no infinity, so there an error is null both if it is infinite and if it is unknown.
 #[derive(Serialize)]
 pub struct Row {
-    pub expected: Place,
-    pub actual: Place,
+    pub expected: RecordSummary,
+    pub actual: RecordSummary,
     /// The norm of the difference over the norm of the expected tensor. It is `None` if the two cannot be compared.
     pub relative_error: Option<f64>,
     pub largest_error: Option<f64>,

@@ -19,8 +19,8 @@ pub struct Findings {
 #[derive(Serialize)]
 pub struct Difference {
     /// It is `None` if that side has ended, or if a whole trace is missing.
-    pub expected: Option<Place>,
-    pub actual: Option<Place>,
+    pub expected: Option<RecordSummary>,
+    pub actual: Option<RecordSummary>,
     /// The lines that the text output has for it.
     pub message: String,
 }
@@ -29,13 +29,13 @@ pub struct Difference {
 #[derive(Default, Serialize)]
 pub struct Unpaired {
     pub count: usize,
-    pub first: Option<Place>,
+    pub first: Option<RecordSummary>,
 }
 
 impl Unpaired {
     pub fn add(&mut self, record: &Located) {
         self.count += 1;
-        self.first.get_or_insert_with(|| record.place());
+        self.first.get_or_insert_with(|| record.summary());
     }
 }
 
@@ -48,7 +48,7 @@ pub struct Located<'a> {
 
 /// Describes a record.
 #[derive(Clone, Serialize)]
-pub struct Place {
+pub struct RecordSummary {
     pub file: String,
     record: usize,
     operation: String,
@@ -62,9 +62,9 @@ pub struct Place {
 }
 
 impl Located<'_> {
-    pub fn place(&self) -> Place {
+    pub fn summary(&self) -> RecordSummary {
         let NumberedRecord { number, record } = self.numbered;
-        Place {
+        RecordSummary {
             file: self.trace.to_string(),
             record: number,
             operation: record.operation.to_owned(),

@@ -1,7 +1,7 @@
 //! Prints a comparison as text or as JSON. Rows are printed as they come, so that none is kept in memory.
 
 use super::error_table::Row;
-use super::findings::{Findings, Place, Unpaired};
+use super::findings::{Findings, RecordSummary, Unpaired};
 use anyhow::Result;
 use serde::Serialize;
 use std::io::Write;
@@ -15,14 +15,14 @@ pub struct Printer<'out> {
     is_json: bool,
     /// The trace of the last row, which is `None` before the first row.
     last_file: Option<String>,
-    jumps: Vec<Place>,
+    jumps: Vec<RecordSummary>,
 }
 
 /// The fields of the JSON document that follow the rows.
 #[derive(Serialize)]
 struct Summary<'a> {
     agree: bool,
-    jumps: &'a [Place],
+    jumps: &'a [RecordSummary],
     #[serde(flatten)]
     findings: &'a Findings,
 }
@@ -91,7 +91,7 @@ impl<'out> Printer<'out> {
         for (side, Unpaired { count, first }) in
             [("EXPECTED", &findings.only_in_expected), ("ACTUAL", &findings.only_in_actual)]
         {
-            if let Some(Place { text, file, .. }) = first {
+            if let Some(RecordSummary { text, file, .. }) = first {
                 writeln!(self.out, "only in {side}, and not compared: {count}; the first is {text}, in {file}")?;
             }
         }
