@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 /// The init and the first round trip each get this long.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-/// A message gets this long, beside a multiple of the time that the one before it has taken.
+/// A message gets this long, plus [`STALL_FACTOR`] times as long as the one before it has taken.
 const STALL_LIMIT: Duration = Duration::from_secs(2);
 const STALL_FACTOR: u32 = 10;
 
@@ -36,7 +36,7 @@ pub struct Role {
     pub has_made_id: bool,
 }
 
-/// What the sender has found. Of the receiver's, only `failure` has a meaning.
+/// What a rank has found. The receiver fills in only `failure`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub transport: Option<Transport>,
@@ -73,16 +73,18 @@ impl From<Interruption> for Failure {
 /// Both ranks of the pair must call this.
 pub fn run(id: UniqueId, role: Role) -> Outcome {
     let mut outcome = Outcome::default();
-    let result = Pair::connect(id, role).map_err(Failure::from).and_then(|pair| {
-        let result = if role.is_sender { pair.measure(&mut outcome) } else { pair.answer().map_err(Failure::from) };
-        if result.is_err() {
-            // A destroy would wait for data that cannot be delivered.
-            pair.comm.abort();
-        }
-        result
-    });
-    outcome.failure = result.err();
+    outcome.failure = connect_and_test(id, role, &mut outcome).err();
     outcome
+}
+
+fn connect_and_test(id: UniqueId, role: Role, outcome: &mut Outcome) -> Result<(), Failure> {
+    let pair = Pair::connect(id, role)?;
+    let result = if role.is_sender { pair.measure(outcome) } else { pair.answer().map_err(Failure::from) };
+    if result.is_err() {
+        // A destroy would wait for data that cannot be delivered.
+        pair.comm.abort();
+    }
+    result
 }
 
 /// The sender announces each step, so that the receiver need not guess what it has measured.
@@ -160,12 +162,15 @@ impl Pair {
 
     /// The sender's part.
     fn measure(&self, outcome: &mut Outcome) -> Result<(), Failure> {
-        (outcome.transport, outcome.address) = match self.comm.route_to(self.peer).map_err(Interruption::Failed)? {
-            Route::SharedMemory => (Some(Transport::Shm), None),
-            Route::Rdma => (Some(Transport::Rdma), None),
-            Route::Tcp(address) => (Some(Transport::Tcp), address),
-            _ => (None, None),
-        };
+        match self.comm.route_to(self.peer).map_err(Interruption::Failed)? {
+            Route::SharedMemory => outcome.transport = Some(Transport::Shm),
+            Route::Rdma => outcome.transport = Some(Transport::Rdma),
+            Route::Tcp(address) => {
+                outcome.transport = Some(Transport::Tcp);
+                outcome.address = address;
+            }
+            _ => {}
+        }
         let round_trip = self.round_trip()?;
         outcome.latency_us = Some(round_trip.as_secs_f64() / 2.0 * 1e6);
         outcome.bytes_per_second = Some(self.bandwidth(round_trip)?);

@@ -10,8 +10,8 @@ use std::time::Instant;
 /// The buffers of all threads together must be well beyond the caches, which grow with the number of CPUs.
 const MIN_TOTAL_BYTES: usize = 256 << 20;
 const MIN_BYTES_PER_CPU: usize = 16 << 20;
-/// The measurement takes at most one part in so many of the free memory.
-const FREE_MEMORY_PARTS: u64 = 4;
+/// The measurement takes at most the free memory divided by this.
+const FREE_MEMORY_DIVISOR: u64 = 4;
 const PASSES: usize = 3;
 const WORDS_PER_CACHE_LINE: usize = 8;
 
@@ -38,9 +38,10 @@ fn cgroup_limit() -> Option<u64> {
 
 /// Returns the bytes per second that one thread on each of these CPUs read together, or `None` if memory is short.
 pub fn read_bandwidth(cpus: &[usize]) -> Option<u64> {
-    let cpus = &cpus[..gxcl::host::cpu_quota().map_or(cpus.len(), |quota| quota.max(1).min(cpus.len()))];
+    let max_threads = gxcl::host::cpu_quota().unwrap_or(usize::MAX).max(1);
+    let cpus = &cpus[..cpus.len().min(max_threads)];
     let total_bytes = MIN_TOTAL_BYTES.max(MIN_BYTES_PER_CPU * cpus.len());
-    if cpus.is_empty() || total_bytes as u64 > within_cgroup_limit("MemAvailable:")? / FREE_MEMORY_PARTS {
+    if cpus.is_empty() || total_bytes as u64 > within_cgroup_limit("MemAvailable:")? / FREE_MEMORY_DIVISOR {
         return None;
     }
     let words = total_bytes / cpus.len() / size_of::<u64>();

@@ -63,7 +63,7 @@ impl Survey {
         self.ranks.iter().filter(|rank| rank.absence.is_none()).map(|rank| rank.rank).collect()
     }
 
-    fn lose(&mut self, rank: usize, error: &anyhow::Error) {
+    fn mark_absent(&mut self, rank: usize, error: &anyhow::Error) {
         self.controls[rank] = None;
         self.ranks[rank].absence = Some(Absence::Failed(describe_error(error, rank)));
     }
@@ -71,19 +71,24 @@ impl Survey {
     fn request(&mut self, rank: usize, request: Request) {
         if rank == 0 {
             self.own_request = Some(request);
-        } else if let Some(Err(error)) = self.controls[rank].as_ref().map(|control| control.send(&request, PIECE_LIMIT))
-        {
-            self.lose(rank, &error);
+        } else if let Some(control) = &self.controls[rank] && let Err(error) = control.send(&request, PIECE_LIMIT) {
+            self.mark_absent(rank, &error);
         }
     }
 
-    /// Of several ranks that work at the same time, the lowest must be asked first.
+    /// Rank 0 does its work only here. So if it works together with other ranks, its reply must be collected first.
     fn reply<T: DeserializeOwned>(&mut self, rank: usize) -> Result<T, Problem> {
         let reply: Reply = if rank == 0 {
             agent::carry_out(self.own_request.take().expect("a reply follows a request"))
         } else {
-            let received = self.controls[rank].as_ref().ok_or(Problem::NotTested)?.receive(REPLY_LIMIT);
-            received.inspect_err(|error| self.lose(rank, error)).map_err(|_| Problem::NotTested)?
+            let control = self.controls[rank].as_ref().ok_or(Problem::NotTested)?;
+match control.receive(REPLY_LIMIT) {
+Ok(reply) => reply,
+Err(error) => {
+self.mark_absent(rank, &error);
+return Err(Problem::NotTested);
+}
+}
         };
         let value = reply.and_then(|value| serde_json::from_value(value).map_err(|error| error.to_string()));
         value.map_err(|message| Problem::Failed { message: format!("on rank {rank}: {message}") })
@@ -175,7 +180,9 @@ impl Survey {
         for &from in &present {
             let outcomes: Vec<Option<Dial>> = self.reply(from).unwrap_or_default();
             for (&to, outcome) in present.iter().zip(outcomes) {
-                self.dials.extend(outcome.map(|dial| ((from, to), dial)));
+                if let Some(dial) = outcome {
+self.dials.insert((from, to), dial);
+}
             }
         }
     }
@@ -248,7 +255,8 @@ impl Survey {
     /// Returns the sender's outcome.
     fn run_link_test(&mut self, from: usize, to: usize, id_maker: usize) -> Result<Outcome, Problem> {
         let id: Vec<u8> = self.ask(id_maker, Request::MakeId { spans_hosts: self.spans_hosts(from, to) })?;
-        let (low, high) = (from.min(to), from.max(to));
+        let low = from.min(to);
+let high = from.max(to);
         for rank in [low, high] {
             let role = Role { is_sender: rank == from, has_made_id: rank == id_maker };
             self.request(rank, Request::TestLink { id: id.clone(), role });
@@ -256,7 +264,8 @@ impl Survey {
         // Both replies are collected even after an error, or a later request would get the one that was left.
         let of_low = self.reply::<Outcome>(low);
         let of_high = self.reply::<Outcome>(high);
-        let (of_low, of_high) = (of_low?, of_high?);
+        let of_low = of_low?;
+let of_high = of_high?;
         Ok(if low == from { of_low } else { of_high })
     }
 }

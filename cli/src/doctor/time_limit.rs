@@ -1,4 +1,4 @@
-//! Puts a time limit on blocking calls. Unlike requests, those take no longer than they do in a program.
+//! Puts a time limit on blocking calls. Requests have limits of their own, but their overhead would count as latency.
 
 use gxcl::Communicator;
 use std::sync::mpsc::{self, RecvTimeoutError};

@@ -70,8 +70,11 @@ fn plan(options: &Options) -> Result<String> {
     }
     let Some(emitted) = &report.emitted else { return Ok(report.to_string()) };
     // Standard output has only what can be pasted or run.
-    let advice = report.comparison.iter().filter(|_| options.split.is_none()).flat_map(|comparison| &comparison.advice);
-    for note in report.notes.iter().chain(advice) {
+    let mut notes = report.notes.clone();
+    if options.split.is_none() && let Some(comparison) = &report.comparison {
+        notes.extend_from_slice(&comparison.advice);
+    }
+    for note in notes {
         let _ = writeln!(std::io::stderr(), "note: {note}");
     }
     Ok(format!("{}\n", emitted.text))
@@ -107,8 +110,9 @@ fn emit(engine: Engine, workload: &Workload, source: &Source, split: Split, repo
     if *context == 0 {
         notes.push("no KV cache is counted; give --context".to_owned());
     }
-    // llama.cpp has the embedding there in any case.
-    if split.device_for_entry.iter().skip(usize::from(engine == Engine::LlamaCpp)).any(|&device| device == CPU) {
+    // llama.cpp always keeps the embedding in host memory, so that entry is no sign of a model that does not fit.
+    let skipped_entries = if engine == Engine::LlamaCpp { 1 } else { 0 };
+    if split.device_for_entry.iter().skip(skipped_entries).any(|&device| device == CPU) {
         let contents = report::contents(&split.device_for_entry, CPU, &workload.entries);
         notes.push(format!("the model does not fit, so host memory gets {contents}"));
     }

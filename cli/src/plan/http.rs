@@ -134,12 +134,12 @@ impl RemoteFile<'_> {
         let range = format!("bytes={}-{}", self.position, self.position + wanted - 1);
         let response = self.client.request(&mut self.url, Some(&range))?;
         self.client.check_status(&response)?;
-        let start;
-        (start, self.len) = match header(&response, "Content-Range") {
+        let (start, file_len) = match header(&response, "Content-Range") {
             Some(value) => parse_content_range(value).context("the server's Content-Range is not valid")?,
             // A server that ignores ranges sends the whole file, of which only the start is read.
             None => (0, response.body().content_length().context("the server does not give the file's length")?),
         };
+        self.len = file_len;
         let unwanted = self.position.checked_sub(start).context("the server sends another range than was asked for")?;
         // A server that ignores ranges starts again for each request, so the requests must be few.
         let wanted = wanted.max(unwanted.min(MAX_BYTES_WITHOUT_RANGES));

@@ -47,7 +47,7 @@ impl ModelName {
         Some(Self { repository: repository.join("/"), revision, file, tag })
     }
 
-    /// The file, if the name has a file's and not a folder's.
+    /// Returns the path within the repository if it names a model's file, and `None` if it names a folder.
     pub fn model_file(&self) -> Option<&str> {
         self.file.as_deref().filter(|file| MODEL_EXTENSIONS.iter().any(|extension| file.ends_with(extension)))
     }

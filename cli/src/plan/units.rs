@@ -2,7 +2,7 @@
 
 use crate::size;
 
-/// A budget without a unit is taken as bytes only from here on. No device has less, or this many gigabytes.
+/// A smaller budget without a unit is refused, since the user has most likely meant gigabytes.
 const MIN_BARE_BYTES: usize = 1024;
 const DECIMAL_PREFIXES: &[(&str, f64)] = &[("k", 1e3), ("m", 1e6), ("g", 1e9), ("t", 1e12)];
 const TIME_UNITS: &[(&str, f64)] = &[("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0)];

@@ -103,7 +103,8 @@ impl Program {
         let mut processes = BTreeMap::new();
         for (local_rank, rank) in assignment.ranks.clone().enumerate() {
             let mut command = self.command_of_rank(rank, assignment, rendezvous);
-            command.stdin(input.take_if(|_| rank == 0).unwrap_or_else(Stdio::null));
+            let own_input = if rank == 0 { input.take() } else { None };
+command.stdin(own_input.unwrap_or_else(Stdio::null));
             if let Some(capture) = &mut capture {
                 capture.attach(&mut command, rank)?;
             }

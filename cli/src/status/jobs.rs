@@ -17,12 +17,9 @@ pub struct Job {
 }
 
 impl Job {
-    fn largest_communicator(&self) -> Option<&CommunicatorStatus> {
-        self.communicators.iter().max_by_key(|communicator| communicator.ranks.len())
-    }
-
+    /// The size of the job's largest communicator.
     pub fn ranks(&self) -> usize {
-        self.largest_communicator().map_or(0, |communicator| communicator.ranks.len())
+        self.communicators.iter().map(|communicator| communicator.ranks.len()).max().unwrap_or(0)
     }
 
     pub fn hosts(&self) -> BTreeSet<&str> {
@@ -86,11 +83,13 @@ pub fn of_user() -> Result<Vec<Job>> {
     for process in processes {
         let shares_communicator =
             |job: &mut Job| process.communicators.iter().any(|communicator| job.has(communicator));
-        let related: Vec<_> = jobs.extract_if(.., shares_communicator).collect();
-        jobs.extend(related.into_iter().chain([process]).reduce(|mut job, other| {
-            job.absorb(other);
-            job
-        }));
+        let mut related: Vec<_> = jobs.extract_if(.., shares_communicator).collect();
+related.push(process);
+let mut job = related.remove(0);
+for other in related {
+job.absorb(other);
+}
+jobs.push(job);
     }
     jobs.sort_by_key(|job| job.pids[0]);
     Ok(jobs)

@@ -16,9 +16,11 @@ pub fn of_process(pid: u32, measurements: &[Measurement], notes: &str, shows_rec
         text += &format!("  verdict: {}\n", Verdict::of(measurement).sentence);
         text += &figures(measurement);
         let mut status = measurement.status.clone();
-        for rank in status.ranks.iter_mut().filter(|_| !shows_recent_calls) {
-            rank.recent_calls.clear();
-        }
+        if !shows_recent_calls {
+for rank in &mut status.ranks {
+rank.recent_calls.clear();
+}
+}
         text += &status.describe_ranks();
     }
     text + notes
@@ -67,7 +69,9 @@ pub fn of_jobs(jobs: &[Job]) -> String {
             count(job.pids.len()),
             command,
         ]);
-        failures.extend(job.failure.iter().map(|failure| format!("{failure}\n")));
+        if let Some(failure) = &job.failure {
+failures += &format!("{failure}\n");
+}
     }
     format!("{}{failures}For one job, run: gxcl status PID\n", table.render(""))
 }

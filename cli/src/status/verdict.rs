@@ -21,7 +21,7 @@ struct Threshold {
     late_calls: f64,
 }
 
-/// It is enough to reach one of these.
+/// A rank is a straggler if it reaches any one of these.
 const THRESHOLDS: [Threshold; 3] = [
     Threshold { cost: 0.5, late_calls: 0.0 },
     Threshold { cost: 0.1, late_calls: 0.02 },
@@ -34,7 +34,7 @@ const LIMITING_WAIT: Duration = Duration::from_micros(200);
 
 pub struct Verdict {
     pub straggler: Option<usize>,
-    /// The ranks at its ends, the lower one first.
+    /// The two ranks of the link that limits the job, the lower one first.
     pub slow_link: Option<[usize; 2]>,
     pub sentence: String,
 }
@@ -164,7 +164,8 @@ fn find_slow_link(measurement: &Measurement) -> Option<Verdict> {
     if !worst.limiting_fractions.iter().any(|&fraction| fraction >= LIMITING_FRACTION) {
         return None;
     }
-    let (rate, round_trip) = (units::bit_rate(worst.most_bytes_per_second), units::time(worst.round_trip));
+    let rate = units::bit_rate(worst.most_bytes_per_second);
+let round_trip = units::time(worst.round_trip);
     let figures = format!("carries {rate}, and has a round trip of {round_trip}");
     let slow_count = links.values().filter(|link| link.cost() > worst.cost() / 2.0).count();
     if slow_count == links.len() && slow_count > 1 {

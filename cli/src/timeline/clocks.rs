@@ -54,7 +54,7 @@ impl Pair {
 }
 
 struct Offsets {
-    /// They are in order, and there is at least one.
+    /// The points are sorted by time, and there is at least one.
     points: Vec<Point>,
     /// How far the offset can be wrong, at a typical moment. It is `None` if the calls do not tell.
     error: Option<f64>,
@@ -63,7 +63,8 @@ struct Offsets {
 /// Joins points, of which there must be at least one, by straight lines.
 fn interpolate(points: &[Point], time: f64) -> f64 {
     let next = points.partition_point(|point| point.time <= time);
-    let (before, after) = (points[next.saturating_sub(1)], points[next.min(points.len() - 1)]);
+    let before = points[next.saturating_sub(1)];
+let after = points[next.min(points.len() - 1)];
     if after.time <= before.time {
         return before.offset;
     }
@@ -153,7 +154,8 @@ impl Clocks {
             while let Some(clock) = queue.pop_front() {
                 clocks.offsets[clock] = Some(clocks.offsets_of(clock, &pairs_by_clock[clock]));
                 for neighbour in pairs_by_clock[clock].iter().flat_map(|pair| pair.clocks()) {
-                    if !std::mem::replace(&mut is_queued[neighbour], true) {
+                    if !is_queued[neighbour] {
+is_queued[neighbour] = true;
                         queue.push_back(neighbour);
                     }
                 }

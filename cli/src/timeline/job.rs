@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 pub struct Job {
-    /// Those of the largest communicator come first, by rank.
+    /// The files of the largest communicator come first, in the order of their ranks.
     pub files: Vec<RankFile>,
     pub processes: Vec<Process>,
     /// For each clock, the first of its files.
@@ -118,7 +118,8 @@ impl Job {
             });
             let (first_communicator, groups) =
                 system_processes.entry((clock, timeline.header.process)).or_insert((communicator, Vec::new()));
-            // A process with one rank shows all its communicators together. With several, whose they are is unknown.
+            // A process with one rank shows all its communicators in one group. If it has several ranks, the files do not
+            // say which of them a later communicator belongs to, so each file gets a group of its own.
             if *first_communicator == communicator || groups.len() > 1 {
                 groups.push(job.processes.len());
                 job.processes.push(Process { name: format!("rank {rank} on {host}"), clock });
@@ -184,7 +185,8 @@ impl Job {
                 ));
             }
             if timeline.lost_events > 0 {
-                let (process, lost) = (self.processes[*process].name.escape_debug(), timeline.lost_events);
+                let process = self.processes[*process].name.escape_debug();
+let lost = timeline.lost_events;
                 notes.push(format!(
                     "{process} lacks {lost} events on communicator {name:08x}; a file keeps only the latest"
                 ));

@@ -74,7 +74,8 @@ pub fn write(job: &Job, spans: &Spans, out: impl Write) -> io::Result<()> {
 
 impl<Out: Write> Writer<'_, Out> {
     fn add(&mut self, event: Value) -> io::Result<()> {
-        let separator = if std::mem::replace(&mut self.has_events, true) { "," } else { "" };
+        let separator = if self.has_events { "," } else { "" };
+self.has_events = true;
         write!(self.out, "{separator}\n{event}")
     }
 
@@ -132,10 +133,10 @@ impl<Out: Write> Writer<'_, Out> {
             arguments["outcome"] = json!(if event.has_failed { "failed" } else { "unfinished" });
         }
         let slice = |category: &str, name: &str, start: u64, end: u64, arguments: Value| {
-            let (pid, ts, dur) = (job.files[id.file].process, micros(start), micros(end - start));
+            let pid = job.files[id.file].process;
             json!({
                 "ph": "X", "cat": category, "name": name, "args": arguments,
-                "pid": pid, "tid": track_id, "ts": ts, "dur": dur,
+                "pid": pid, "tid": track_id, "ts": micros(start), "dur": micros(end - start),
             })
         };
         self.add(slice(category, &event.name, start, end, arguments))?;
@@ -158,7 +159,8 @@ impl<Out: Write> Writer<'_, Out> {
         let departure = self.spans.of(send).start;
         let arrival = self.spans.of(receive).end.saturating_sub(1).max(self.spans.of(receive).start);
         for (phase, id, time) in [("s", send, departure), ("f", receive, arrival)] {
-            let (pid, tid) = (self.job.files[id.file].process, self.track_ids_of_events[id.file][id.index]);
+            let pid = self.job.files[id.file].process;
+let tid = self.track_ids_of_events[id.file][id.index];
             self.add(json!({
                 "ph": phase, "bp": "e", "cat": "message", "name": "message", "id": number,
                 "pid": pid, "tid": tid, "ts": micros(time),

@@ -1,14 +1,14 @@
 //! Gives each event its times on the common clock, and finds for how long and for whom it has waited.
 //!
 //! A call waits until the last of its other ranks has started it. A rank that starts only after the call has ended was
-//! not needed. In a call with a root, the other ranks need only that.
+//! not needed. In a call with a root, the other ranks wait only for the root.
 
 use super::clocks::Clocks;
 use super::job::{EventId, Job};
 use gxcl::timeline::EventKind;
 use std::collections::BTreeSet;
 
-/// Its times are in nanoseconds since the job's first event.
+/// When an event has run, in nanoseconds since the job's first event.
 #[derive(Clone, Copy)]
 pub struct Span {
     pub start: u64,
@@ -24,7 +24,7 @@ pub struct Wait {
 }
 
 pub struct Spans {
-    /// Each file's are in the order of its events.
+    /// Each file has a span for each of its events, in the same order.
     pub by_file: Vec<Vec<Span>>,
 }
 

@@ -98,7 +98,9 @@ pub fn only_model(names: &[String]) -> Result<PathBuf> {
         } else if name.ends_with(".gguf") || name.ends_with(".safetensors") {
             let is_first =
                 ShardName::parse(name).is_none_or(|shard| sharded_models.insert((shard.prefix, shard.suffix)));
-            first_shards.extend(is_first.then(|| name.clone()));
+            if is_first {
+first_shards.insert(name.clone());
+}
         }
     }
     let has_gguf = first_shards.iter().any(|name| name.ends_with(".gguf"));

@@ -125,7 +125,7 @@ impl Settings {
     }
 }
 
-/// Takes no longer for a large value, since a bad setting is looked up for every layer.
+/// Never prints a whole list or text, which would be slow, since a bad setting is described once for every layer.
 fn describe(value: &Value) -> String {
     match value {
         Value::Array(_) => "a list".to_owned(),

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
-/// These are llama.cpp's limits too.
+/// llama.cpp has the same limits on devices and layers.
 const MAX_DEVICES: usize = 16;
 const MAX_LAYERS: usize = 512;
 /// Up to this many devices, every set of them is tried.

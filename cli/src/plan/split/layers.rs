@@ -28,7 +28,9 @@ fn blocks(workload: &Workload, device_count: usize) -> Vec<Block> {
         workload.entries[head].copy_bytes > 0 || workload.model.settings.flag("tie_word_embeddings") == Some(true);
     match workload.engine {
         // llama.cpp looks tokens up on the CPU.
-        Some(Engine::LlamaCpp) => drop(groups.remove(0)),
+        Some(Engine::LlamaCpp) => {
+groups.remove(0);
+}
         // transformers needs tied weights on one device.
         Some(Engine::Transformers) if is_tied => {
             groups.pop();
@@ -65,7 +67,9 @@ fn describe(workload: &Workload, blocks: &[Block], block_tiers: &[Tier]) -> Spli
     }
     let mut devices: Vec<Share> = Vec::new();
     for run in block_tiers.chunk_by(PartialEq::eq) {
-        devices.extend(run[0].map(|device| Share::empty(device, run.len())));
+        if let Some(device) = run[0] {
+devices.push(Share::empty(device, run.len()));
+}
     }
     for (index, entry) in workload.entries.iter().enumerate() {
         if let Some(share) = devices.iter_mut().find(|share| Some(share.device) == tiers[index]) {

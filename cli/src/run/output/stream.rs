@@ -27,6 +27,8 @@ impl Stream {
 }
 
 /// Prints one of the tool's own messages on standard error. A failure is ignored, since the reader may have gone.
+///
+/// Unlike `failure::print_message`, it takes no lock, so a stalled reader holds up only the calling thread.
 pub fn print_message(message: &str) {
     let _ = Stream::Stderr.write_all(format!("gxcl: {message}\n").as_bytes());
 }

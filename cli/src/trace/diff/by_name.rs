@@ -27,7 +27,7 @@ struct Entry<'a> {
     located: Located<'a>,
 }
 
-/// It has an index into the entries of each run. The pairs are compared in their sorted order.
+/// A pair has an index into the entries of each run. The pairs are compared in their sorted order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Pair {
     /// How many earlier traces have a partner for the same expected record. This keeps the records of each replica together.
@@ -114,7 +114,7 @@ fn list_entries<'a>(traces: &'a [Trace], filter: &'a Filter) -> Result<Vec<Entry
     Ok(entries)
 }
 
-/// It also notes the actual records that have no partner.
+/// Finds the expected partner of each actual record, and notes in `findings` those that have none.
 fn find_pairs(expected: &[Entry], actual: &[Entry], findings: &mut Findings) -> Vec<Pair> {
     let mut first_by_key = HashMap::new();
     let mut by_file_and_key = HashMap::new();

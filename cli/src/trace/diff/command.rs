@@ -1,4 +1,4 @@
-//! The options of `gxcl trace diff`, and its course.
+//! Defines the options of `gxcl trace diff`, and runs the comparison that they ask for.
 
 use super::comparison::Comparison;
 use super::precision::Precision;

@@ -46,7 +46,7 @@ pub struct Located<'a> {
     pub numbered: NumberedRecord<'a>,
 }
 
-/// Describes a record.
+/// Identifies a record in the output, without its data.
 #[derive(Clone, Serialize)]
 pub struct RecordSummary {
     pub file: String,
@@ -56,7 +56,7 @@ pub struct RecordSummary {
     #[serde(rename = "type")]
     element: &'static str,
     shape: Vec<usize>,
-    /// The same for a terminal, without the file.
+    /// The text output names the record like this. It leaves out the file.
     #[serde(skip)]
     pub text: String,
 }

@@ -1,4 +1,4 @@
-//! `gxcl trace diff`: pairs the records of two runs, and finds where they part.
+//! `gxcl trace diff`: pairs the records of two runs, and finds the first that differ.
 //!
 //! Start with `command.rs`. The records are paired by `by_order.rs` or `by_name.rs`, which hand each pair to
 //! `comparison.rs`. That judges it with `tolerance.rs`, measures it with `error_table.rs`, and prints through `printer.rs`.

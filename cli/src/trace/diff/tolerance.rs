@@ -41,7 +41,7 @@ impl Tolerance {
         self.difference_in_values(expected, actual)
     }
 
-    /// The same, whatever operations have computed the two.
+    /// Says how the values of two records differ, whatever operations have computed them.
     pub fn difference_in_values(&self, expected: &Record, actual: &Record) -> Option<String> {
         let has_other_type = expected.element() != actual.element();
         if !are_comparable(expected, actual) || (has_other_type && !self.allows_other_float) {

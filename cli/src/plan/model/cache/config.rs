@@ -29,7 +29,7 @@ const CACHE_WORDS: &[&str] = &[
     "attn", "attention", "kv", "key_value", "cache", "window", "sliding", "swa_", "latent", "index_", "indexer",
     "compress", "mamba", "ssm", "linear_", "recurr", "loop", "hybrid", "block_config", "head_dim",
 ];
-/// It does not if its name also has one of these.
+/// A setting with one of these in its name does not change the cache, even if it also has one of [`CACHE_WORDS`].
 #[rustfmt::skip]
 const HARMLESS_WORDS: &[&str] = &[
     "bias", "drop", "scal", "multiplier", "factor", "norm", "softcap", "softmax", "theta", "gate", "_act",

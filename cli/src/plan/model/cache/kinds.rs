@@ -15,7 +15,7 @@ const LLAMA_CPP_BATCH: u64 = 512;
 pub enum Part {
     /// Keys and values, or one latent vector, for every token.
     Context,
-    /// The same for the last tokens only.
+    /// Keys and values, or one latent vector, for the last tokens only.
     Window,
     /// The keys by which sparse attention chooses the tokens that it reads.
     Index,

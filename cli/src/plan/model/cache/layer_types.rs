@@ -81,7 +81,7 @@ pub fn kind_of(config: &Settings, layer: usize) -> Result<&str> {
     })
 }
 
-/// Such a list is searched for every layer.
+/// This limits the list of a [`Form::Members`], which is searched once for every layer.
 const MAX_LISTED_LAYERS: usize = 1024;
 
 /// Returns `None` if the config lacks the setting, or has it in another form.

@@ -32,7 +32,10 @@ fn first_to_answer(addresses: &[IpAddr], probe: &Probe) -> Option<IpAddr> {
         let sender = sender.clone();
         let target = SocketAddr::new(address, probe.port);
         let token = probe.token.clone();
-        thread::spawn(move || _ = sender.send(answers_with(target, &token).unwrap_or(false).then_some(address)));
+        thread::spawn(move || {
+let has_answered = answers_with(target, &token).unwrap_or(false);
+let _ = sender.send(has_answered.then_some(address));
+});
         if let Ok(Some(found)) = outcomes.recv_timeout(HEAD_START) {
             return Some(found);
         }
