@@ -18,7 +18,8 @@ fn ranks(count: usize) -> Vec<Communicator> {
 #[test]
 fn a_send_waits_for_the_last_collective_in_the_sequence_and_not_for_the_last_one_made() -> gxcl::Result<()> {
     let comms = ranks(2);
-    let (ones, tens) = (vec![1u32; COUNT], vec![10u32; COUNT]);
+    let ones = vec![1u32; COUNT];
+    let tens = vec![10u32; COUNT];
     let [mut shared, mut first_of_0, mut second_of_1, mut received] = [(); 4].map(|()| vec![0u32; COUNT]);
     let mut group = Group::new();
     let shared = group.share(&mut shared);

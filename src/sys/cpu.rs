@@ -28,7 +28,7 @@ pub fn leave_single_cpu() {
 
 /// Returns the tightest cgroup quota that applies to this process, in whole CPUs, or `None` if there is none.
 ///
-/// `std::thread::available_parallelism` cannot serve, since it mixes in the affinity mask, and a pinned rank's mask says
+/// `std::thread::available_parallelism` cannot serve, since it mixes in the affinity mask. A pinned rank's mask says
 /// nothing about the CPUs of its peers. The quota of a group above a container's own is hidden from the container.
 pub fn quota() -> Option<usize> {
     quota_under(Path::new("/"))

@@ -17,16 +17,6 @@ impl Comm {
         unsafe { gxclRecv(buffer.start, buffer.len, U8, from as i32, self.raw, stream) }
     }
 
-    /// Returns the value that this rank puts into sums, which is its rank plus one.
-    pub fn own_value(self) -> f32 {
-        self.rank as f32 + 1.0
-    }
-
-    /// Returns the sum of all ranks' own values.
-    pub fn sum_of_values(self) -> f32 {
-        (self.ranks * (self.ranks + 1) / 2) as f32
-    }
-
     /// Returns the ordinal of the communicator's GPU, or -1 for a host communicator.
     pub fn cuda_device(self) -> i32 {
         let mut device = -2;
@@ -43,11 +33,6 @@ impl Comm {
         sync(stream);
         buffer.assert_all(self.sum_of_values());
     }
-}
-
-#[track_caller]
-pub fn abort_comm(comm: Comm) {
-    ok(gxclCommAbort(comm.raw));
 }
 
 pub fn one_rank_comm() -> Comm {

@@ -14,10 +14,6 @@ struct RankBuffers {
     stream: Stream,
 }
 
-fn previous_rank(comm: Comm) -> usize {
-    (comm.rank + comm.ranks - 1) % comm.ranks
-}
-
 /// In one group every rank sends to the next, and in another all ranks sum.
 fn pass_round_and_sum(ranks: &[LocalRank], count: usize, stream_on: fn(Gpu) -> Stream) {
     let mut all = Vec::new();
@@ -31,8 +27,8 @@ fn pass_round_and_sum(ranks: &[LocalRank], count: usize, stream_on: fn(Gpu) -> S
     }
     ok(group(|| {
         for &RankBuffers { comm, own, received, stream, .. } in &all {
-            ok(comm.send_on(own, (comm.rank + 1) % comm.ranks, stream));
-            ok(comm.recv_on(received, previous_rank(comm), stream));
+            ok(comm.send_on(own, comm.next(), stream));
+            ok(comm.recv_on(received, comm.previous(), stream));
         }
     }));
     ok(group(|| {
@@ -44,7 +40,7 @@ fn pass_round_and_sum(ranks: &[LocalRank], count: usize, stream_on: fn(Gpu) -> S
         gpu.make_current();
         sync(stream);
         own.assert_all(comm.sum_of_values());
-        received.assert_all(previous_rank(comm) as f32 + 1.0);
+        received.assert_all(comm.previous() as f32 + 1.0);
     }
 }
 

@@ -1,6 +1,5 @@
 //! A failure ends the kernels, poisons their outputs, and shows in the communicator's status.
 
-use crate::calls::*;
 use crate::gpu::*;
 use crate::jobs::*;
 use crate::support::*;
@@ -55,7 +54,7 @@ fn do_nothing(_: Comm) {}
 
 #[test]
 fn an_abort_from_another_thread() {
-    check_unmatched_calls_fail(do_nothing, |comm| std::thread::spawn(move || abort_comm(comm)).join().unwrap());
+    check_unmatched_calls_fail(do_nothing, |comm| std::thread::spawn(move || comm.abort()).join().unwrap());
 }
 
 #[test]
@@ -66,7 +65,7 @@ fn abort_gives_the_stream_a_moment_to_reach_its_calls() {
         let gate = gpu.hold(stream);
         ok(comm.sum_on(buffer, buffer, stream));
         gate.open_after_ms(100);
-        abort_comm(comm);
+        comm.abort();
         assert!(!is_busy(stream));
         buffer.assert_poisoned();
     });
@@ -182,7 +181,7 @@ fn abort_frees_a_call_on_pageable_memory_and_a_destroy() {
             let buffer = allocate(gpu, 400);
             let watchdog = std::thread::spawn(move || {
                 sleep_ms(300);
-                abort_comm(comm);
+                comm.abort();
             });
             match comm.sum_on(buffer, buffer, LEGACY) {
                 gxclSuccess => fails(gxclCommDestroy(comm.raw), gxclInvalidArgument, &["has been destroyed"]),

@@ -3,29 +3,15 @@
 use crate::gpu::Gpu;
 use crate::support::*;
 
-/// Starts a process for each rank, whose environment is ready for `Comm::from_env`. `body` gets the rank.
-fn start_ranks(ranks: usize, body: impl Fn(usize)) -> Vec<Child> {
-    let job = unique_name();
-    let start = |rank| {
-        Child::spawn(|| {
-            set_launcher_env(&job, rank, ranks);
-            body(rank);
-        })
-    };
-    (0..ranks).map(start).collect()
-}
-
 /// Runs a process for each rank, which has yet to open a GPU and make its communicator with `Comm::from_env`.
 #[track_caller]
 pub fn processes_before_init(ranks: usize, body: impl Fn(usize)) {
-    for child in start_ranks(ranks, body) {
-        child.join();
-    }
+    join_all(launch(ranks, body));
 }
 
 /// Starts a process for each rank, and does not wait for them. The ranks go round the GPUs.
 pub fn start_on_gpus(ranks: usize, body: impl Fn(Comm, Gpu)) -> Vec<Child> {
-    start_ranks(ranks, |rank| {
+    launch(ranks, |rank| {
         let gpu = Gpu::open(rank);
         body(Comm::from_env(), gpu);
     })
@@ -34,9 +20,7 @@ pub fn start_on_gpus(ranks: usize, body: impl Fn(Comm, Gpu)) -> Vec<Child> {
 /// Runs a process for each rank. The ranks go round the GPUs.
 #[track_caller]
 pub fn gpu_processes(ranks: usize, body: impl Fn(Comm, Gpu)) {
-    for child in start_on_gpus(ranks, body) {
-        child.join();
-    }
+    join_all(start_on_gpus(ranks, body));
 }
 
 /// Runs a thread for each rank, all in one process and on the first GPU.

@@ -349,7 +349,8 @@ fn the_counters_show_the_calls_of_kernels_and_the_rank_that_was_late() {
             while handle.counters().unwrap().calls < 2 {
                 sleep_ms(1);
             }
-            let (totals, peer) = (handle.counters().unwrap(), handle.peer_counters(comm.next()).unwrap());
+            let totals = handle.counters().unwrap();
+            let peer = handle.peer_counters(comm.next()).unwrap();
             assert_eq!((totals.calls, totals.bytes, peer.calls), (2, 80, 1));
             assert!(comm.rank == 1 || peer.arrival_wait > Duration::from_millis(100), "{peer:?}");
         })
@@ -358,8 +359,8 @@ fn the_counters_show_the_calls_of_kernels_and_the_rank_that_was_late() {
 
 #[test]
 fn the_timeline_has_a_call_from_when_its_stream_reaches_it() {
-    let folder = std::env::temp_dir().join(format!("gxcl-{}", unique_name()));
-    log_of(&[("GXCL_TIMELINE", folder.to_str().unwrap())], || {
+    let folder = TempFolder::not_yet_made();
+    log_of(&[("GXCL_TIMELINE", folder.as_str())], || {
         gpu_processes(2, |comm, gpu| {
             let buffer = gpu.floats(10, 1.0);
             let gate = gpu.gate();
@@ -371,8 +372,7 @@ fn the_timeline_has_a_call_from_when_its_stream_reaches_it() {
         })
     });
     let read = |entry: std::io::Result<std::fs::DirEntry>| gxcl::timeline::RankTimeline::read(&entry.unwrap().path());
-    let timelines: Vec<_> = folder.read_dir().unwrap().map(read).map(Result::unwrap).collect();
-    std::fs::remove_dir_all(folder).unwrap();
+    let timelines: Vec<_> = folder.path().read_dir().unwrap().map(read).map(Result::unwrap).collect();
     assert_eq!(timelines.len(), 2);
     for timeline in timelines {
         let [call] = &timeline.events[..] else { panic!("{timeline:?}") };

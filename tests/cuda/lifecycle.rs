@@ -182,7 +182,7 @@ fn survivors_shrink_and_grow_again() {
             sync(LEGACY);
             fails(comm.status(), gxclRemoteError, &["rank 2"]);
             let pair = comm.shrink(&[2]);
-            abort_comm(comm);
+            comm.abort();
             pair.assert_sums_on(gpu, 1000);
 
             let mut joining_rank = None;

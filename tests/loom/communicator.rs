@@ -1,6 +1,6 @@
 //! A communicator's lock, and the hand-over of its work between callers, waiters and the background thread.
 //!
-//! The threads use the protocol as `registry.rs`, `background.rs` and `request.rs` in src/comm do, and each method here
+//! The threads use the protocol as `registry/`, `background.rs` and `request.rs` in src/comm do, and each method here
 //! names the function that it stands for. Every test checks two things. Loom checks that only the holder of the lock
 //! touches the work. And no work may be left when the other threads have gone, and the background thread sleeps without
 //! a limit.

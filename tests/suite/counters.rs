@@ -60,10 +60,12 @@ fn a_wait_is_put_down_to_the_rank_that_was_late() {
         processes(3, |comm| {
             for count in [1, 100_000] {
                 ok(comm.barrier());
-                let (totals_before, before) = (counters_of(comm), peer_counters_of(comm, 2));
+                let totals_before = counters_of(comm);
+                let before = peer_counters_of(comm, 2);
                 sleep_ms(if comm.rank == 2 { 400 } else { 0 });
                 comm.assert_sums(count);
-                let (totals, after) = (counters_of(comm), peer_counters_of(comm, 2));
+                let totals = counters_of(comm);
+                let after = peer_counters_of(comm, 2);
                 if comm.rank != 2 {
                     assert!(after.arrivalWaitNs - before.arrivalWaitNs > 100 * MILLISECOND, "{after:?}");
                     assert_eq!(after.lateCalls - before.lateCalls, 1);
@@ -119,7 +121,8 @@ fn a_receive_that_is_posted_early_is_not_blamed_for_the_waits_of_other_calls() {
 
 #[test]
 fn the_payloads_of_exchanges_are_counted_at_both_ends() {
-    let (sent, received) = (Counter::new(), Counter::new());
+    let sent = Counter::new();
+    let received = Counter::new();
     processes(2, |comm| {
         crate::exchange::patterns::run_random_exchanges(comm, 6);
         let peer = peer_counters_of(comm, comm.next());

@@ -3,32 +3,6 @@
 use crate::support::*;
 use std::ffi::CString;
 use std::fs;
-use std::path::PathBuf;
-
-/// A temporary folder, which is removed when this is dropped.
-struct Folder(PathBuf);
-
-impl Folder {
-    fn new() -> Self {
-        let path = std::env::temp_dir().join(format!("gxcl-{}", unique_name()));
-        fs::create_dir(&path).unwrap();
-        Self(path)
-    }
-
-    fn path_of(&self, name: &str) -> String {
-        self.0.join(name).to_str().unwrap().to_owned()
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.join(name)).unwrap()
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
-}
 
 /// Makes a communicator, and logs a warning that has the words "root <root>".
 fn cause_a_warning(root: usize) {
@@ -37,7 +11,7 @@ fn cause_a_warning(root: usize) {
 
 #[test]
 fn the_file_takes_the_log_from_the_level_warn_on() {
-    let folder = Folder::new();
+    let folder = TempFolder::empty();
     let path = folder.path_of("log");
     for (level, goes_to_file) in [("VERSION", false), ("WARN", true), ("INFO", true)] {
         fs::write(&path, "an earlier run\n").unwrap();
@@ -58,7 +32,7 @@ fn the_file_takes_the_log_from_the_level_warn_on() {
 
 #[test]
 fn a_forked_child_has_its_own_file_and_an_executed_program_none() {
-    let folder = Folder::new();
+    let folder = TempFolder::empty();
     log_of(&[("GXCL_DEBUG", "WARN"), ("GXCL_DEBUG_FILE", &folder.path_of("%h.%p"))], || {
         let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
         let host = host.trim().split('.').next().unwrap();
@@ -78,7 +52,7 @@ fn a_forked_child_has_its_own_file_and_an_executed_program_none() {
 
 #[test]
 fn a_forked_child_adds_to_a_file_of_the_same_name() {
-    let folder = Folder::new();
+    let folder = TempFolder::empty();
     log_of(&[("NCCL_DEBUG", "WARN"), ("NCCL_DEBUG_FILE", &folder.path_of("log"))], || {
         cause_a_warning(7);
         isolated(|| cause_a_warning(8));
@@ -99,7 +73,7 @@ fn the_name_of_stderr_does_not_erase_the_programs_output() {
 
 #[test]
 fn a_file_that_cannot_be_opened_fails_init_only_in_the_gxcl_spelling() {
-    let folder = Folder::new();
+    let folder = TempFolder::empty();
     let fifo = CString::new(folder.path_of("fifo")).unwrap();
     assert_eq!(unsafe { libc::mkfifo(fifo.as_ptr(), 0o600) }, 0);
     for path in ["missing/log", "", "fifo"].map(|name| folder.path_of(name)) {
@@ -123,7 +97,7 @@ fn a_full_disk_hides_no_line() {
 
 #[test]
 fn the_users_configuration_file_counts_and_leaves_the_environment_alone() {
-    let folder = Folder::new();
+    let folder = TempFolder::empty();
     let lines = format!("NCCL_DEBUG=WARN\nNCCL_DEBUG_FILE={}\nNCCL_SHM_DISABLE=1\nprose\n", folder.path_of("log"));
     fs::write(folder.path_of(".nccl.conf"), lines).unwrap();
     let stderr = log_of(&[("HOME", &folder.path_of("")), ("NCCL_CONF_FILE", "")], || {

@@ -94,7 +94,7 @@ pub const MISMATCHES: [Mismatch; 9] = [
 ];
 
 fn check_mismatch(comm: Comm, mismatch: &Mismatch, learn: WayToLearn) {
-    let own_value = comm.rank as f32 + 1.0;
+    let own_value = comm.own_value();
     let mut values = vec![own_value; TWO_SHOT_COUNT];
     let result = mismatch.make(comm, &mut values, learn);
     fails(result, gxclInvalidUsage, &mismatch.words);

@@ -187,7 +187,9 @@ fn without_a_launcher_a_process_is_the_only_rank() {
 #[test]
 fn a_query_tells_the_launch_without_joining_it() {
     let query = || {
-        let (mut rank, mut ranks, mut can_span_hosts) = (-1, -1, -1);
+        let mut rank = -1;
+        let mut ranks = -1;
+        let mut can_span_hosts = -1;
         ok(unsafe { gxclQueryLaunch(&mut rank, &mut ranks, &mut can_span_hosts) });
         (rank, ranks, can_span_hosts)
     };

@@ -7,39 +7,33 @@ use serde_json::Value;
 use std::ffi::CStr;
 use std::path::PathBuf;
 
-/// A temporary folder for timelines, which is removed when this is dropped.
-struct Folder(PathBuf);
+/// A temporary folder for timelines.
+struct TimelineFolder(TempFolder);
 
-impl Folder {
+impl TimelineFolder {
     fn new() -> Self {
-        Self(std::env::temp_dir().join(format!("gxcl-{}", unique_name())))
+        Self(TempFolder::not_yet_made())
     }
 
     /// Runs `job` with the timeline on, and returns what it wrote to stderr.
     fn record(&self, job: impl FnOnce()) -> String {
-        log_of(&[("GXCL_TIMELINE", self.0.to_str().unwrap())], job)
+        log_of(&[("GXCL_TIMELINE", self.0.as_str())], job)
     }
 
     fn file_of(&self, rank: usize) -> PathBuf {
-        let mut paths = self.0.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let mut paths = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
         paths.find(|path| path.file_name().unwrap().to_str().unwrap().starts_with(&format!("rank{rank}-"))).unwrap()
     }
 
     /// Returns the tool's summary, and the slices of the merged timeline.
     fn merge(&self) -> (String, Vec<Value>) {
-        let output = self.0.join("job.json");
-        let summary = output_of_tool(["timeline", self.0.to_str().unwrap(), "-o", output.to_str().unwrap()]);
+        let output = self.0.path_of("job.json");
+        let summary = output_of_tool(["timeline", self.0.as_str(), "-o", &output]);
         let merged: Value = serde_json::from_slice(&std::fs::read(output).unwrap()).unwrap();
         let events = merged["traceEvents"].as_array().unwrap();
         let slices: Vec<_> = events.iter().filter(|event| event["ph"] == "X").cloned().collect();
         assert_slices_nest(&slices);
         (summary, slices)
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.0);
     }
 }
 
@@ -105,7 +99,7 @@ fn layers_with_slow_rank_2(comm: Comm) {
 #[test]
 fn a_planted_delay_shows_on_its_rank_and_no_receive_ends_before_its_send_although_a_clock_is_off() {
     on_each_transport(|_| {
-        let folder = Folder::new();
+        let folder = TimelineFolder::new();
         folder.record(|| processes(3, layers_with_slow_rank_2));
         let (_, true_slices) = folder.merge();
         move_to_other_clock(folder.file_of(2), Duration::from_secs(7));
@@ -130,7 +124,7 @@ fn a_planted_delay_shows_on_its_rank_and_no_receive_ends_before_its_send_althoug
 
 #[test]
 fn a_killed_job_leaves_all_its_events_and_shows_the_rank_that_never_came() {
-    let folder = Folder::new();
+    let folder = TimelineFolder::new();
     folder.record(|| {
         let ranks = start_processes(2, |comm| {
             ok(comm.barrier());
@@ -151,7 +145,7 @@ fn a_killed_job_leaves_all_its_events_and_shows_the_rank_that_never_came() {
 fn names_stay_text() {
     let hostile = c"\"},{\"ph\":\\ \n\x1b[0m <b>";
     let too_long = std::ffi::CString::new(format!("x{}", "é".repeat(100))).unwrap();
-    let folder = Folder::new();
+    let folder = TimelineFolder::new();
     folder.record(|| {
         processes(1, |comm| {
             in_range(comm, hostile, || in_range(comm, &too_long, || in_range(comm, c"\xff", || {})));
@@ -165,7 +159,7 @@ fn names_stay_text() {
 #[test]
 fn a_file_keeps_the_latest_events_in_a_bounded_size_or_in_what_room_there_is() {
     for (size_limit, events, largest_size) in [(usize::MAX, 140_000, 24 * MIB), (100 * KIB, 1000, 100 * KIB)] {
-        let folder = Folder::new();
+        let folder = TimelineFolder::new();
         let log = folder.record(|| {
             processes(1, |comm| {
                 set_resource_limit(libc::RLIMIT_FSIZE, size_limit);
@@ -185,18 +179,18 @@ fn a_file_keeps_the_latest_events_in_a_bounded_size_or_in_what_room_there_is() {
 
 #[test]
 fn bad_folders_and_files_are_refused_by_name() {
-    let folder = Folder::new();
+    let folder = TimelineFolder::new();
     let refusal = || {
-        let (status, output) = run_tool(["timeline", folder.0.to_str().unwrap(), "-o", "/dev/null"]);
+        let (status, output) = run_tool(["timeline", folder.0.as_str(), "-o", "/dev/null"]);
         assert_eq!(status, 1, "{output}");
         output
     };
     assert!(refusal().contains("cannot read the folder"));
-    std::fs::create_dir(&folder.0).unwrap();
+    std::fs::create_dir(folder.0.path()).unwrap();
     assert!(refusal().contains("GXCL_TIMELINE"));
     let newer = [b"GXTL\x02\0\0\0".as_slice(), &[0; 184]].concat();
     for (content, cause) in [(vec![], "before its header"), (vec![b'x'; 500], "not a timeline"), (newer, "version 2")] {
-        std::fs::write(folder.0.join("bad.gxtl"), content).unwrap();
+        std::fs::write(folder.0.path_of("bad.gxtl"), content).unwrap();
         assert!(refusal().contains("bad.gxtl") && refusal().contains(cause), "{}", refusal());
     }
 
@@ -207,7 +201,7 @@ fn bad_folders_and_files_are_refused_by_name() {
 
 #[test]
 fn in_a_broadcast_the_ranks_wait_only_for_the_root() {
-    let folder = Folder::new();
+    let folder = TimelineFolder::new();
     folder.record(|| {
         processes(3, |comm| {
             sleep_ms([0, 100, 100][comm.rank]);
@@ -220,7 +214,7 @@ fn in_a_broadcast_the_ranks_wait_only_for_the_root() {
 
 #[test]
 fn missing_ranks_damaged_files_and_several_runs_are_noted() {
-    let folder = Folder::new();
+    let folder = TimelineFolder::new();
     folder.record(|| threads(3, |comm| comm.duplicate().assert_sums(5)));
     std::fs::write(folder.file_of(1), "").unwrap();
     let (summary, _) = folder.merge();

@@ -3,18 +3,17 @@
 use crate::exchange::patterns::check_random_exchanges;
 use crate::support::call::Call;
 use crate::support::cases::{of_counts, of_every_type_and_operator};
+use crate::support::tool::run_tool;
 use crate::support::*;
 use gxcl::trace::{Label, Side, TraceFile};
 use std::path::{Path, PathBuf};
 
-/// A temporary folder for traces, which is removed when this is dropped.
-struct TraceFolder {
-    path: PathBuf,
-}
+/// A temporary folder for traces.
+struct TraceFolder(TempFolder);
 
 impl TraceFolder {
     fn new() -> Self {
-        Self { path: std::env::temp_dir().join(format!("gxcl-{}", unique_name())) }
+        Self(TempFolder::not_yet_made())
     }
 
     /// Makes a folder that holds the traces of a job.
@@ -26,16 +25,16 @@ impl TraceFolder {
 
     /// Runs a job that traces into this folder, and returns what it wrote to stderr.
     fn record(&self, ranks: usize, body: impl Fn(Comm)) -> String {
-        log_of(&[("GXCL_TRACE", self.path.to_str().unwrap())], || processes(ranks, &body))
+        log_of(&[("GXCL_TRACE", self.0.as_str())], || processes(ranks, &body))
     }
 
     fn file(&self, name: &str) -> PathBuf {
-        self.path.join(name)
+        self.0.path().join(name)
     }
 
     fn sorted_file_names(&self) -> Vec<String> {
         let mut names = Vec::new();
-        for entry in self.path.read_dir().unwrap() {
+        for entry in self.0.path().read_dir().unwrap() {
             names.push(entry.unwrap().file_name().into_string().unwrap());
         }
         names.sort();
@@ -43,20 +42,12 @@ impl TraceFolder {
     }
 }
 
-impl Drop for TraceFolder {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.path);
-    }
-}
-
 /// Runs `gxcl trace <command> <folders>`, and asserts its exit status and that its output contains all of `words`.
 #[track_caller]
 fn assert_tool_says(command: &str, folders: &[&TraceFolder], exit_status: i32, words: &[&str]) {
-    let paths = folders.iter().map(|folder| &folder.path);
-    let mut with_time_limit = std::process::Command::new("timeout");
-    let output = with_time_limit.arg("100").arg(tool_path()).args(["trace", command]).args(paths).output().unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert_eq!(output.status.code(), Some(exit_status), "{text}");
+    let paths = folders.iter().map(|folder| folder.0.as_str());
+    let (status, text) = run_tool(["trace", command].into_iter().chain(paths));
+    assert_eq!(status, exit_status, "{text}");
     assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in: {text}");
 }
 

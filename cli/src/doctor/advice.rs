@@ -28,9 +28,11 @@ pub fn for_job(report: &Report, wait: Option<Duration>) -> Vec<String> {
         advice.extend(rank.host_advice.iter().map(|advice| format!("on host {}, {advice}", rank.host)));
     }
     let hosts: Option<Vec<u32>> = report.ranks.iter().map(|rank| Some(rank.first_on_host? as u32)).collect();
-    if let Some(hosts) = hosts && let Some(on_order) = rank_order::advice(&hosts) {
-advice.push(on_order);
-}
+    if let Some(hosts) = hosts
+        && let Some(on_order) = rank_order::advice(&hosts)
+    {
+        advice.push(on_order);
+    }
     advice
 }
 

@@ -9,6 +9,7 @@
 
 mod advice;
 mod agent;
+mod arrivals;
 mod command;
 mod control;
 mod dial;
@@ -18,7 +19,6 @@ mod memory;
 mod progress;
 mod rank_order;
 mod report;
-mod arrivals;
 mod settings;
 mod survey;
 mod text;

@@ -3,13 +3,13 @@
 //! Only one measurement runs at a time, so that no two share a link or a CPU.
 
 use super::agent::{self, Reply, Request};
+use super::arrivals;
 use super::control::{Control, PIECE_LIMIT, describe_error};
 use super::dial::Dial;
 use super::host::Findings;
 use super::link_test::{FIRST_BYTES, Failure, Outcome, Role};
 use super::progress::Progress;
 use super::report::{Absence, Link, Problem, Rank, Report, VERSION};
-use super::arrivals;
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -71,7 +71,9 @@ impl Survey {
     fn request(&mut self, rank: usize, request: Request) {
         if rank == 0 {
             self.own_request = Some(request);
-        } else if let Some(control) = &self.controls[rank] && let Err(error) = control.send(&request, PIECE_LIMIT) {
+        } else if let Some(control) = &self.controls[rank]
+            && let Err(error) = control.send(&request, PIECE_LIMIT)
+        {
             self.mark_absent(rank, &error);
         }
     }
@@ -82,13 +84,13 @@ impl Survey {
             agent::carry_out(self.own_request.take().expect("a reply follows a request"))
         } else {
             let control = self.controls[rank].as_ref().ok_or(Problem::NotTested)?;
-match control.receive(REPLY_LIMIT) {
-Ok(reply) => reply,
-Err(error) => {
-self.mark_absent(rank, &error);
-return Err(Problem::NotTested);
-}
-}
+            match control.receive(REPLY_LIMIT) {
+                Ok(reply) => reply,
+                Err(error) => {
+                    self.mark_absent(rank, &error);
+                    return Err(Problem::NotTested);
+                }
+            }
         };
         let value = reply.and_then(|value| serde_json::from_value(value).map_err(|error| error.to_string()));
         value.map_err(|message| Problem::Failed { message: format!("on rank {rank}: {message}") })
@@ -181,8 +183,8 @@ impl Survey {
             let outcomes: Vec<Option<Dial>> = self.reply(from).unwrap_or_default();
             for (&to, outcome) in present.iter().zip(outcomes) {
                 if let Some(dial) = outcome {
-self.dials.insert((from, to), dial);
-}
+                    self.dials.insert((from, to), dial);
+                }
             }
         }
     }
@@ -256,7 +258,7 @@ self.dials.insert((from, to), dial);
     fn run_link_test(&mut self, from: usize, to: usize, id_maker: usize) -> Result<Outcome, Problem> {
         let id: Vec<u8> = self.ask(id_maker, Request::MakeId { spans_hosts: self.spans_hosts(from, to) })?;
         let low = from.min(to);
-let high = from.max(to);
+        let high = from.max(to);
         for rank in [low, high] {
             let role = Role { is_sender: rank == from, has_made_id: rank == id_maker };
             self.request(rank, Request::TestLink { id: id.clone(), role });
@@ -265,7 +267,7 @@ let high = from.max(to);
         let of_low = self.reply::<Outcome>(low);
         let of_high = self.reply::<Outcome>(high);
         let of_low = of_low?;
-let of_high = of_high?;
+        let of_high = of_high?;
         Ok(if low == from { of_low } else { of_high })
     }
 }

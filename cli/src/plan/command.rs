@@ -71,7 +71,9 @@ fn plan(options: &Options) -> Result<String> {
     let Some(emitted) = &report.emitted else { return Ok(report.to_string()) };
     // Standard output has only what can be pasted or run.
     let mut notes = report.notes.clone();
-    if options.split.is_none() && let Some(comparison) = &report.comparison {
+    if options.split.is_none()
+        && let Some(comparison) = &report.comparison
+    {
         notes.extend_from_slice(&comparison.advice);
     }
     for note in notes {

@@ -27,7 +27,8 @@ fn split_unit(text: &str) -> Option<(f64, &str)> {
 fn parse_rate(text: &str, bare_prefix_means_bytes: bool) -> Option<f64> {
     let (number, unit) = split_unit(text)?;
     let lower = unit.to_ascii_lowercase();
-    let (index, (prefix, factor)) = DECIMAL_PREFIXES.iter().enumerate().find(|(_, (prefix, _))| lower.starts_with(prefix))?;
+    let (index, (prefix, factor)) =
+        DECIMAL_PREFIXES.iter().enumerate().find(|(_, (prefix, _))| lower.starts_with(prefix))?;
     let has_capital_b = unit.contains('B');
     let bytes_in_unit = match lower[prefix.len()..].trim_end_matches("/s").trim_end_matches("ps") {
         "bit" | "bits" | "be" => factor / 8.0,

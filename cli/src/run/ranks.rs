@@ -104,7 +104,7 @@ impl Program {
         for (local_rank, rank) in assignment.ranks.clone().enumerate() {
             let mut command = self.command_of_rank(rank, assignment, rendezvous);
             let own_input = if rank == 0 { input.take() } else { None };
-command.stdin(own_input.unwrap_or_else(Stdio::null));
+            command.stdin(own_input.unwrap_or_else(Stdio::null));
             if let Some(capture) = &mut capture {
                 capture.attach(&mut command, rank)?;
             }

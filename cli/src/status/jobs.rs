@@ -84,12 +84,12 @@ pub fn of_user() -> Result<Vec<Job>> {
         let shares_communicator =
             |job: &mut Job| process.communicators.iter().any(|communicator| job.has(communicator));
         let mut related: Vec<_> = jobs.extract_if(.., shares_communicator).collect();
-related.push(process);
-let mut job = related.remove(0);
-for other in related {
-job.absorb(other);
-}
-jobs.push(job);
+        related.push(process);
+        let mut job = related.remove(0);
+        for other in related {
+            job.absorb(other);
+        }
+        jobs.push(job);
     }
     jobs.sort_by_key(|job| job.pids[0]);
     Ok(jobs)

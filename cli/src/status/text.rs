@@ -17,10 +17,10 @@ pub fn of_process(pid: u32, measurements: &[Measurement], notes: &str, shows_rec
         text += &figures(measurement);
         let mut status = measurement.status.clone();
         if !shows_recent_calls {
-for rank in &mut status.ranks {
-rank.recent_calls.clear();
-}
-}
+            for rank in &mut status.ranks {
+                rank.recent_calls.clear();
+            }
+        }
         text += &status.describe_ranks();
     }
     text + notes
@@ -70,8 +70,8 @@ pub fn of_jobs(jobs: &[Job]) -> String {
             command,
         ]);
         if let Some(failure) = &job.failure {
-failures += &format!("{failure}\n");
-}
+            failures += &format!("{failure}\n");
+        }
     }
     format!("{}{failures}For one job, run: gxcl status PID\n", table.render(""))
 }

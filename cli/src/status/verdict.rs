@@ -165,7 +165,7 @@ fn find_slow_link(measurement: &Measurement) -> Option<Verdict> {
         return None;
     }
     let rate = units::bit_rate(worst.most_bytes_per_second);
-let round_trip = units::time(worst.round_trip);
+    let round_trip = units::time(worst.round_trip);
     let figures = format!("carries {rate}, and has a round trip of {round_trip}");
     let slow_count = links.values().filter(|link| link.cost() > worst.cost() / 2.0).count();
     if slow_count == links.len() && slow_count > 1 {

@@ -64,7 +64,7 @@ struct Offsets {
 fn interpolate(points: &[Point], time: f64) -> f64 {
     let next = points.partition_point(|point| point.time <= time);
     let before = points[next.saturating_sub(1)];
-let after = points[next.min(points.len() - 1)];
+    let after = points[next.min(points.len() - 1)];
     if after.time <= before.time {
         return before.offset;
     }
@@ -155,7 +155,7 @@ impl Clocks {
                 clocks.offsets[clock] = Some(clocks.offsets_of(clock, &pairs_by_clock[clock]));
                 for neighbour in pairs_by_clock[clock].iter().flat_map(|pair| pair.clocks()) {
                     if !is_queued[neighbour] {
-is_queued[neighbour] = true;
+                        is_queued[neighbour] = true;
                         queue.push_back(neighbour);
                     }
                 }

@@ -118,8 +118,8 @@ impl Job {
             });
             let (first_communicator, groups) =
                 system_processes.entry((clock, timeline.header.process)).or_insert((communicator, Vec::new()));
-            // A process with one rank shows all its communicators in one group. If it has several ranks, the files do not
-            // say which of them a later communicator belongs to, so each file gets a group of its own.
+            // A process with one rank shows all its communicators in one group. If it has several ranks, the files do
+            // not say which of them a later communicator belongs to, so each file gets a group of its own.
             if *first_communicator == communicator || groups.len() > 1 {
                 groups.push(job.processes.len());
                 job.processes.push(Process { name: format!("rank {rank} on {host}"), clock });
@@ -186,7 +186,7 @@ impl Job {
             }
             if timeline.lost_events > 0 {
                 let process = self.processes[*process].name.escape_debug();
-let lost = timeline.lost_events;
+                let lost = timeline.lost_events;
                 notes.push(format!(
                     "{process} lacks {lost} events on communicator {name:08x}; a file keeps only the latest"
                 ));

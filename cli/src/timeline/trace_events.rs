@@ -75,7 +75,7 @@ pub fn write(job: &Job, spans: &Spans, out: impl Write) -> io::Result<()> {
 impl<Out: Write> Writer<'_, Out> {
     fn add(&mut self, event: Value) -> io::Result<()> {
         let separator = if self.has_events { "," } else { "" };
-self.has_events = true;
+        self.has_events = true;
         write!(self.out, "{separator}\n{event}")
     }
 
@@ -160,7 +160,7 @@ self.has_events = true;
         let arrival = self.spans.of(receive).end.saturating_sub(1).max(self.spans.of(receive).start);
         for (phase, id, time) in [("s", send, departure), ("f", receive, arrival)] {
             let pid = self.job.files[id.file].process;
-let tid = self.track_ids_of_events[id.file][id.index];
+            let tid = self.track_ids_of_events[id.file][id.index];
             self.add(json!({
                 "ph": phase, "bp": "e", "cat": "message", "name": "message", "id": number,
                 "pid": pid, "tid": tid, "ts": micros(time),

@@ -85,7 +85,9 @@ impl fmt::Display for NumberedRecord<'_> {
         let Self { number, record } = self;
         let element = record.element();
         let shape: Vec<usize> = shape_in_elements(record).take(MAX_DIMENSIONS_SHOWN).collect();
-        write!(f, "record {number}, {} \"{}\", {element}{shape:?}", shorten_and_escape(record.operation), shorten_and_escape(record.name))
+        let operation = shorten_and_escape(record.operation);
+        let name = shorten_and_escape(record.name);
+        write!(f, "record {number}, {operation} \"{name}\", {element}{shape:?}")
     }
 }
 

@@ -1,12 +1,12 @@
 //! A reader such as `head` may go at any time. Every subcommand then ends without a message.
 
-use crate::support::{GXCL, Output, command, test_folder, wait_for_output};
+use crate::support::{GXCL, Output, command, output_of, test_folder, wait_for_output};
 use crate::trace::{Layer, write_trace};
 use std::io::{BufRead, BufReader};
 
 fn run_without_reader(arguments: &[&str]) -> Output {
     let (_, closed) = std::io::pipe().unwrap();
-    wait_for_output(command(arguments).stdout(closed).spawn().unwrap())
+    output_of(command(arguments).stdout(closed))
 }
 
 #[track_caller]

@@ -1,7 +1,8 @@
 //! Tests the `gxcl` tool as a user runs it, with one file for each subcommand.
 //!
 //! `run_hosts` tests `gxcl run --hosts` with a stand-in for ssh, and `sshd` with the real one.
-//! `gxcl plan` is tested by tests/models.py, and `gxcl trace` also there and by tests/suite/traces.rs.
+//! `gxcl plan` is tested by tests/plan and tests/models.py, and `gxcl timeline` by tests/suite/timelines.rs.
+//! `gxcl trace` is also tested by tests/models.py and tests/suite/traces.rs.
 
 mod closed_pipes;
 mod coordinator;

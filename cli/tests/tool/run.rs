@@ -1,8 +1,8 @@
 //! Tests `gxcl run`.
 
 use crate::support::{
-    BackgroundJob, GXCL, KILLED, TERMINATED, command, gxcl, gxcl_line, gxcl_with_input, has_ended, run_script,
-    wait_for_output, wait_until,
+    BackgroundJob, GXCL, KILLED, TERMINATED, command, gxcl, gxcl_line, gxcl_with_input, has_ended, output_of,
+    run_script, wait_until,
 };
 use rustix::process::Signal;
 use std::process::Command;
@@ -32,7 +32,7 @@ fn ranks_get_equal_and_separate_shares_of_the_cpus() {
 fn ggml_needs_the_back_end_and_keeps_one_that_is_named() {
     let run_with = |back_end: &str| {
         let mut tool = command(&["run", "--ggml", "-n", "1", "--", "printenv", "GGML_BACKEND_PATH"]);
-        wait_for_output(tool.env("GGML_BACKEND_PATH", back_end).spawn().unwrap())
+        output_of(tool.env("GGML_BACKEND_PATH", back_end))
     };
     run_with("").assert_refusal("-DGXCL_GGML_SOURCE_DIR");
     run_with("/usr/lib/libggml-other.so").assert_refusal("only one back end");
@@ -83,7 +83,7 @@ fn no_descendant_outlives_the_job() {
 fn a_closed_standard_error_changes_neither_the_status_nor_the_clean_up() {
     let run = |arguments: &[&str]| {
         let (_, closed) = std::io::pipe().unwrap();
-        wait_for_output(command(&["run", "-n", "2"]).args(arguments).stderr(closed).spawn().unwrap())
+        output_of(command(&["run", "-n", "2"]).args(arguments).stderr(closed))
     };
     let failed = run(&["sh", "-c", "sleep 60 >/dev/null & echo $!; exit 7"]);
     assert_eq!(failed.status, 7);
@@ -97,7 +97,7 @@ fn a_closed_standard_error_changes_neither_the_status_nor_the_clean_up() {
 fn no_descendant_outlives_a_killed_tool() {
     let mut job = BackgroundJob::start("setsid sleep 60 & echo $$ $!; wait");
     assert_eq!(job.end_with(Signal::KILL), None);
-    wait_until(|| job.first_lines.iter().flat_map(|line| line.split(' ')).all(has_ended));
+    wait_until(|| job.pids().into_iter().all(has_ended));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Tests `gxcl run --nodes`, with all nodes on loopback.
 
-use crate::support::{GXCL, command, gxcl_line, wait_for_output};
+use crate::support::{GXCL, command, gxcl_line, output_of, wait_for_output};
 use std::net::TcpListener;
 
 #[test]
@@ -21,7 +21,7 @@ fn a_node_gets_its_share_of_the_ranks_and_invents_no_secret() {
     let script = "echo $GXCL_RANK/$GXCL_WORLD_SIZE $GXCL_MASTER ${GXCL_SECRET-none} \
                   $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $MASTER_ADDR $MASTER_PORT";
     let mut node = command(&["run", "--nodes", "3", "--node-rank", "1", "--master", "[::1]:7000", "-n", "2", "--gloo"]);
-    let output = wait_for_output(node.args(["sh", "-c", script]).env_remove("GXCL_SECRET").spawn().unwrap());
+    let output = output_of(node.args(["sh", "-c", script]).env_remove("GXCL_SECRET"));
     assert_eq!(output.sorted_lines(), ["2/6 [::1]:7000 none 2/6 0/2 ::1 7001", "3/6 [::1]:7000 none 3/6 1/2 ::1 7001"]);
 
     let one_rank = gxcl_line("run --nodes 3 --node-rank 2 --master localhost:7000 printenv GXCL_RANK GXCL_WORLD_SIZE");

@@ -1,7 +1,7 @@
 //! Tests `gxcl status`.
 
-use crate::support::{BackgroundJob, GXCL, command, gxcl, wait_for_output, wait_until};
-use rustix::process::{Pid, Signal, kill_process};
+use crate::support::{BackgroundJob, GXCL, command, gxcl, send_signal, wait_for_output, wait_until};
+use rustix::process::Signal;
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 
@@ -16,7 +16,7 @@ fn pid_of_rank(job: &BackgroundJob, rank: usize) -> String {
 fn it_finds_a_job_by_its_launcher_and_shows_a_stopped_rank() {
     let (mut job, running) = start_endless_job();
     let stopped = pid_of_rank(&job, 1);
-    kill_process(Pid::from_raw(stopped.parse().unwrap()).unwrap(), Signal::STOP).unwrap();
+    send_signal(&stopped, Signal::STOP);
     let phrases = ["2 ranks on shm", "rank 0: in ", "waits for rank 1", "rank 1: does not answer"];
     wait_until(|| gxcl(&["status", "-i", "0.1", &running]).prints_all(&phrases));
     gxcl(&["status", &stopped]).assert_failure(1, "may be stopped");

@@ -67,6 +67,10 @@ pub fn wait_for_output(child: Child) -> Output {
     }
 }
 
+pub fn output_of(command: &mut Command) -> Output {
+    wait_for_output(command.spawn().unwrap())
+}
+
 pub fn gxcl(arguments: &[&str]) -> Output {
     gxcl_with_input(arguments, "")
 }
@@ -123,6 +127,11 @@ impl BackgroundJob {
         self.tool.wait().unwrap().code()
     }
 
+    /// Reads the tool's standard error to its end. The command must have piped it.
+    pub fn read_stderr(&mut self) -> String {
+        std::io::read_to_string(self.tool.stderr.take().unwrap()).unwrap()
+    }
+
     /// The words of the first lines, for a script that prints process ids.
     pub fn pids(&self) -> Vec<&str> {
         self.first_lines.iter().flat_map(|line| line.split(' ')).collect()
@@ -134,6 +143,11 @@ impl Drop for BackgroundJob {
         let _ = self.tool.kill();
         let _ = self.tool.wait();
     }
+}
+
+pub fn send_signal(pid: &str, signal: Signal) {
+    let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
+    kill_process(pid, signal).unwrap();
 }
 
 /// Returns the letter by which the kernel gives a process's state, such as `T` for stopped.

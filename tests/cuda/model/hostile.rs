@@ -127,8 +127,8 @@ fn abort_does_not_wait_for_a_call_that_is_stuck_in_the_driver() {
                 ok(pair.barrier());
                 let filling = gpu.spawn(move || while alone.barrier() == gxclSuccess {});
                 sleep_ms(100);
-                abort_comm(alone);
-                abort_comm(pair);
+                alone.abort();
+                pair.abort();
                 filling.join().unwrap();
                 is_over.add(1);
             }
@@ -149,11 +149,11 @@ fn abort_needs_no_thread() {
                 let filling = gpu.spawn(move || while alone.barrier() == gxclSuccess {});
                 let freeing = gpu.spawn(move || {
                     sleep_ms(1500);
-                    abort_comm(pair);
+                    pair.abort();
                 });
                 sleep_ms(100);
                 forbid_new_threads();
-                abort_comm(alone);
+                alone.abort();
                 fails(gxclCommAbort(alone.raw), gxclInvalidArgument, &["destroyed"]);
                 filling.join().unwrap();
                 freeing.join().unwrap();
@@ -221,7 +221,7 @@ fn communicators_that_are_aborted_while_idle_leave_their_memory_to_the_next() {
         on_peer_memory(|| {
             for _ in 0..6 {
                 for rank in init_all(&[0; 2]) {
-                    abort_comm(rank.comm);
+                    rank.comm.abort();
                 }
                 sleep_ms(20);
             }

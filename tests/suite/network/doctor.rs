@@ -1,6 +1,7 @@
 //! `gxcl doctor` gives its report on every kind of broken network.
 
 use super::helpers::{on_one_switch, rendezvous_on_host_0};
+use crate::support::tool::tool_path;
 use crate::support::virtual_network::{VirtualNetwork, sh};
 use crate::support::*;
 use serde_json::Value;

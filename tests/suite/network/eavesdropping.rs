@@ -1,7 +1,6 @@
 //! What a machine on the path sees of a job.
 
-use super::helpers::{on_one_switch, rendezvous_on_host_0};
-use crate::support::virtual_network::unshare;
+use super::helpers::{on_one_switch, rendezvous_on_host_0, use_own_host_name};
 use crate::support::*;
 use std::fs::File;
 use std::io::Read;
@@ -11,8 +10,8 @@ const PAYLOAD: &[u8] = b"the weights of a secret model";
 const HOST_NAME: &[u8] = b"a-telling-host-name";
 const ERROR_TEXT: &[u8] = b"every rank must make";
 
-/// Runs a job with data, heartbeats and an error, and returns which of the three telltales have crossed the switch.
-fn telltales_seen(encryption: &str) -> u64 {
+/// Runs a job with data, heartbeats and an error, and counts how many of the three texts above show on the wire.
+fn count_visible_texts(encryption: &str) -> u64 {
     let seen = Counter::new();
     on_one_switch(2, |network| {
         let protocol = (libc::ETH_P_ALL as u16).to_be().into();
@@ -27,8 +26,8 @@ fn telltales_seen(encryption: &str) -> u64 {
                 let was_finished = finished.get() > 0;
                 match tap.read(&mut packet) {
                     Ok(len) => {
-                        for (is_seen, telltale) in is_seen.iter_mut().zip([PAYLOAD, HOST_NAME, ERROR_TEXT]) {
-                            *is_seen |= packet[..len].windows(telltale.len()).any(|window| window == telltale);
+                        for (is_seen, text) in is_seen.iter_mut().zip([PAYLOAD, HOST_NAME, ERROR_TEXT]) {
+                            *is_seen |= packet[..len].windows(text.len()).any(|window| window == text);
                         }
                     }
                     Err(_) if was_finished => break,
@@ -38,8 +37,7 @@ fn telltales_seen(encryption: &str) -> u64 {
             seen.add(is_seen.into_iter().map(u64::from).sum());
         });
         let prepare = |rank| {
-            unshare(libc::CLONE_NEWUTS);
-            assert_eq!(unsafe { libc::sethostname(HOST_NAME.as_ptr().cast(), HOST_NAME.len()) }, 0);
+            use_own_host_name(HOST_NAME);
             rendezvous_on_host_0(rank);
             set_env("GXCL_SECRET", "sesame");
             set_env("GXCL_ENCRYPTION", encryption);
@@ -59,6 +57,6 @@ fn telltales_seen(encryption: &str) -> u64 {
 #[test]
 #[ignore = "network tier"]
 fn encryption_hides_the_data_the_host_names_and_the_errors() {
-    assert_eq!(telltales_seen("0"), 3);
-    assert_eq!(telltales_seen("1"), 0);
+    assert_eq!(count_visible_texts("0"), 3);
+    assert_eq!(count_visible_texts("1"), 0);
 }

@@ -1,6 +1,6 @@
 //! Surroundings that only namespaces can simulate: a full `/dev/shm`, another user, and torchrun on several hosts.
 
-use super::helpers::{check_communication, on_one_switch};
+use super::helpers::{check_communication, on_one_switch, set_torchrun_env};
 use crate::status::assert_status_shows;
 use crate::support::virtual_network::{VirtualNetwork, sh, unshare};
 use crate::support::*;
@@ -40,13 +40,8 @@ fn status_refuses_another_user() {
 fn torchruns_variables_work_beside_its_store() {
     on_one_switch(2, |network| {
         let prepare = |rank| {
-            set_env("GXCL_RANK", "");
-            set_env("GXCL_WORLD_SIZE", "");
-            set_env("RANK", rank);
-            set_env("WORLD_SIZE", 4);
+            set_torchrun_env(rank, 4, 29500);
             set_env("LOCAL_WORLD_SIZE", 2);
-            set_env("MASTER_ADDR", "10.0.0.1");
-            set_env("MASTER_PORT", 29500);
             if rank == 1 {
                 // This listener occupies the master port, as torchrun's store does.
                 std::mem::forget(std::net::TcpListener::bind("0.0.0.0:29500").unwrap());

@@ -1,18 +1,8 @@
 //! Links with a delay, on which a receiver grants a window and the ranks learn the latency.
 
-use super::helpers::{check_communication, rendezvous_on_host_0};
-use crate::support::virtual_network::VirtualNetwork;
+use super::helpers::{check_communication, on_long_links, rendezvous_on_host_0};
 use crate::support::*;
 use crate::{conformance, transfers};
-
-fn on_long_links(hosts: usize, delay_micros: u32, test: impl FnOnce(&VirtualNetwork)) {
-    VirtualNetwork::run(hosts, |network| {
-        let mut switch = network.add_delay_line(delay_micros);
-        test(network);
-        switch.kill().unwrap();
-        switch.wait().unwrap();
-    });
-}
 
 /// Makes rank 1 grant its window to rank 0, and rank 0 see that.
 fn open_window(comm: Comm) {

@@ -1,7 +1,7 @@
 //! Links that are missing, cut or slow, and peers that are lost on another host.
 
-use super::helpers::{on_one_switch, rendezvous_on_host_0};
-use crate::support::virtual_network::{VirtualNetwork, sh, unshare};
+use super::helpers::{on_one_switch, rendezvous_on_host_0, use_own_host_name};
+use crate::support::virtual_network::{VirtualNetwork, sh};
 use crate::support::*;
 
 #[test]
@@ -91,9 +91,7 @@ fn check_that_the_host_is_named(misbehave: impl Fn(Comm), expected: gxclResult_t
         let job = unique_name();
         let start = |rank: usize| {
             network.spawn(rank, || {
-                unshare(libc::CLONE_NEWUTS);
-                let name = HOST_NAMES[rank];
-                assert_eq!(unsafe { libc::sethostname(name.as_ptr().cast(), name.len()) }, 0);
+                use_own_host_name(HOST_NAMES[rank].as_bytes());
                 set_launcher_env(&job, rank, 2);
                 rendezvous_on_host_0(rank);
                 set_env("GXCL_LIVENESS_MS", 1000);
@@ -129,7 +127,8 @@ fn check_that_a_lost_host_costs_one_limit(recover: impl Fn(Comm) -> Comm) {
     const LIVENESS: Duration = Duration::from_secs(2);
     const LAYOUT: [usize; 7] = [0, 1, 1, 1, 1, 2, 2];
     on_one_switch(3, |network| {
-        let [running, cut_at] = [Counter::new(), Counter::new()];
+        let running = Counter::new();
+        let cut_at = Counter::new();
         let cutter = Child::spawn(|| {
             running.wait_for(LAYOUT.len() as u64);
             cut_at.set_time(now());
@@ -180,7 +179,7 @@ fn a_lost_host_costs_one_liveness_limit_in_a_programs_own_loop() {
 fn a_short_outage_during_a_shrink_loses_no_rank() {
     on_one_switch(2, |network| {
         let stage = Counter::new();
-        let operator = Child::spawn(|| {
+        let faults = Child::spawn(|| {
             stage.wait_for(4);
             network.sh(1, "ip link set eth0 down");
             stage.add(1);
@@ -194,6 +193,6 @@ fn a_short_outage_during_a_shrink_loses_no_rank() {
             assert_eq!(same.ranks, 4);
             same.assert_sums(1000);
         });
-        operator.join();
+        faults.join();
     });
 }

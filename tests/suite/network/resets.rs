@@ -48,7 +48,8 @@ fn cause_faults(network: &VirtualNetwork, hosts: usize, wanted_faults: u64) {
 fn run_random_programs_through_faults(encryption: &str) {
     const LAYOUT: [usize; 4] = [0, 1, 1, 2];
     on_one_switch(3, |network| {
-        let [running, finished] = [Counter::new(), Counter::new()];
+        let running = Counter::new();
+        let finished = Counter::new();
         let faults = Child::spawn(|| {
             running.wait_for(LAYOUT.len() as u64);
             cause_faults(network, 3, 1000);
@@ -130,7 +131,7 @@ fn check_that_a_completed_send_arrives(lose_path: impl Fn(&VirtualNetwork), afte
     on_one_switch(2, |network| {
         network.add_switch("spare", "10.1.0.");
         let stage = Counter::new();
-        let operator = Child::spawn(|| {
+        let faults = Child::spawn(|| {
             stage.wait_for(2);
             lose_path(network);
             stage.add(1);
@@ -152,7 +153,7 @@ fn check_that_a_completed_send_arrives(lose_path: impl Fn(&VirtualNetwork), afte
                 stage.add(1);
             }
         });
-        operator.join();
+        faults.join();
     });
 }
 
@@ -177,8 +178,9 @@ fn a_completed_send_takes_another_interface_when_its_own_has_gone() {
 fn a_large_call_moves_to_another_interface_when_the_peers_has_gone() {
     on_one_switch(2, |network| {
         network.add_switch("spare", "10.1.0.");
-        let [running, finished] = [Counter::new(), Counter::new()];
-        let operator = Child::spawn(|| {
+        let running = Counter::new();
+        let finished = Counter::new();
+        let faults = Child::spawn(|| {
             running.wait_for(2);
             network.sh(1, "ip link set eth0 down");
             finished.add(1);
@@ -191,7 +193,7 @@ fn a_large_call_moves_to_another_interface_when_the_peers_has_gone() {
             }
             comm.assert_sums(LARGE_COUNT);
         });
-        operator.join();
+        faults.join();
     });
 }
 
@@ -200,8 +202,10 @@ fn a_large_call_moves_to_another_interface_when_the_peers_has_gone() {
 fn the_job_goes_on_within_three_seconds_of_the_end_of_a_long_outage() {
     VirtualNetwork::run(2, |network| {
         let mut switch = network.add_delay_line(25_000);
-        let [running, mended, mended_at] = [Counter::new(), Counter::new(), Counter::new()];
-        let operator = Child::spawn(|| {
+        let running = Counter::new();
+        let mended = Counter::new();
+        let mended_at = Counter::new();
+        let faults = Child::spawn(|| {
             let commands = switch.stdin.as_mut().unwrap();
             running.wait_for(2);
             writeln!(commands, "cut").unwrap();
@@ -219,7 +223,7 @@ fn the_job_goes_on_within_three_seconds_of_the_end_of_a_long_outage() {
             let delay = now() - mended_at.time();
             assert!(delay < Duration::from_secs(3), "{delay:?}");
         });
-        operator.join();
+        faults.join();
         switch.kill().unwrap();
         switch.wait().unwrap();
     });
@@ -232,7 +236,8 @@ fn a_path_that_drops_large_packets_is_not_blamed_on_the_peers_program() {
         on_one_switch(2, |network| {
             // A small MTU would not do, because virtual interfaces pass unsegmented packets of any size.
             sh("tc qdisc add dev eth0p1 root tbf rate 1gbit burst 1000 limit 1mb");
-            let [destroyed, failed] = [Counter::new(), Counter::new()];
+            let destroyed = Counter::new();
+            let failed = Counter::new();
             let job = unique_name();
             network.on_every_host(|rank| {
                 set_launcher_env(&job, rank, 2);

@@ -1,6 +1,6 @@
 //! Inits in surroundings that get in their way: late names, taken ports, a sandbox and a firewall.
 
-use super::helpers::{check_communication, on_one_switch, rendezvous_on_host_0};
+use super::helpers::{check_communication, on_one_switch, rendezvous_on_host_0, set_torchrun_env};
 use crate::support::virtual_network::{sh, unshare};
 use crate::support::*;
 use std::net::TcpListener;
@@ -53,14 +53,7 @@ fn two_torchrun_jobs_on_neighbouring_ports_do_not_collide() {
         });
         stores_are_open.wait_for(1);
         join_all(spawn_each([29500, 29501], |port| {
-            let prepare = |rank| {
-                set_env("GXCL_RANK", "");
-                set_env("GXCL_WORLD_SIZE", "");
-                set_env("RANK", rank);
-                set_env("WORLD_SIZE", 2);
-                set_env("MASTER_ADDR", "10.0.0.1");
-                set_env("MASTER_PORT", port);
-            };
+            let prepare = |rank| set_torchrun_env(rank, 2, port);
             network.job(&[0, 1], prepare, |comm| {
                 let mut ports = [port as f32];
                 ok(comm.sum(&mut ports));

@@ -1,6 +1,6 @@
 //! The verdict of `gxcl status`, and the counters, on a job with several hosts.
 
-use super::helpers::{on_one_switch, rendezvous_on_host_0};
+use super::helpers::{on_long_links, on_one_switch, rendezvous_on_host_0};
 use crate::counters::{counters_of, peer_counters_of};
 use crate::support::virtual_network::{VirtualNetwork, sh};
 use crate::support::*;
@@ -57,11 +57,8 @@ fn a_link_that_is_slow_one_way_is_named_and_no_rank_is() {
 #[test]
 #[ignore = "network tier"]
 fn a_link_with_a_long_delay_is_named() {
-    VirtualNetwork::run(2, |network| {
-        let mut switch = network.add_delay_line(10_000);
+    on_long_links(2, 10_000, |network| {
         check_job(network, &[0, 1], |comm| run_layers(comm, 16, 2), (None, Some([0, 1]), &["round trip of 2"]));
-        switch.kill().unwrap();
-        switch.wait().unwrap();
     });
 }
 

@@ -44,7 +44,8 @@ fn all_stay_if_none_has_failed_and_a_group_is_refused() {
 fn a_rank_that_was_found_silent_is_told_so_when_it_resumes() {
     on_each_transport(|_| {
         set_env("GXCL_LIVENESS_MS", 1000);
-        let [shrunk, told] = [Counter::new(), Counter::new()];
+        let shrunk = Counter::new();
+        let told = Counter::new();
         let ranks = start_processes(3, |comm| {
             ok(comm.barrier());
             if comm.rank == 1 {

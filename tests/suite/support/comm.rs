@@ -220,13 +220,17 @@ impl Comm {
         unsafe { gxclAllReduce(send, recv, input.len(), F32, SUM, self.raw, null_mut()) }
     }
 
-    /// Makes `count` values of rank + 1. Among two ranks their sums are 3.
-    pub fn own_values(self, count: usize) -> Vec<f32> {
-        vec![self.rank as f32 + 1.0; count]
+    /// Returns the value that this rank puts into sums, which is its rank plus one. Among two ranks the sum is 3.
+    pub fn own_value(self) -> f32 {
+        self.rank as f32 + 1.0
     }
 
-    /// Returns the sum of rank + 1 over all ranks.
-    pub fn sum_of_ranks_from_one(self) -> f32 {
+    pub fn own_values(self, count: usize) -> Vec<f32> {
+        vec![self.own_value(); count]
+    }
+
+    /// Returns the sum of all ranks' own values.
+    pub fn sum_of_values(self) -> f32 {
         (self.ranks * (self.ranks + 1) / 2) as f32
     }
 
@@ -235,7 +239,7 @@ impl Comm {
     pub fn assert_sums(self, count: usize) {
         let mut values = self.own_values(count);
         ok(self.sum(&mut values));
-        assert_all(&values, self.sum_of_ranks_from_one());
+        assert_all(&values, self.sum_of_values());
     }
 
     pub fn broadcast(self, bytes: &mut [u8], root: usize) -> gxclResult_t {

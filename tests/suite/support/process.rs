@@ -170,8 +170,3 @@ pub fn log_of(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
     assert!(has_passed, "with {variables:?}:\n{log}");
     log
 }
-
-/// Returns the `gxcl` tool, which cargo builds two levels above the test's executable.
-pub fn tool_path() -> std::path::PathBuf {
-    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("gxcl")
-}

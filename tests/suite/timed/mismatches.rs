@@ -6,7 +6,7 @@ use crate::support::*;
 
 fn check_mismatch(comm: Comm, mismatch: &Mismatch, learn: WayToLearn) {
     const MARGIN: usize = 8;
-    let own_value = comm.rank as f32 + 1.0;
+    let own_value = comm.own_value();
     let mut values = vec![own_value; TWO_SHOT_COUNT + 2 * MARGIN];
     let result = promptly(|| mismatch.make(comm, &mut values[MARGIN..], learn));
     fails(result, gxclInvalidUsage, &mismatch.words);

@@ -63,8 +63,7 @@ fn modules(model: &Model) -> Vec<(String, usize)> {
 
 fn name_in_memory(model: &Model, stored: &str) -> String {
     let stack = model.sizes.stack.as_str();
-    let class =
-        model.settings.class().unwrap_or_default();
+    let class = model.settings.class().unwrap_or_default();
     let renamed = |(old, new): &(&str, &str)| Some(format!("{new}{}", stored.strip_prefix(old)?));
     let has_visual = model.sizes.embedding.names.iter().any(|name| name.starts_with("visual."));
     let name = match stack {

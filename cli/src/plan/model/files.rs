@@ -99,8 +99,8 @@ pub fn only_model(names: &[String]) -> Result<PathBuf> {
             let is_first =
                 ShardName::parse(name).is_none_or(|shard| sharded_models.insert((shard.prefix, shard.suffix)));
             if is_first {
-first_shards.insert(name.clone());
-}
+                first_shards.insert(name.clone());
+            }
         }
     }
     let has_gguf = first_shards.iter().any(|name| name.ends_with(".gguf"));

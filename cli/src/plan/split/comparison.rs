@@ -63,13 +63,15 @@ impl Comparison {
 
     /// Returns the best split by a method, or says why there is none.
     pub fn by(&self, method: Method, cluster: &Cluster) -> Result<&Split, String> {
-        self.splits.iter().find(|split| split.method == method).ok_or_else(|| match (method, &self.why_not_by_tensors) {
-            (Method::Layers | Method::Tensors, _) if cluster.devices.len() == 1 => {
-                "there is only one device".to_owned()
+        self.splits.iter().find(|split| split.method == method).ok_or_else(|| {
+            match (method, &self.why_not_by_tensors) {
+                (Method::Layers | Method::Tensors, _) if cluster.devices.len() == 1 => {
+                    "there is only one device".to_owned()
+                }
+                (Method::Tensors, Some(reason)) => reason.clone(),
+                (Method::None, _) => "the model does not fit".to_owned(),
+                _ => "the model does not fit devices that reach each other".to_owned(),
             }
-            (Method::Tensors, Some(reason)) => reason.clone(),
-            (Method::None, _) => "the model does not fit".to_owned(),
-            _ => "the model does not fit devices that reach each other".to_owned(),
         })
     }
 }

@@ -29,8 +29,8 @@ fn blocks(workload: &Workload, device_count: usize) -> Vec<Block> {
     match workload.engine {
         // llama.cpp looks tokens up on the CPU.
         Some(Engine::LlamaCpp) => {
-groups.remove(0);
-}
+            groups.remove(0);
+        }
         // transformers needs tied weights on one device.
         Some(Engine::Transformers) if is_tied => {
             groups.pop();
@@ -68,8 +68,8 @@ fn describe(workload: &Workload, blocks: &[Block], block_tiers: &[Tier]) -> Spli
     let mut devices: Vec<Share> = Vec::new();
     for run in block_tiers.chunk_by(PartialEq::eq) {
         if let Some(device) = run[0] {
-devices.push(Share::empty(device, run.len()));
-}
+            devices.push(Share::empty(device, run.len()));
+        }
     }
     for (index, entry) in workload.entries.iter().enumerate() {
         if let Some(share) = devices.iter_mut().find(|share| Some(share.device) == tiers[index]) {

@@ -314,7 +314,8 @@ pub fn fastest(workload: &Workload, cluster: &Cluster, indexes: &[usize]) -> Opt
     };
     let measures: [fn(&Device) -> f64; 3] = [|_| 1.0, |device| device.speed, |device| device.budget_bytes as f64];
     let candidates = measures.into_iter().map(|measure| search.improve(&search.in_proportion_to(measure)));
-    let mut best = candidates.reduce(|best, candidate| if candidate.is_better_than(&best) { candidate } else { best })?;
+    let mut best =
+        candidates.reduce(|best, candidate| if candidate.is_better_than(&best) { candidate } else { best })?;
     if best.excess_bytes > 0 || best.leaves_device_without_cache {
         return None;
     }

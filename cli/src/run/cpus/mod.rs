@@ -1,7 +1,7 @@
 //! Divides the CPUs that the tool may use among the ranks.
 //!
-//! A *domain* is a socket, a NUMA node, or the CPUs of one L3 cache. The division starts at the widest kind of domain, and
-//! takes the first of these ways that leaves each rank at least three quarters of an equal share:
+//! A *domain* is a socket, a NUMA node, or the CPUs of one L3 cache. The division starts at the widest kind of
+//! domain, and takes the first of these ways that leaves each rank at least three quarters of an equal share:
 //!
 //! 1. Each rank stays within one domain. The ranks of a domain then divide it in the same manner.
 //! 2. Each rank gets several whole domains.
@@ -78,7 +78,7 @@ fn cpus_of(units: &[Unit]) -> Vec<usize> {
 /// Returns the cores in an order in which those of each domain are consecutive.
 fn sorted_cores(cpus: &[Cpu]) -> Vec<Unit> {
     let mut levels: [fn(&Cpu) -> Option<usize>; 3] = [|cpu| cpu.socket, |cpu| cpu.numa_node, |cpu| cpu.l3_cache];
-    // Machines nest these differently. A cache may span several nodes, and a virtual machine may call each core a socket.
+    // Machines nest these differently. A cache may span nodes, and a virtual machine may call each core a socket.
     levels.sort_by_cached_key(|domain_of| cpus.iter().map(domain_of).collect::<BTreeSet<_>>().len());
 
     let mut cores: BTreeMap<_, Vec<usize>> = BTreeMap::new();

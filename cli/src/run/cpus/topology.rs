@@ -8,7 +8,7 @@ pub const SYSFS_FOLDER: &str = "/sys/devices/system/cpu";
 
 /// One hardware thread. `None` means that the kernel does not say, as is common on AArch64 and in containers.
 ///
-/// A cache and a core go by the number of their first CPU. The kernel's own ids can be missing, or repeat within a socket.
+/// A cache and a core go by the number of their first CPU. The kernel's own ids can be missing or repeated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cpu {
     pub number: usize,

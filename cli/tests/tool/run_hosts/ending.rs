@@ -1,10 +1,9 @@
 //! Tests signals and failures, and that nothing is left running.
 
 use super::{launcher_line, run_script, start_script};
-use crate::support::{INTERRUPTED, KILLED, TERMINATED, has_ended, state_of, test_folder, wait_until};
+use crate::support::{INTERRUPTED, KILLED, TERMINATED, has_ended, send_signal, state_of, test_folder, wait_until};
 use crate::terminal::{CTRL_C, CTRL_Z, Terminal};
-use rustix::process::{Pid, Signal, kill_process};
-use std::io::read_to_string;
+use rustix::process::Signal;
 
 #[test]
 fn a_failing_rank_ends_the_job_with_its_status() {
@@ -43,10 +42,10 @@ fn nothing_outlives_a_killed_launcher() {
 #[test]
 fn nothing_outlives_a_killed_ssh() {
     let mut job = start_script(&[], "setsid sleep 60 & echo $TEST_SSH_PID $$ $!; wait");
-    kill_process(Pid::from_raw(job.pids()[0].parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    send_signal(job.pids()[0], Signal::KILL);
     assert_eq!(job.wait(), Some(1));
     assert!(job.pids().into_iter().all(has_ended));
-    let message = read_to_string(job.tool.stderr.take().unwrap()).unwrap();
+    let message = job.read_stderr();
     assert!(message.starts_with("gxcl: lost host ") && message.ends_with("was ended by signal 9\n"), "{message}");
 }
 

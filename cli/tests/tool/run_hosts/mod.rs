@@ -4,7 +4,7 @@ mod ending;
 mod starting;
 mod streams;
 
-use crate::support::{BackgroundJob, GXCL, Output, command, wait_for_output};
+use crate::support::{BackgroundJob, GXCL, Output, command, output_of};
 use std::process::{Command, Stdio};
 
 const STAND_IN_SSH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tool/run_hosts/stand-in-ssh");
@@ -21,10 +21,6 @@ fn launcher(hosts: &str) -> Command {
 /// The same as a line for a shell.
 fn launcher_line(hosts: &str) -> String {
     shlex::try_join([GXCL].into_iter().chain(arguments(hosts))).unwrap()
-}
-
-fn output_of(command: &mut Command) -> Output {
-    wait_for_output(command.spawn().unwrap())
 }
 
 fn run_script(hosts: &str, options: &[&str], script: &str) -> Output {

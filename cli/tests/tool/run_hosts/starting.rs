@@ -1,7 +1,7 @@
 //! Tests what the ranks are started with, and what happens if they cannot be.
 
-use super::{STAND_IN_SSH, launcher, output_of, run_script};
-use crate::support::{GXCL, command, test_folder};
+use super::{STAND_IN_SSH, launcher, run_script};
+use crate::support::{GXCL, command, output_of, test_folder};
 use std::ffi::OsStr;
 use std::fs;
 use std::net::TcpListener;

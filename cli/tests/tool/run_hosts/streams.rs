@@ -86,7 +86,7 @@ fn output_that_is_dropped_after_a_signal_fails_the_job() {
         tool.args(arguments).args(["sh", "-c", script]).stdin(Stdio::null()).stderr(Stdio::piped());
         let mut job = BackgroundJob::start_command(&mut tool);
         assert_eq!(job.end_with(Signal::TERM), Some(TERMINATED));
-        let message = std::io::read_to_string(job.tool.stderr.take().unwrap()).unwrap();
+        let message = job.read_stderr();
         assert!(message.starts_with("gxcl: dropped the rest of the output"), "{message}");
     }
 }

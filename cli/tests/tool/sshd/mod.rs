@@ -1,7 +1,7 @@
 //! Tests `gxcl run --hosts` with the real ssh and sshd. `make-cluster` describes the hosts, which are network namespaces.
 
 use crate::support::{
-    BackgroundJob, GXCL, INTERRUPTED, Output, command, has_ended, state_of, wait_for_output, wait_until,
+    BackgroundJob, GXCL, INTERRUPTED, Output, command, has_ended, output_of, send_signal, state_of, wait_until,
 };
 use crate::terminal::{CTRL_C, CTRL_Z, Terminal};
 use rustix::process::{Pid, Signal, kill_process};
@@ -35,12 +35,12 @@ fn in_cluster(test: impl FnOnce()) {
     again.args(["unshare", "-rnm", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tool/sshd/make-cluster")]);
     again.arg(std::env::current_exe().unwrap());
     again.args(["--ignored", "--exact", std::thread::current().name().unwrap()]);
-    let output = wait_for_output(again.env(MARKER, "1").spawn().unwrap());
+    let output = output_of(again.env(MARKER, "1"));
     assert!(output.status == 0 && output.stdout.contains("1 passed"), "{}{}", output.stdout, output.stderr);
 }
 
 fn run(hosts: &str, arguments: &[&str]) -> Output {
-    wait_for_output(command(&["run", "--ssh", SSH, "--hosts", hosts]).args(arguments).spawn().unwrap())
+    output_of(command(&["run", "--ssh", SSH, "--hosts", hosts]).args(arguments))
 }
 
 /// Starts a script on `a` and `b`, and returns once each has printed a line.
@@ -177,9 +177,8 @@ fn ctrl_c_reaches_the_ranks_through_a_shared_connection() {
 fn a_shared_connection_through_a_proxy_outlives_the_job() {
     in_cluster(|| {
         let ssh = format!("{SSH} {SHARING} -o 'ProxyCommand={SSH} -W %h:%p a'");
-        let run_on = |host, arguments: &[&str]| {
-            wait_for_output(command(&["run", "--ssh", &ssh, "--hosts", host]).args(arguments).spawn().unwrap())
-        };
+        let run_on =
+            |host, arguments: &[&str]| output_of(command(&["run", "--ssh", &ssh, "--hosts", host]).args(arguments));
         run_on("b", &["true"]).assert_success();
         // This ssh is ended by the tool while the proxy is still its child.
         std::fs::write("/run/cluster/.bashrc", "sleep 30").unwrap();
@@ -227,7 +226,7 @@ fn nothing_outlives_a_killed_launcher_a_killed_ssh_or_a_failed_rank() {
 
         let mut job = start_script(&format!("sh -c 'echo $$ >/run/ssh-$0; exec {SSH} \"$0\" \"$1\"'"), LINGER);
         let ssh = std::fs::read_to_string("/run/ssh-b").unwrap();
-        kill_process(Pid::from_raw(ssh.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+        send_signal(ssh.trim(), Signal::KILL);
         assert_eq!(job.wait(), Some(1));
         assert!(job.pids().into_iter().all(has_ended));
 
@@ -247,7 +246,7 @@ fn a_lost_network_ends_the_ranks_on_both_sides() {
         assert!(!job.pids().into_iter().any(has_ended));
         assert_eq!(job.wait(), Some(1));
         wait_until(|| job.pids().into_iter().all(has_ended));
-        let message = read_to_string(job.tool.stderr.take().unwrap()).unwrap();
+        let message = job.read_stderr();
         assert!(message.ends_with("gxcl: lost host b: it has not answered for 12 s\n"), "{message}");
     });
 }

@@ -143,7 +143,10 @@ impl Cache {
     /// Forgets all that the block has read.
     pub fn acquire(&mut self) {
         if SETTINGS.is_extreme {
-            return self.pages.iter_mut().filter(|page| page.is_filled).for_each(Page::fill);
+            for page in self.pages.iter_mut().filter(|page| page.is_filled) {
+                page.fill();
+            }
+            return;
         }
         let mut is_any_dirty = false;
         for page in &mut self.pages {

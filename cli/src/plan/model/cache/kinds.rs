@@ -73,7 +73,7 @@ impl Kind {
 
     /// Counts the vectors that a layer keeps for the tokens that do not yet make a whole group of `ratio`.
     pub fn uncompressed_vectors(&self, ratio: u64) -> u64 {
-        // Each token has a vector and a gate. The sparse kind's groups overlap, which doubles both those and the tokens.
+        // Each token has a vector and a gate. The sparse kind's groups overlap, which doubles those and the tokens.
         if self.has(Part::Index) { 8 * ratio } else { 2 * ratio }
     }
 }

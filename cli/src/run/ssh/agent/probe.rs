@@ -33,9 +33,9 @@ fn first_to_answer(addresses: &[IpAddr], probe: &Probe) -> Option<IpAddr> {
         let target = SocketAddr::new(address, probe.port);
         let token = probe.token.clone();
         thread::spawn(move || {
-let has_answered = answers_with(target, &token).unwrap_or(false);
-let _ = sender.send(has_answered.then_some(address));
-});
+            let has_answered = answers_with(target, &token).unwrap_or(false);
+            let _ = sender.send(has_answered.then_some(address));
+        });
         if let Ok(Some(found)) = outcomes.recv_timeout(HEAD_START) {
             return Some(found);
         }

@@ -230,8 +230,8 @@ impl<'a> Sessions<'a> {
         // A notice would land in the line of the question, and it is the user who is awaited.
         if self.opened.iter().any(Session::is_prompting) {
             for pending in self.pending_steps() {
-pending.postpone_notice();
-}
+                pending.postpone_notice();
+            }
             return;
         }
         let mut hosts_at_step: BTreeMap<Step, Vec<&str>> = BTreeMap::new();
