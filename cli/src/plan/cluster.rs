@@ -1,6 +1,6 @@
 //! The devices to plan for, and the links between them.
 
-use super::doctor::{Findings, Rank};
+use super::doctor::{DoctorReport, Rank};
 use super::options::Options;
 use anyhow::{Context, Result, bail, ensure};
 use gxcl::MAX_RANKS;
@@ -60,7 +60,7 @@ impl Link {
 #[derive(Default)]
 pub struct Cluster {
     pub devices: Vec<Device>,
-    /// A key is two machines, the lower first. A pair that is not here has `default_link`, and one with `None` has no link.
+    /// A pair of machines that is not here has `default_link`, and one with `None` has no link.
     links: BTreeMap<(usize, usize), Option<Link>>,
     default_link: Option<Link>,
     pub notes: Vec<String>,
@@ -69,8 +69,8 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(options: &Options) -> Result<Self> {
         let mut cluster = match &options.machines {
-            Some(path) => Findings::read(path)
-                .and_then(|findings| Self::from_doctor(&findings, options))
+            Some(path) => DoctorReport::read(path)
+                .and_then(|report| Self::from_doctor(&report, options))
                 .with_context(|| path.display().to_string())?,
             None => Self::from_flags(options)?,
         };
@@ -99,7 +99,7 @@ impl Cluster {
         if one == other {
             return Some(LOCAL_LINK);
         }
-        self.links.get(&(one.min(other), one.max(other))).copied().unwrap_or(self.default_link)
+        self.links.get(&link_key(one, other)).copied().unwrap_or(self.default_link)
     }
 
     /// Names a device for the reader, such as `GPU1` or `CPU on b`.
@@ -139,12 +139,12 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn from_doctor(findings: &Findings, options: &Options) -> Result<Self> {
-        ensure!(findings.ranks.len() <= MAX_RANKS, "it has more ranks than the limit of {MAX_RANKS}");
+    fn from_doctor(report: &DoctorReport, options: &Options) -> Result<Self> {
+        ensure!(report.ranks.len() <= MAX_RANKS, "it has more ranks than the limit of {MAX_RANKS}");
         let mut cluster = Self::default();
         let mut machine_of_host = BTreeMap::new();
         let mut machine_of_rank = BTreeMap::new();
-        for rank in &findings.ranks {
+        for rank in &report.ranks {
             let host = rank.host.as_deref().with_context(|| format!("rank {} has no host", rank.rank))?;
             let next_machine = machine_of_host.len();
             let machine = *machine_of_host.entry(host).or_insert(next_machine);
@@ -155,7 +155,7 @@ impl Cluster {
             }
             machine_of_rank.insert(rank.rank, machine);
         }
-        cluster.add_links(findings, &machine_of_rank, options)?;
+        cluster.add_links(report, &machine_of_rank, options)?;
 
         let hosts = expand_hosts(&options.hosts)?;
         for (device, host) in one_for_each(&mut cluster.devices, &hosts, "hosts")? {
@@ -204,20 +204,20 @@ impl Cluster {
     /// Gives each pair of machines the worst figures that any of their ranks have measured, in either direction.
     fn add_links(
         &mut self,
-        findings: &Findings,
+        report: &DoctorReport,
         machine_of_rank: &BTreeMap<usize, usize>,
         options: &Options,
     ) -> Result<()> {
         let mut figures = BTreeMap::<(usize, usize), (Option<f64>, Option<f64>)>::new();
-        for link in findings.links() {
+        for link in report.links() {
             let machine =
                 |rank| machine_of_rank.get(&rank).with_context(|| format!("a link names the unknown rank {rank}"));
             let from = *machine(link.from)?;
             let to = *machine(link.to)?;
             if link.reachable == Some(false) {
-                self.links.insert((from.min(to), from.max(to)), None);
+                self.links.insert(link_key(from, to), None);
             } else if from != to {
-                let (latency, bandwidth) = figures.entry((from.min(to), from.max(to))).or_default();
+                let (latency, bandwidth) = figures.entry(link_key(from, to)).or_default();
                 let measured_latency = link.latency_us.filter(|&latency| latency >= 0.0).map(|latency| latency * 1e-6);
                 let measured_bandwidth = link.bandwidth_bytes_per_second.filter(|&bandwidth| bandwidth >= 1.0);
                 *latency = latency.iter().copied().chain(measured_latency).reduce(f64::max);
@@ -250,6 +250,11 @@ impl Cluster {
         }
         Ok(())
     }
+}
+
+/// A link counts for both directions, so its key has the lower machine first.
+fn link_key(one: usize, other: usize) -> (usize, usize) {
+    (one.min(other), one.max(other))
 }
 
 /// Pairs the devices with the values of an option, which has none or one for each.

@@ -1,7 +1,7 @@
 //! Reads a repository on the Hugging Face Hub, as `huggingface_hub` finds and authenticates it.
 
 use super::http::Client;
-use super::model::files::is_side_file;
+use super::model::files::{USUAL_NAMES, is_side_file};
 use super::model::folder::{Folder, OpenFile};
 use super::model::json;
 use anyhow::{Context, Result, bail, ensure};
@@ -47,7 +47,7 @@ impl ModelName {
         Some(Self { repository: repository.join("/"), revision, file, tag })
     }
 
-    /// The file, if the name has a file's and not a folder's.
+    /// Returns the path within the repository if it names a model's file, and `None` if it names a folder.
     pub fn model_file(&self) -> Option<&str> {
         self.file.as_deref().filter(|file| MODEL_EXTENSIONS.iter().any(|extension| file.ends_with(extension)))
     }
@@ -95,8 +95,7 @@ impl Repository {
 
     /// Mirrors often serve files without a listing, so the usual names are tried.
     fn usual_file(&self) -> Option<String> {
-        let names = ["model.safetensors", "model.safetensors.index.json"];
-        names.into_iter().find(|name| self.open(Path::new(name)).is_ok()).map(str::to_owned)
+        USUAL_NAMES.into_iter().find(|name| self.open(Path::new(name)).is_ok()).map(str::to_owned)
     }
 }
 

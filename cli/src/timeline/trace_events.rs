@@ -14,29 +14,29 @@ use std::io::{self, Write};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Track {
     Ranges { thread: u32 },
-    Calls { lane: usize },
+    Calls { number: usize },
 }
 
 /// Gives each call the first of a file's tracks that is free.
 #[derive(Default)]
-struct Lanes {
-    /// The lanes that are in use, with the times at which their calls end.
+struct CallTracks {
+    /// The tracks that are in use, with the times at which their calls end.
     busy: BinaryHeap<Reverse<(u64, usize)>>,
     free: BinaryHeap<Reverse<usize>>,
 }
 
-impl Lanes {
+impl CallTracks {
     /// The spans must come in the order of their starts.
     fn take(&mut self, span: Span) -> usize {
-        while let Some(&Reverse((end, lane))) = self.busy.peek()
+        while let Some(&Reverse((end, track))) = self.busy.peek()
             && end <= span.start
         {
             self.busy.pop();
-            self.free.push(Reverse(lane));
+            self.free.push(Reverse(track));
         }
-        let lane = self.free.pop().map_or(self.busy.len(), |Reverse(lane)| lane);
-        self.busy.push(Reverse((span.end, lane)));
-        lane
+        let track = self.free.pop().map_or(self.busy.len(), |Reverse(track)| track);
+        self.busy.push(Reverse((span.end, track)));
+        track
     }
 }
 
@@ -74,18 +74,19 @@ pub fn write(job: &Job, spans: &Spans, out: impl Write) -> io::Result<()> {
 
 impl<Out: Write> Writer<'_, Out> {
     fn add(&mut self, event: Value) -> io::Result<()> {
-        let separator = if std::mem::replace(&mut self.has_events, true) { "," } else { "" };
+        let separator = if self.has_events { "," } else { "" };
+        self.has_events = true;
         write!(self.out, "{separator}\n{event}")
     }
 
     fn add_file(&mut self, file: usize) -> io::Result<()> {
-        let mut lanes = Lanes::default();
+        let mut call_tracks = CallTracks::default();
         self.track_ids_of_events.push(Vec::new());
         for index in 0..self.spans.by_file[file].len() {
             let id = EventId { file, index };
             let track = match self.job.event(id).kind {
                 EventKind::Range { thread } => Track::Ranges { thread },
-                _ => Track::Calls { lane: lanes.take(self.spans.of(id)) },
+                _ => Track::Calls { number: call_tracks.take(self.spans.of(id)) },
             };
             let track_id = self.id_of_track(file, track)?;
             self.track_ids_of_events[file].push(track_id);
@@ -132,10 +133,10 @@ impl<Out: Write> Writer<'_, Out> {
             arguments["outcome"] = json!(if event.has_failed { "failed" } else { "unfinished" });
         }
         let slice = |category: &str, name: &str, start: u64, end: u64, arguments: Value| {
-            let (pid, ts, dur) = (job.files[id.file].process, micros(start), micros(end - start));
+            let pid = job.files[id.file].process;
             json!({
                 "ph": "X", "cat": category, "name": name, "args": arguments,
-                "pid": pid, "tid": track_id, "ts": ts, "dur": dur,
+                "pid": pid, "tid": track_id, "ts": micros(start), "dur": micros(end - start),
             })
         };
         self.add(slice(category, &event.name, start, end, arguments))?;
@@ -158,7 +159,8 @@ impl<Out: Write> Writer<'_, Out> {
         let departure = self.spans.of(send).start;
         let arrival = self.spans.of(receive).end.saturating_sub(1).max(self.spans.of(receive).start);
         for (phase, id, time) in [("s", send, departure), ("f", receive, arrival)] {
-            let (pid, tid) = (self.job.files[id.file].process, self.track_ids_of_events[id.file][id.index]);
+            let pid = self.job.files[id.file].process;
+            let tid = self.track_ids_of_events[id.file][id.index];
             self.add(json!({
                 "ph": phase, "bp": "e", "cat": "message", "name": "message", "id": number,
                 "pid": pid, "tid": tid, "ts": micros(time),

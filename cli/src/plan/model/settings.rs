@@ -47,6 +47,11 @@ impl Settings {
         self.get(&["model_type", "architecture"]).and_then(Value::as_str).unwrap_or_default()
     }
 
+    /// The class that transformers makes for the model, such as `LlamaForCausalLM`.
+    pub fn class(&self) -> Option<&str> {
+        self.list(&["architectures"])?.first()?.as_str()
+    }
+
     pub fn get(&self, keys: Keys) -> Option<&Value> {
         self.note_look_up(keys);
         keys.iter().find_map(|key| self.get_one(key))
@@ -120,7 +125,7 @@ impl Settings {
     }
 }
 
-/// Takes no longer for a large value, since a bad setting is looked up for every layer.
+/// Never prints a whole list or text, which would be slow, since a bad setting is described once for every layer.
 fn describe(value: &Value) -> String {
     match value {
         Value::Array(_) => "a list".to_owned(),

@@ -19,8 +19,8 @@ pub struct Findings {
 #[derive(Serialize)]
 pub struct Difference {
     /// It is `None` if that side has ended, or if a whole trace is missing.
-    pub expected: Option<Place>,
-    pub actual: Option<Place>,
+    pub expected: Option<RecordSummary>,
+    pub actual: Option<RecordSummary>,
     /// The lines that the text output has for it.
     pub message: String,
 }
@@ -29,13 +29,13 @@ pub struct Difference {
 #[derive(Default, Serialize)]
 pub struct Unpaired {
     pub count: usize,
-    pub first: Option<Place>,
+    pub first: Option<RecordSummary>,
 }
 
 impl Unpaired {
     pub fn add(&mut self, record: &Located) {
         self.count += 1;
-        self.first.get_or_insert_with(|| record.place());
+        self.first.get_or_insert_with(|| record.summary());
     }
 }
 
@@ -46,9 +46,9 @@ pub struct Located<'a> {
     pub numbered: NumberedRecord<'a>,
 }
 
-/// Describes a record.
+/// Identifies a record in the output, without its data.
 #[derive(Clone, Serialize)]
-pub struct Place {
+pub struct RecordSummary {
     pub file: String,
     record: usize,
     operation: String,
@@ -56,15 +56,15 @@ pub struct Place {
     #[serde(rename = "type")]
     element: &'static str,
     shape: Vec<usize>,
-    /// The same for a terminal, without the file.
+    /// The text output names the record like this. It leaves out the file.
     #[serde(skip)]
     pub text: String,
 }
 
 impl Located<'_> {
-    pub fn place(&self) -> Place {
+    pub fn summary(&self) -> RecordSummary {
         let NumberedRecord { number, record } = self.numbered;
-        Place {
+        RecordSummary {
             file: self.trace.to_string(),
             record: number,
             operation: record.operation.to_owned(),

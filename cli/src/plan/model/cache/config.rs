@@ -29,7 +29,7 @@ const CACHE_WORDS: &[&str] = &[
     "attn", "attention", "kv", "key_value", "cache", "window", "sliding", "swa_", "latent", "index_", "indexer",
     "compress", "mamba", "ssm", "linear_", "recurr", "loop", "hybrid", "block_config", "head_dim",
 ];
-/// It does not if its name also has one of these.
+/// A setting with one of these in its name does not change the cache, even if it also has one of [`CACHE_WORDS`].
 #[rustfmt::skip]
 const HARMLESS_WORDS: &[&str] = &[
     "bias", "drop", "scal", "multiplier", "factor", "norm", "softcap", "softmax", "theta", "gate", "_act",
@@ -170,11 +170,9 @@ impl Layer<'_> {
         } else {
             self.get(&["compress_rates/heavily_compressed_attention", "compress_rate_hca"])?.unwrap_or(128)
         };
-        // A waiting token has a vector and a gate. The sparse kind's groups overlap, which doubles both them and the tokens.
-        let waiting_vectors = if is_sparse { 8 * ratio } else { 2 * ratio };
         Ok(vec![
             Buffer::new(vector_bytes, Rows::OnePer(ratio)),
-            Buffer::new(vector_bytes, Rows::Fixed(waiting_vectors)),
+            Buffer::new(vector_bytes, Rows::Fixed(kind.uncompressed_vectors(ratio))),
         ])
     }
 

@@ -15,7 +15,7 @@ const LLAMA_CPP_BATCH: u64 = 512;
 pub enum Part {
     /// Keys and values, or one latent vector, for every token.
     Context,
-    /// The same for the last tokens only.
+    /// Keys and values, or one latent vector, for the last tokens only.
     Window,
     /// The keys by which sparse attention chooses the tokens that it reads.
     Index,
@@ -69,6 +69,12 @@ impl Kind {
 
     pub fn has(&self, part: Part) -> bool {
         self.parts.contains(&part)
+    }
+
+    /// Counts the vectors that a layer keeps for the tokens that do not yet make a whole group of `ratio`.
+    pub fn uncompressed_vectors(&self, ratio: u64) -> u64 {
+        // Each token has a vector and a gate. The sparse kind's groups overlap, which doubles those and the tokens.
+        if self.has(Part::Index) { 8 * ratio } else { 2 * ratio }
     }
 }
 
