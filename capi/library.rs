@@ -8,7 +8,7 @@ use std::cell::UnsafeCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 pub const GXCL_MAJOR: c_int = 0;
-pub const GXCL_MINOR: c_int = 1;
+pub const GXCL_MINOR: c_int = 2;
 pub const GXCL_PATCH: c_int = 0;
 /// The version of this header, as gxclGetVersion gives the library's.
 pub const GXCL_VERSION_CODE: c_int = GXCL_MAJOR * 10000 + GXCL_MINOR * 100 + GXCL_PATCH;

@@ -61,7 +61,7 @@
 
 #define GXCL_MAJOR 0
 
-#define GXCL_MINOR 1
+#define GXCL_MINOR 2
 
 #define GXCL_PATCH 0
 

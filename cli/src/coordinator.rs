@@ -12,7 +12,7 @@ const DESCRIPTORS_PER_RANK: u64 = 2;
 /// The descriptors for the standard streams, the listener and the like.
 const OTHER_DESCRIPTORS: u64 = 8;
 
-/// Serves one relay session, for ranks that cannot reach each other or that work beside ruCCL's.
+/// Serves one relay session, for ranks that cannot reach each other or that work beside ranks of the ruCCL crate.
 ///
 /// It prints its address and the session's id on one line, for gxclCommInitRelay, and ends when all ranks have gone.
 #[derive(clap::Args)]

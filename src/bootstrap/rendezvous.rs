@@ -117,6 +117,10 @@ impl Rendezvous {
     }
 
     pub fn decode(id: &[u8; ID_BYTES]) -> Result<Self> {
+        let (name, version) = MAGIC.split_at(MAGIC.len() - 1);
+        if id.strip_prefix(name).is_some_and(|rest| !rest.starts_with(version)) {
+            return Err(error!(InvalidArgument, "the unique id was made by another version of gxcl; use one version"));
+        }
         let invalid = "the unique id was not made by gxclGetUniqueId; pass all of its 128 bytes to every rank";
         Self::read(Reader::new(id)).ok_or_else(|| error!(InvalidArgument, "{invalid}"))
     }
@@ -191,4 +195,12 @@ fn an_id_round_trips_with_what_fits() {
     }
     assert_eq!(round_trip(named(ADDRESS_BYTES + 1)), named(0));
     assert!(Rendezvous::decode(&[0; ID_BYTES]).is_err());
+}
+
+#[test]
+fn an_id_of_another_version_is_told_from_one_that_gxcl_did_not_make() {
+    let mut id = [0; ID_BYTES];
+    assert!(Rendezvous::decode(&id).is_err_and(|error| error.message().contains("not made by gxclGetUniqueId")));
+    id[..MAGIC.len()].copy_from_slice(b"GXID\x01");
+    assert!(Rendezvous::decode(&id).is_err_and(|error| error.message().contains("another version")));
 }

@@ -17,8 +17,8 @@ from ranks import BIN, TIMEOUT, fork_ranks, output_of, run
 ROOT = Path(__file__).parents[3]
 
 
-def test_the_readmes_example(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+def test_the_guides_first_example(tmp_path):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/python.md").read_text(), re.DOTALL)[1]
     (tmp_path / "example.py").write_text(example)
     output = output_of(BIN / "gxcl", "run", "-n", "4", "--", sys.executable, tmp_path / "example.py")
     assert output.count("[4.0, 4.0, 4.0]") == 4

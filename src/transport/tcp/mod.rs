@@ -7,6 +7,8 @@
 mod connection;
 mod resend_buffer;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use connection::Connection;
 pub use stream::{Need, ResumableStream, SharedStream};
