@@ -122,6 +122,11 @@ impl Socket {
         self.with_state(|socket| socket.send_buffer.len() + socket.discarded_bytes)
     }
 
+    /// Only tests call this. It makes the last `bytes` count as unacknowledged, although a local socket delivers at once.
+    pub fn withhold_acknowledgement(&self, bytes: usize) {
+        self.with_state(|socket| socket.discarded_bytes = bytes);
+    }
+
     pub fn write(&self, [head, tail]: [View; 2]) -> io::Result<Option<usize>> {
         with_world(|world| {
             let is_link = world.network.sockets[self.id].is_link;

@@ -4,7 +4,7 @@
 //! program's signals, and must not disturb the program. Any thread may use it. Read `view.rs` first, because every data
 //! path uses its types, and then `process.rs`, which has the rules for forks.
 //!
-//! - Memory: `view`, `scratch`, `memory`, `heap`, `cache` and `copy`.
+//! - Memory: `view`, `scratch`, `memory`, `heap`, `cache`, `copy` and `tuned_copier`.
 //! - Threads and locks: `thread`, `lock`, `liveness_mutex`, `waker`, `interrupt` and `process`.
 //! - Time: `clock` and `deadline`.
 //! - Networks: `socket`, `address`, `interfaces`, `name_lookup` and `verbs`.
@@ -35,6 +35,7 @@ mod scratch;
 #[cfg_attr(test, path = "../simulation/socket.rs")]
 pub mod socket;
 pub mod thread;
+pub mod tuned_copier;
 pub mod verbs;
 mod view;
 mod waker;

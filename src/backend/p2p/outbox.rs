@@ -139,10 +139,15 @@ fn send_first_packet(
     };
     // SAFETY: the send stays queued until its last packet has left, and a launch outlasts the copies that it has started.
     let Some(in_host_memory) = (unsafe { staging.outgoing(peer, rest) }) else { return Ok(false) };
-    let has_left = link.send(&envelope, in_host_memory)?;
+    let must_vacate_staging = envelope.kind != PacketKind::Data;
+    let mut has_left = link.send(&envelope, in_host_memory)?;
+    if !has_left && must_vacate_staging {
+        // A TCP link may have sent the packet, and report that only in a second call.
+        has_left = link.send(&envelope, in_host_memory)?;
+    }
     if has_left {
         staging.sent(peer, packet);
-    } else if envelope.kind != PacketKind::Data {
+    } else if must_vacate_staging {
         staging.move_to_heap(peer, packet)?;
     }
     Ok(has_left)

@@ -30,8 +30,7 @@ const MAX_PACKET_BYTES: usize = 8 * MIN_PACKET_BYTES;
 const WINDOW_BYTES_PER_NANO: u64 = 32;
 const MIN_WINDOW_BYTES: u64 = 1 << 20;
 const MAX_WINDOW_BYTES: u64 = 16 << 20;
-/// Between two hosts, two shots send as much as one, take a further round, and halve each host's arithmetic. They are used
-/// if a core would spend longer on the saved half than the round takes. A core reduces about this many bytes a nanosecond.
+/// A core reduces about this many bytes in a nanosecond.
 const REDUCED_BYTES_PER_NANO: u64 = 16;
 /// Each stripe in flight has its own list of ops.
 const MAX_WINDOW_STRIPES: usize = 128;
@@ -51,16 +50,24 @@ pub struct LinkSizes {
     pub alignment_elements: usize,
 }
 
+/// Between two hosts, two shots send as much as one, take a further round, and halve each host's arithmetic. So they pay
+/// once a core would spend longer on half the buffer than the round takes.
+fn pair_two_shot_min_bytes(parameters: LinkParameters) -> usize {
+    // On a link too slow for the largest packets, the arithmetic is done while the rank would wait anyway.
+    if parameters.bytes_in(PACKET_TIME) < MAX_PACKET_BYTES {
+        return usize::MAX;
+    }
+    let round_nanos = parameters.latency_nanos + parameters.nanos_for(MIN_PACKET_BYTES as u64);
+    let half_buffer_bytes = (round_nanos * REDUCED_BYTES_PER_NANO) as usize;
+    FEWEST_BYTES_FROM.max(2 * half_buffer_bytes)
+}
+
 impl LinkSizes {
     pub fn for_links(parameters: LinkParameters) -> Self {
-        let packet_bytes = parameters.bytes_in(PACKET_TIME).clamp(MIN_PACKET_BYTES, MAX_PACKET_BYTES);
-        // On a slower link the arithmetic is done while the rank would wait anyway.
-        let is_bound_by_cpu = packet_bytes == MAX_PACKET_BYTES;
-        let round_nanos = parameters.latency_nanos + parameters.nanos_for(MIN_PACKET_BYTES as u64);
-        let two_shots_pay_from = FEWEST_BYTES_FROM.max((2 * round_nanos * REDUCED_BYTES_PER_NANO) as usize);
+        let unrounded_packet_bytes = parameters.bytes_in(PACKET_TIME).clamp(MIN_PACKET_BYTES, MAX_PACKET_BYTES);
         Self {
-            packet_bytes: packet_bytes / MIN_PACKET_BYTES * MIN_PACKET_BYTES,
-            pair_two_shot_min_bytes: if is_bound_by_cpu { two_shots_pay_from } else { usize::MAX },
+            packet_bytes: unrounded_packet_bytes / MIN_PACKET_BYTES * MIN_PACKET_BYTES,
+            pair_two_shot_min_bytes: pair_two_shot_min_bytes(parameters),
             stripe_bytes: 2 * MAX_PACKET_BYTES,
             window_bytes: (parameters.latency_nanos * WINDOW_BYTES_PER_NANO).clamp(MIN_WINDOW_BYTES, MAX_WINDOW_BYTES)
                 as usize,

@@ -147,7 +147,7 @@ fn a_small_call_prefers_an_algorithm_that_can_be_fused() {
 #[test]
 fn an_all_gather_keeps_its_packets_large_among_many_hosts() {
     let all_gather = schedule(&descriptor(AllGather, U8, MIB, 0), &Vec::from_iter(0..1024), LinkParameters::ETHERNET);
-    assert_eq!(all_gather.stripe_elements, 64 << 10);
+    assert_eq!(all_gather.stripe_elements, 63 << 10);
 }
 
 /// Starts as many of rank 0's rounds as it can while its packets leave and none arrives. Returns the bytes that it sends
@@ -189,4 +189,15 @@ fn a_rank_fills_a_long_link_before_anything_arrives_with_memory_that_does_not_gr
             assert_eq!(run_ahead(&descriptor(kind, Bf16, 1024 * MIB, 0), hosts).1, scratch);
         }
     }
+}
+
+#[test]
+fn two_hosts_share_the_arithmetic_of_a_large_all_reduce_only_on_a_fast_and_short_link() {
+    let algorithm =
+        |bytes: usize, parameters| schedule(&descriptor(AllReduce, F32, bytes / 4, 0), &[0, 1], parameters).algorithm;
+    let fast_and_far = LinkParameters { latency_nanos: FAR.latency_nanos, ..LinkParameters::LOOPBACK };
+    assert_eq!(algorithm(8 * MIB, LinkParameters::LOOPBACK), LinkAlgorithm::TwoShotAllReduce);
+    assert_eq!(algorithm(MIB / 2, LinkParameters::LOOPBACK), LinkAlgorithm::OneShotAllReduce);
+    assert_eq!(algorithm(8 * MIB, LinkParameters::ETHERNET), LinkAlgorithm::OneShotAllReduce);
+    assert_eq!(algorithm(8 * MIB, fast_and_far), LinkAlgorithm::OneShotAllReduce);
 }

@@ -11,7 +11,7 @@ const TINY: LinkSizes = LinkSizes {
     packet_bytes: 8,
     stripe_bytes: 128,
     window_bytes: 64,
-    pair_two_shot_min_bytes: usize::MAX,
+    pair_two_shot_min_bytes: 0,
     alignment_elements: 1,
 };
 /// Compressed blocks cannot be cut.

@@ -5,14 +5,12 @@
 //! between chiplets. A hypervisor can move a core at any time. So gxcl times the methods while it runs, and goes on doing
 //! so. The choice is local to a rank, and changes no bits.
 //!
-//! Read `method.rs` first, which has the methods. `tuner.rs` decides when to time which candidate, and `tuned_copier.rs`
-//! joins the two for a caller that makes one kind of copy again and again.
+//! Read `method.rs` first, which has the methods. `tuner.rs` decides when to time which candidate, and
+//! `sys::tuned_copier` joins the two for a caller that makes one kind of copy again and again.
 
 mod method;
-mod tuned_copier;
 mod tuner;
 
 pub use method::CopyMethod;
 pub(super) use method::copy;
-pub use tuned_copier::TunedCopier;
 pub use tuner::{Choice, MIN_TUNED_BYTES, STREAMING_PENALTY, Tuner, exceeds_caches};

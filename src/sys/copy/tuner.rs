@@ -4,8 +4,9 @@
 //! a *trial*: each candidate in turn gets some steps to bring the caches into its own steady state, and then some that are
 //! timed. Between trials every step uses the last winner, and reads no clock.
 //!
-//! Trials fall on fixed step numbers. Ranks that make the same calls therefore try the same candidate at the same time,
-//! without a message. So a reader's times include what the candidate's way of writing costs it.
+//! Trials fall on fixed step numbers. Ranks that do the same work therefore try the same candidate at the same time,
+//! without a message. So a reader's times include what the candidate's way of writing costs it. Ranks with unequal work
+//! fall out of step, and then each finds what is fastest against the others' current choice.
 
 use crate::sys::clock;
 use std::time::Duration;

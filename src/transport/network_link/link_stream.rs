@@ -32,8 +32,10 @@ pub struct LinkStream {
     /// True if nothing more can be read. After a failed write, earlier data can still be read.
     input_has_ended: bool,
     last_read_was_empty: bool,
+    /// True if the last write has sent bytes that only the next one reports.
     has_deferred_write: bool,
-    /// Counts the connection's arrival, and each read and write that has moved bytes.
+    /// Counts the connection's arrival, and each read and write that has moved bytes. A deferred write counts too, so that
+    /// the rank does not sleep before the next one.
     progress_count: u64,
     byte_counters: Arc<ByteCounters>,
     peer_watch: Box<dyn RemotePeerWatch>,

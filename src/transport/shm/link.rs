@@ -10,7 +10,7 @@ use super::link_layout::{
 };
 use super::segment::Segment;
 use crate::error::{Error, Result, ensure, error};
-use crate::sys::copy::TunedCopier;
+use crate::sys::tuned_copier::TunedCopier;
 use crate::sys::{Mapping, PAGE, View, ViewMut};
 use crate::transport::{Envelope, Link, PacketKind, Traffic};
 use std::sync::Arc;

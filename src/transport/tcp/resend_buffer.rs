@@ -5,7 +5,7 @@ use crate::sys::{View, heap};
 
 const SMALLEST_RING_BYTES: usize = 64 << 10;
 /// A link that writes this much at once is likely to fill its socket's send buffer some day.
-const LARGE_WRITE_BYTES: usize = 64 << 10;
+const LARGE_WRITE_BYTES: usize = 32 << 10;
 /// Such a link reserves room for the largest send buffer that Linux makes by default, so that later calls allocate nothing.
 /// Pages that the ring has not grown into cost no memory.
 const RESERVED_BYTES: usize = 6 << 20;

@@ -72,7 +72,7 @@ pub struct ResumableStream {
     connection_number: u64,
     /// Its end is the number of bytes that writes have taken.
     resend_buffer: ResendBuffer,
-    /// The bytes behind that end which the kernel has had, and which only the caller still holds.
+    /// How many further bytes have been sent, but neither copied to the resend buffer nor reported to the caller.
     deferred_bytes: usize,
     /// The position in the stream up to which the bytes have gone to a connection. It lags only after a reconnect.
     transmitted: u64,
@@ -109,12 +109,13 @@ impl ResumableStream {
     #[inline]
     pub fn write_or_defer(&mut self, parts: [View; 2]) -> io::Result<usize> {
         if self.has_deferred_bytes() {
-            return Ok(self.take_deferred_bytes(parts));
+            return Ok(self.finish_deferred_write(parts));
         }
         let bytes = self.transmit(parts)?;
-        // While earlier bytes are unconfirmed too, the path is too long for a short wait to help.
-        let is_short_path = self.confirmed >= self.resend_buffer.end() && self.margin_bytes == 0;
-        if is_short_path && bytes > 0 && self.transmitted >= self.confirmed + MIN_DEFERRED_BYTES {
+        // While earlier bytes are unconfirmed too, the path is too long for a short wait to help. Behind a proxy even
+        // confirmed bytes need a copy.
+        let may_save_copy = self.confirmed >= self.resend_buffer.end() && self.margin_bytes == 0;
+        if may_save_copy && bytes > 0 && self.transmitted >= self.confirmed + MIN_DEFERRED_BYTES {
             self.deferred_bytes = bytes;
             return Ok(0);
         }
@@ -127,8 +128,9 @@ impl ResumableStream {
         self.deferred_bytes > 0
     }
 
-    /// It succeeds even if the stream has ended meanwhile, since a peer that has had the bytes is free to exit.
-    fn take_deferred_bytes(&mut self, parts: [View; 2]) -> usize {
+    /// Copies the deferred bytes that are still unconfirmed, and returns the number of all of them. It succeeds even if the
+    /// stream has ended meanwhile, since a peer that has had the bytes is free to exit.
+    fn finish_deferred_write(&mut self, parts: [View; 2]) -> usize {
         let bytes = std::mem::take(&mut self.deferred_bytes);
         if self.is_open() {
             self.update_confirmed();

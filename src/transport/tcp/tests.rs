@@ -1,11 +1,11 @@
-//! Tests deferred writes on local sockets, where bytes count as unconfirmed until the far end has read them.
+//! Tests deferred writes, on sockets whose other end the test holds.
 
 use super::{Connection, ResumableStream};
 use crate::error::error;
 use crate::sys::socket::{Address, Socket};
 use crate::sys::{View, ViewMut};
 
-/// This is enough for a write to be deferred, and fits a local socket's buffer.
+/// This is enough for a write to be deferred.
 const MESSAGE_BYTES: usize = 50_000;
 
 fn message() -> Vec<u8> {
@@ -38,6 +38,7 @@ fn read_all(socket: &Socket) -> Vec<u8> {
 fn stream_with_deferred_write(message: &[u8]) -> (ResumableStream, Socket) {
     let mut stream = ResumableStream::new(0, 1, Box::new(|_| ()));
     let far_end = connect(&mut stream, 0);
+    stream.socket().unwrap().withhold_acknowledgement(MESSAGE_BYTES);
     assert_eq!(stream.write_or_defer([View::of(message), View::EMPTY]).unwrap(), 0);
     assert!(stream.has_deferred_bytes());
     (stream, far_end)

@@ -6,7 +6,8 @@ use crate::error::Result;
 use crate::reduce::{DefaultFloatMode, StagedReducer, operator_of_stage};
 use crate::schedule::cost_model::Measurement;
 use crate::schedule::links::{BufferKind, BufferRange, LinkSchedule, Op, Pipeline, Work};
-use crate::sys::copy::{TunedCopier, exceeds_caches};
+use crate::sys::copy::exceeds_caches;
+use crate::sys::tuned_copier::TunedCopier;
 use crate::sys::{Scratch, View, ViewMut};
 
 /// What the local work of all calls shares.

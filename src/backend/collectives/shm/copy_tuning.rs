@@ -41,8 +41,8 @@ const STRATEGIES: [CopyStrategy; 8] = [
     CopyStrategy::new(RepMovsb, Stream),
     CopyStrategy::new(Stream, Stream),
 ];
-/// The strategies after these stream their output, which only the largest calls may do.
-const STRATEGIES_WITH_CACHED_OUTPUT: usize = 5;
+/// So many strategies at the start of the list do not stream their output. Only the largest calls may use the rest.
+const CACHED_OUTPUT_STRATEGY_COUNT: usize = 5;
 
 /// What a rank does with the bytes of a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl CallClass {
     }
 
     fn candidates(self) -> usize {
-        if usize::from(self.size_class) == SIZE_CLASSES - 1 { STRATEGIES.len() } else { STRATEGIES_WITH_CACHED_OUTPUT }
+        if usize::from(self.size_class) == SIZE_CLASSES - 1 { STRATEGIES.len() } else { CACHED_OUTPUT_STRATEGY_COUNT }
     }
 }
 
@@ -117,7 +117,8 @@ impl CopyTuning {
         &mut self.tuners[class.role as usize][usize::from(class.is_in_place)][usize::from(class.size_class)]
     }
 
-    /// Begins a step that cannot be timed. If the step belongs to a trial, it returns `None` and does nothing.
+    /// Begins a step that cannot be timed, and returns its strategy. A call that is too small to tune has no class.
+    /// If the step would belong to a trial, this does nothing and returns `None`.
     #[inline(always)]
     pub fn begin_untimed_step(&mut self, class: Option<CallClass>) -> Option<CopyStrategy> {
         let Some(class) = class else { return Some(CopyStrategy::PLAIN) };

@@ -241,8 +241,8 @@ impl ShmEngine {
             cost_model::add_alltoallv_data_steps(&mut state.schedule, largest_block_bytes, &self.segment.geometry);
         } else {
             let choice = state.choices[(index % WINDOW) as usize];
-            self.copy_tuning
-                .run(choice, |strategy| read_pieces(&Step { strategy, ..step }, &mut self.reducer, &self.scratch));
+            let read_with = |strategy| read_pieces(&Step { strategy, ..step }, &mut self.reducer, &self.scratch);
+            self.copy_tuning.run(choice, read_with);
         }
         let exit_error_of = |peer| StatusTable::new(&self.segment).known_exit_error_of(peer);
         self.peer_mappings.check_owners_present(&self.segment, exit_error_of)?;

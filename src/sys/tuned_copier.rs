@@ -1,8 +1,7 @@
 //! Makes one kind of copy again and again, by the method that has proved fastest for it.
 
-use super::method::CopyMethod;
-use super::tuner::{MIN_TUNED_BYTES, STREAMING_PENALTY, Tuner};
-use crate::sys::view::{View, ViewMut};
+use super::copy::{CopyMethod, MIN_TUNED_BYTES, STREAMING_PENALTY, Tuner};
+use super::view::{View, ViewMut};
 
 /// Copies through one copier should be alike in where their source and target are cached.
 pub struct TunedCopier {
@@ -17,7 +16,7 @@ impl TunedCopier {
         Self { tuner: Tuner::default(), methods: &CopyMethod::ALL, streaming_penalty: STREAMING_PENALTY }
     }
 
-    /// Makes a copier for this rank's own output. See [`super::exceeds_caches`] for when that may be streamed.
+    /// Makes a copier for this rank's own output. See [`super::copy::exceeds_caches`] for when that may be streamed.
     pub fn for_output(may_stream: bool) -> Self {
         let [through_caches @ .., _streaming] = &CopyMethod::ALL;
         let methods: &[CopyMethod] = if may_stream { &CopyMethod::ALL } else { through_caches };
