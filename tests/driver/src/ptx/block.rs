@@ -8,9 +8,14 @@ use crate::regions::AddressSpace;
 use crate::settings::SETTINGS;
 use crate::status::*;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A block that pauses sits out up to this many turns.
 const LONGEST_PAUSE: u32 = 100;
+/// A late store is on its way for only microseconds, in which a busy machine may run no other thread. So in the mode
+/// `extreme` the GPU sleeps in one of so many such turns, and the host and the other GPUs get to see the store missing.
+const TURNS_PER_SLEEP: u32 = 32;
+const SLEEP: Duration = Duration::from_micros(300);
 
 pub struct Block {
     warps: Vec<Warp>,
@@ -48,6 +53,9 @@ impl Block {
     /// Gives about three warps in four a turn. Returns whether the block did more than wait.
     pub fn step(&mut self) -> Outcome<bool> {
         let has_late_stores = self.memory.cache.advance_late_stores();
+        if has_late_stores && SETTINGS.is_extreme && fastrand::u32(..TURNS_PER_SLEEP) == 0 {
+            std::thread::sleep(SLEEP);
+        }
         if self.pause > 0 {
             self.pause -= 1;
             return Ok(true);
