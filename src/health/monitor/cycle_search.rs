@@ -18,6 +18,8 @@ const PAUSE_BEFORE_CONFIRMING: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// After an attempt that has led nowhere, a rank pauses this long for each rank that it asked.
 const PAUSE_PER_RANK_ASKED: Duration = Duration::from_millis(10);
+/// The pause also grows with the stall, up to this, since an idle server may wait for hours.
+const LONGEST_PAUSE_FOR_STALL: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct CycleSearch {
@@ -26,6 +28,7 @@ pub struct CycleSearch {
     stage: Stage,
     /// When the present pause ends, or the present queries time out.
     stage_ends_at: Duration,
+    first_dead_end_at: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -110,7 +113,7 @@ impl CycleSearch {
                 Step::Advanced => {}
                 Step::Waiting => return None,
                 Step::DeadEnd => {
-                    self.end_attempt(now + PAUSE_PER_RANK_ASKED * (self.path.len() as u32 + 1));
+                    self.pause_after_dead_end(now);
                     return None;
                 }
                 Step::CycleConfirmed => {
@@ -119,6 +122,13 @@ impl CycleSearch {
                 }
             }
         }
+    }
+
+    fn pause_after_dead_end(&mut self, now: Duration) {
+        let stalled_for = now - *self.first_dead_end_at.get_or_insert(now);
+        let pause_for_stall = (stalled_for / 4).min(LONGEST_PAUSE_FOR_STALL);
+        let pause_for_queries = PAUSE_PER_RANK_ASKED * (self.path.len() as u32 + 1);
+        self.end_attempt(now + pause_for_stall.max(pause_for_queries));
     }
 
     fn end_attempt(&mut self, next_attempt_at: Duration) {
