@@ -60,8 +60,8 @@ fn log_choices(membership: &Membership) {
     if rank == 0 {
         let version = env!("CARGO_PKG_VERSION");
         let transports = fabric.describe_transports(membership.address_table.has_rdma());
-        let noun = if ranks == 1 { "rank" } else { "ranks" };
-        log::version(format_args!("version {version} is in use, for {ranks} {noun}; transports: {transports}"));
+        // It says "1 ranks" too, as release 0.1.0 did, because programs search the log for this line.
+        log::version(format_args!("version {version} is in use, for {ranks} ranks; transports: {transports}"));
     }
     let waiting = if membership.is_oversubscribed { "yields at once: ranks outnumber CPUs" } else { "spins first" };
     log::info(format_args!("rank {rank} of {ranks}: {} kernels; waiting {waiting}", Kernels::best().name));

@@ -78,7 +78,7 @@ pub fn init_all(devices: &[i32]) -> Vec<LocalRank> {
 fn on_kernel_path(transports: &str, body: impl FnOnce()) -> String {
     let log = log_of(&[("GXCL_TRANSPORTS", transports), ("GXCL_DEBUG", "INFO")], body);
     let ranks_that_stage = log.matches("with host staging").count();
-    let ranks_without_peers = log.matches("for 1 rank;").count();
+    let ranks_without_peers = log.matches("for 1 ranks;").count();
     assert!(log.contains("with cuda-") && ranks_that_stage == ranks_without_peers, "{log}");
     log
 }
