@@ -53,6 +53,8 @@ def draw_collectives(panel: Axes, run: Run) -> None:
 
 def draw_tokens(panel: Axes, run: Run) -> None:
     for name, (label, colour) in LLAMA_CPP_BARS.items():
+        if name not in run["tokens_per_second"]:
+            continue
         bar = panel.bar(label, run["tokens_per_second"][name]["generation"], color=colour)
         panel.bar_label(bar, fmt="%.1f")
     panel.margins(y=0.1)

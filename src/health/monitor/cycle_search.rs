@@ -18,7 +18,8 @@ const PAUSE_BEFORE_CONFIRMING: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// After an attempt that has led nowhere, a rank pauses this long for each rank that it asked.
 const PAUSE_PER_RANK_ASKED: Duration = Duration::from_millis(10);
-/// The pause also grows with the stall, up to this, since an idle server may wait for hours.
+/// An idle server may wait for hours. So the pause is at least a quarter of the time since the first dead end, up to
+/// this limit.
 const LONGEST_PAUSE_FOR_STALL: Duration = Duration::from_millis(400);
 
 #[derive(Default)]

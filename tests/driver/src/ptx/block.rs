@@ -13,7 +13,7 @@ use std::time::Duration;
 /// A block that pauses sits out up to this many turns.
 const LONGEST_PAUSE: u32 = 100;
 /// A late store is on its way for only microseconds, in which a busy machine may run no other thread. So in the mode
-/// `extreme` the GPU sleeps in one of so many such turns, and the host and the other GPUs get to see the store missing.
+/// `extreme` the GPU sleeps now and then while a store is late, and the other threads get to see that it is missing.
 const TURNS_PER_SLEEP: u32 = 32;
 const SLEEP: Duration = Duration::from_micros(300);
 
