@@ -8,8 +8,8 @@ use super::host_memory::HostMemoryCheck;
 pub struct FastPath<'a> {
     pub(super) collectives: &'a mut Collectives,
     pub(super) host_memory: HostMemoryCheck,
-    /// False where ranks outnumber their CPUs.
-    pub(super) may_spin: bool,
+    /// Whether the ranks outnumber their CPUs.
+    pub(super) is_oversubscribed: bool,
 }
 
 impl FastPath<'_> {
@@ -21,7 +21,7 @@ impl FastPath<'_> {
         if self.host_memory.is_device_memory(call.send) || self.host_memory.is_device_memory(*call.recv) {
             return FastPathOutcome::Declined;
         }
-        let outcome = engine.try_fast_path(call, self.may_spin);
+        let outcome = engine.try_fast_path(call, self.is_oversubscribed);
         if outcome == FastPathOutcome::Published {
             // Only this copy has its address taken, so a call that completes can keep its arguments in registers.
             let call = *call;

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 /// A wait spins for this long. That is longer than a step of a large call, so that ranks that keep pace make no system
 /// call.
 const SPIN_TIME: Duration = Duration::from_micros(50);
+/// A thread that shares its CPU spins only in this first part of a wait. It is the time of a few context switches.
+const BRIEF_SPIN_TIME: Duration = Duration::from_micros(10);
 /// A wait sleeps once it has lasted this long. Waking from sleep takes tens of microseconds, which is small only beside
 /// a wait of this length.
 pub const YIELD_TIME: Duration = Duration::from_millis(1);
@@ -25,6 +27,8 @@ pub enum WaitStyle {
     Sleep,
     /// It waits for peers that have CPUs of their own.
     Spin,
+    /// It shares its CPU with other ranks, but waits only for peers on other CPUs.
+    BriefSpin,
     /// It waits for peers that may need this thread's CPU, or for a network that may.
     Yield,
     /// It waits for a GPU, which cannot wake it, so its sleeps are short.
@@ -47,7 +51,7 @@ impl WaitStyle {
     /// The style for a thread that waits for both.
     pub fn and(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {
-            (Self::Yield, Self::SpinForGpu) => Self::YieldForGpu,
+            (Self::BriefSpin | Self::Yield, Self::SpinForGpu) => Self::YieldForGpu,
             (_, stricter) => stricter,
         }
     }
@@ -87,8 +91,12 @@ impl Backoff {
                 self.spins_left = SPINS_PER_CLOCK_READING;
                 Pause::Spin
             }
+            WaitStyle::BriefSpin if waited < BRIEF_SPIN_TIME => {
+                self.spins_left = SPINS_PER_CLOCK_READING;
+                Pause::Spin
+            }
             _ if waited < YIELD_TIME => Pause::Yield,
-            WaitStyle::Spin | WaitStyle::Yield => Pause::Sleep(sleep_limit(waited)),
+            WaitStyle::Spin | WaitStyle::BriefSpin | WaitStyle::Yield => Pause::Sleep(sleep_limit(waited)),
             WaitStyle::SpinForGpu | WaitStyle::YieldForGpu => Pause::Sleep(gpu_sleep_limit(waited)),
         }
     }

@@ -1,8 +1,11 @@
-//! Finds out how many CPUs this process may use.
+//! Finds out which CPUs this process may use, and moves threads among them.
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::fs::{self, read_to_string};
 use std::path::{Component, Path, PathBuf};
+
+/// An affinity mask has room for this many CPUs.
+pub const MAX_CPUS: usize = CpuSet::MAX_CPU;
 
 /// Returns the CPUs that the calling thread may run on, or all possible ones if the kernel does not say.
 pub fn allowed() -> Vec<usize> {
@@ -11,6 +14,30 @@ pub fn allowed() -> Vec<usize> {
         Ok(set) => all_cpus.filter(|&cpu| set.is_set(cpu)).collect(),
         Err(_) => all_cpus.collect(),
     }
+}
+
+/// Returns the CPU that the calling thread runs on. The scheduler may move it at any moment.
+pub fn current() -> usize {
+    sched_getcpu()
+}
+
+/// Moves the calling thread to `cpu`, if its affinity mask allows that one. The mask is the same afterwards.
+pub fn move_to(cpu: usize) {
+    let Ok(mask) = sched_getaffinity(None) else { return };
+    if !mask.is_set(cpu) {
+        return;
+    }
+    // Linux has no call that only moves a thread. If it refuses, the thread is only slower.
+    if pin_to(cpu).is_ok() {
+        let _ = sched_setaffinity(None, &mask);
+    }
+}
+
+/// Lets the calling thread run only on `cpu`.
+pub fn pin_to(cpu: usize) -> rustix::io::Result<()> {
+    let mut mask = CpuSet::new();
+    mask.set(cpu);
+    sched_setaffinity(None, &mask)
 }
 
 /// Lets the calling thread run on every CPU of its cgroup, if it has inherited a mask of only one.
@@ -137,6 +164,30 @@ fn whole_cpus(quota: &str, period: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_moves_and_keeps_its_mask() {
+        let cpus = allowed();
+        let arrives_on = |&cpu: &usize| {
+            move_to(cpu);
+            current() == cpu
+        };
+        // The scheduler may move the thread on at once, so one round in which it has not is enough.
+        assert!((0..100).any(|_| cpus.iter().take(2).all(arrives_on)));
+        assert_eq!(allowed(), cpus);
+    }
+
+    #[test]
+    fn a_pinned_thread_does_not_move() {
+        let pinned = std::thread::spawn(|| {
+            let cpus = allowed();
+            pin_to(cpus[0]).unwrap();
+            move_to(cpus[cpus.len() - 1]);
+            assert_eq!(current(), cpus[0]);
+            assert_eq!(allowed(), [cpus[0]]);
+        });
+        pinned.join().unwrap();
+    }
 
     const VERSION_1_MOUNTS: &str = "\
         22 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw\n\

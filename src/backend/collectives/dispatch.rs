@@ -110,6 +110,14 @@ impl Collectives {
         }
     }
 
+    /// Whether a small call in shared memory is under way, and waits only for peers that were last seen on other CPUs.
+    pub fn awaits_only_other_cpus(&self) -> bool {
+        match self {
+            Self::Shm(engine, Some(state)) => engine.awaits_only_other_cpus(state),
+            _ => false,
+        }
+    }
+
     /// Adds the descriptors whose readiness would let the current collective go on.
     pub fn add_to_poll_set(&self, set: &mut PollSet) {
         if let Self::Links(engine) = self {

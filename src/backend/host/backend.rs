@@ -1,5 +1,6 @@
 //! The host back end's side of the [`Backend`] trait.
 
+use super::cpu_balancer::CpuBalancer;
 use super::engines::Engines;
 use super::shutdown::Shutdown;
 use super::staging::Staging;
@@ -33,6 +34,8 @@ pub struct HostBackend {
     has_fast_path: bool,
     stall_detector: StallDetector,
     wait_meter: WaitMeter,
+    /// It is there if all ranks are CPU ranks of one host, and outnumber its CPUs.
+    cpu_balancer: Option<CpuBalancer>,
     /// What the next poll fails with, unless it makes progress.
     pending_error: Option<Error>,
     /// While a sleep is announced, the peer or peers that have been asked to wake this rank.
@@ -52,8 +55,10 @@ impl HostBackend {
         let is_on_one_host = membership.fabric.network.is_none();
         let is_recorded = shared.trace_recorder().is_some() || shared.timeline().is_some();
         let may_spin = is_on_one_host && !membership.is_oversubscribed;
+        let balances_cpus = is_on_one_host && membership.is_oversubscribed && staging.is_none();
         Self {
             wait_meter: WaitMeter::new(segment.clone(), shared.ranks, may_spin),
+            cpu_balancer: balances_cpus.then(CpuBalancer::default),
             segment,
             host_memory,
             has_fast_path: staging.is_none() && !is_recorded && is_on_one_host,
@@ -90,6 +95,7 @@ impl HostBackend {
     /// The queue must be empty, and all ranks must do the same between the same two collectives.
     pub fn set_staging(&mut self, staging: Box<dyn Staging>) {
         self.has_fast_path = false;
+        self.cpu_balancer = None;
         self.engines.staging = Some(staging);
     }
 
@@ -175,8 +181,8 @@ impl Backend for HostBackend {
         if !self.has_fast_path || StatusTable::new(&self.segment).has_seen_mismatch() {
             return None;
         }
-        let may_spin = !self.is_oversubscribed();
-        Some(FastPath { collectives: &mut self.engines.collectives, host_memory: self.host_memory, may_spin })
+        let is_oversubscribed = self.is_oversubscribed();
+        Some(FastPath { collectives: &mut self.engines.collectives, host_memory: self.host_memory, is_oversubscribed })
     }
 
     fn poll(&mut self, queue: &mut Queue) -> Result<bool> {
@@ -184,6 +190,8 @@ impl Backend for HostBackend {
         let moved = self.engines.advance(queue)?;
         if moved {
             self.publish_progress(queue);
+        } else if let Some(cpu_balancer) = &mut self.cpu_balancer {
+            cpu_balancer.note_idle(&self.segment);
         }
         self.time_waits(queue, moved);
         match pending_error {
@@ -211,6 +219,9 @@ impl Backend for HostBackend {
         if self.engines.staging.as_ref().is_some_and(|staging| staging.waits_for_gpu()) {
             return WaitStyle::for_gpu(self.is_oversubscribed());
         }
+        if self.is_oversubscribed() && self.engines.p2p.is_idle() && self.engines.collectives.awaits_only_other_cpus() {
+            return WaitStyle::BriefSpin;
+        }
         let of_child = match queue.call_of_current_collective() {
             Some(Call::Split(split)) => split.child_wait_style(),
             _ => None,
@@ -230,6 +241,9 @@ impl Backend for HostBackend {
         let awaited = self.awaited(queue);
         self.segment.announce_sleep(awaited);
         self.sleeping_on = Some(awaited);
+        if let Some(cpu_balancer) = &mut self.cpu_balancer {
+            cpu_balancer.note_sleep();
+        }
     }
 
     fn add_to_poll_set(&self, queue: &Queue, set: &mut PollSet) -> bool {

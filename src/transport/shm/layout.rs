@@ -151,12 +151,31 @@ impl AtomicRankSet {
     }
 }
 
+/// The CPU on which a rank last waited. It holds the number plus one, so that 0 means none.
+#[repr(C)]
+pub struct LastCpu(AtomicU32);
+
+impl LastCpu {
+    pub fn set(&self, cpu: usize) {
+        // Even a store of the same value would take the cache line from the peers.
+        if self.get() != Some(cpu) {
+            self.0.store(cpu as u32 + 1, Relaxed);
+        }
+    }
+
+    pub fn get(&self) -> Option<usize> {
+        (self.0.load(Relaxed) as usize).checked_sub(1)
+    }
+}
+
 /// The part of the segment that describes one rank.
 #[repr(C)]
 pub struct RankSlot {
     step_headers: [StepHeader; HEADERS_PER_RANK as usize],
     /// Counts the steps that the rank has completed. Where collectives run over links, it counts whole calls instead.
     pub completed_steps: CachePadded<CompletedSteps>,
+    /// It is kept only where ranks outnumber their CPUs.
+    pub last_cpu: CachePadded<LastCpu>,
     /// Holds the status of this rank, which only `health` interprets.
     pub reserved: Reserved<RESERVED_BYTES_PER_RANK>,
     pub(super) arena: PublishedArena,

@@ -24,7 +24,7 @@ use topology::{Cpu, SYSFS_FOLDER};
 
 /// Returns the CPUs of each rank.
 ///
-/// Returns `None` where ranks outnumber CPUs: the scheduler then shares them more evenly than any pinning.
+/// Returns `None` where ranks outnumber CPUs. They then stay free to move, since their work may be unequal.
 pub fn shares(ranks: usize) -> Option<Vec<CpuSet>> {
     let numbers = allowed_cpus().ok()?;
     let cpus: Vec<Cpu> = numbers.into_iter().map(|number| Cpu::read(Path::new(SYSFS_FOLDER), number)).collect();

@@ -7,6 +7,7 @@
 
 use super::call_state::{OfferedBuffers, ShmCallState};
 use super::copy_tuning::CallClass;
+use super::cpu_sharing::are_missing_flags_on_other_cpus;
 use super::engine::{ShmEngine, steps_of_slowest_peer};
 use super::step::Step;
 use super::{one_shot, scatter};
@@ -32,11 +33,11 @@ pub enum FastPathOutcome {
 impl ShmEngine {
     /// Tries to run a whole call that has fixed counts. Unlike `advance`, it wakes the peers that sleep.
     #[inline(always)]
-    pub fn try_fast_path(&mut self, call: &Collective, may_spin: bool) -> FastPathOutcome {
+    pub fn try_fast_path(&mut self, call: &Collective, is_oversubscribed: bool) -> FastPathOutcome {
         if self.segment.ranks() == 2 {
-            self.run_single_step::<true>(call, may_spin)
+            self.run_single_step::<true>(call, is_oversubscribed)
         } else {
-            self.run_single_step::<false>(call, may_spin)
+            self.run_single_step::<false>(call, is_oversubscribed)
         }
     }
 
@@ -46,7 +47,11 @@ impl ShmEngine {
     }
 
     #[inline(always)]
-    fn run_single_step<const HAS_TWO_RANKS: bool>(&mut self, call: &Collective, may_spin: bool) -> FastPathOutcome {
+    fn run_single_step<const HAS_TWO_RANKS: bool>(
+        &mut self,
+        call: &Collective,
+        is_oversubscribed: bool,
+    ) -> FastPathOutcome {
         let mut segment = self.segment.view();
         if HAS_TWO_RANKS {
             let Some(specialized) = segment.specialized_for_two_ranks() else { return FastPathOutcome::Declined };
@@ -102,6 +107,7 @@ impl ShmEngine {
             let _float_mode = DefaultFloatMode::enter_if(call.kernel.is_some());
             let pieces_per_writer = if is_scatter { segment.ranks() - 1 } else { 1 };
             let inline_bytes = if schedule.is_inline { pieces_per_writer * schedule.piece_bytes } else { 0 };
+            let may_spin = !is_oversubscribed || are_missing_flags_on_other_cpus(segment.segment, number);
             let max_spins = if may_spin { MAX_SPINS } else { 0 };
             if !spin_for_flags(step, history_hash, inline_bytes, max_spins) {
                 return FastPathOutcome::Published;

@@ -7,11 +7,12 @@
 //!
 //! The code runs on whichever thread drives the call. Read `engine.rs` first, which moves a call through its steps, and
 //! then `one_shot.rs`, the simplest of the algorithms. `fast_path.rs` is the engine unrolled for calls of one step.
-//! `copy_tuning.rs` and `reply_buffer.rs` only make copies faster.
+//! `copy_tuning.rs` and `reply_buffer.rs` only make copies faster, and `cpu_sharing.rs` only makes waits shorter.
 
 mod call_state;
 mod copy_tuning;
 mod counts_step;
+mod cpu_sharing;
 mod engine;
 mod fast_path;
 mod one_shot;
