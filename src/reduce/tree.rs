@@ -179,6 +179,26 @@ unsafe fn reduce_pair<B: Block, const OP: u8>(
     }
 }
 
+/// Reduces the whole blocks of any number of inputs.
+///
+/// # Safety
+/// The conditions of [`reduce`] must hold.
+#[inline(always)]
+unsafe fn reduce_whole_blocks<B: Block, const OP: u8>(
+    output: *mut u8,
+    bytes: usize,
+    inputs: &[*const u8],
+    options: &KernelOptions,
+) {
+    let mut column = Column::<B, OP, false>::first(inputs, options);
+    column.prefetches = true;
+    for block in 0..bytes / B::BYTES {
+        column.offset = block * B::BYTES;
+        // SAFETY: the column is a whole block within `bytes`.
+        unsafe { column.reduce_into(output) };
+    }
+}
+
 /// Fills `bytes` of `output` with the reduction of the inputs under the operator `OP`.
 ///
 /// # Safety
@@ -196,14 +216,15 @@ pub unsafe fn reduce<B: Block, const OP: u8>(
     if let Ok(pair) = <[*const u8; 2]>::try_from(inputs) {
         // SAFETY: the conditions are this function's own.
         unsafe { reduce_pair::<B, OP>(output, bytes, pair, options) };
+    } else if OP == op::SUM
+        && let Ok(four) = <[*const u8; 4]>::try_from(inputs)
+    {
+        // Sums of four ranks are common enough to get a plain loop too. Each such copy adds to the library's size.
+        // SAFETY: the conditions are this function's own.
+        unsafe { reduce_whole_blocks::<B, OP>(output, bytes, &four, options) };
     } else {
-        let mut column = Column::<B, OP, false>::first(inputs, options);
-        column.prefetches = true;
-        for block in 0..bytes / B::BYTES {
-            column.offset = block * B::BYTES;
-            // SAFETY: the column is a whole block within `bytes`.
-            unsafe { column.reduce_into(output) };
-        }
+        // SAFETY: the conditions are this function's own.
+        unsafe { reduce_whole_blocks::<B, OP>(output, bytes, inputs, options) };
     }
     if body_bytes < bytes {
         let mut column = Column::<B, OP, true>::first(inputs, options);
