@@ -42,6 +42,8 @@ impl InitBackend {
 
     fn start_device_setup(&self, mut membership: Membership, device: DeviceInit) -> Result<DeviceSetup> {
         membership.is_oversubscribed |= self.parent_is_oversubscribed;
+        // A child counts only its own ranks on each CPU, so it would undo the moves of its parent.
+        membership.may_balance_cpus &= !self.parent_is_oversubscribed;
         log_choices(&membership);
         self.shared.set_membership(&membership);
         let id = membership.fabric.id;

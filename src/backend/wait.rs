@@ -188,3 +188,16 @@ fn sleep(work: &mut impl Waitable, set: &mut PollSet, limit: Duration) -> Progre
     work.end_sleep();
     progress
 }
+
+#[test]
+fn a_brief_spin_gives_way_to_yields() {
+    let pause_after = |waited| {
+        let mut backoff = Backoff { idle_since: Some(clock::now() - waited), spins_left: 0 };
+        backoff.next(|| WaitStyle::BriefSpin)
+    };
+    assert!(matches!(Backoff::default().next(|| WaitStyle::BriefSpin), Pause::Spin));
+    assert!(!matches!(pause_after(BRIEF_SPIN_TIME), Pause::Spin));
+    assert!(matches!(pause_after(YIELD_TIME), Pause::Sleep(_)));
+    assert!(WaitStyle::BriefSpin.and(WaitStyle::Yield) == WaitStyle::Yield);
+    assert!(WaitStyle::BriefSpin.and(WaitStyle::SpinForGpu) == WaitStyle::YieldForGpu);
+}

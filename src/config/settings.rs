@@ -68,6 +68,8 @@ pub(crate) struct Settings {
     /// Whether calls that are captured into CUDA graphs get nodes that make them wait for the communicator's other launches.
     /// `GXCL_GRAPH_MIXING_SUPPORT=0` turns that off.
     pub orders_graphs: bool,
+    /// Whether a rank may move its thread to a CPU with fewer ranks. `GXCL_CPU_BALANCING=0` turns that off.
+    pub balances_cpus: bool,
     /// This is `None` unless `GXCL_TRACE` turns tracing on.
     pub trace: Option<TraceDestination>,
     /// `GXCL_TIMELINE` is the folder in which each rank records its timeline.
@@ -98,6 +100,7 @@ impl Settings {
             orders_graphs: environment
                 .parse("GRAPH_MIXING_SUPPORT", Variable::flag_in_either_spelling)?
                 .unwrap_or(true),
+            balances_cpus: balances_cpus(environment)?,
             trace: environment.path("GXCL_TRACE").map(|folder| TraceDestination { folder, stem: None }),
             timeline: environment.path("GXCL_TIMELINE"),
         })
@@ -118,6 +121,11 @@ pub(crate) fn liveness_timeout(environment: &Environment) -> Result<Option<Durat
 
 pub(crate) fn port_range(environment: &Environment) -> Result<Option<RangeInclusive<u16>>> {
     environment.parse("PORT_RANGE", Variable::port_range)
+}
+
+fn balances_cpus(environment: &Environment) -> Result<bool> {
+    let Some(variable) = environment.trimmed("GXCL_CPU_BALANCING") else { return Ok(true) };
+    variable.flag()
 }
 
 /// Returns whether `GXCL_DEVICE` asks for CUDA rather than the host, or `None` if it is unset.

@@ -70,6 +70,7 @@ fn a_bad_value_names_its_variable() {
         "GXCL_IB_DISABLE",
         "GXCL_COMM_BLOCKING",
         "GXCL_GRAPH_MIXING_SUPPORT",
+        "GXCL_CPU_BALANCING",
     ] {
         let error = settings(&[(name, "-7")]).err().unwrap();
         assert!(error.message().contains(name), "{error}");
@@ -203,4 +204,10 @@ fn relaxed_ordering_is_on_unless_it_is_turned_off() {
     for (value, is_on) in [("0", false), ("1", true), ("2", true), ("3", false), ("auto", true)] {
         assert_eq!(rdma("NCCL_IB_PCI_RELAXED_ORDERING", value).relaxed_ordering, is_on, "{value}");
     }
+}
+
+#[test]
+fn cpu_balancing_is_on_unless_it_is_turned_off() {
+    assert!(settings(&[]).unwrap().balances_cpus);
+    assert!(!settings(&[("GXCL_CPU_BALANCING", "0")]).unwrap().balances_cpus);
 }

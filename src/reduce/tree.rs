@@ -219,7 +219,7 @@ pub unsafe fn reduce<B: Block, const OP: u8>(
     } else if OP == op::SUM
         && let Ok(four) = <[*const u8; 4]>::try_from(inputs)
     {
-        // Sums of four ranks are common enough to get a plain loop too. Each such copy adds to the library's size.
+        // With the count known, the compiler unrolls the tree. Only sums get this, to limit the size of the code.
         // SAFETY: the conditions are this function's own.
         unsafe { reduce_whole_blocks::<B, OP>(output, bytes, &four, options) };
     } else {

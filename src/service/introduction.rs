@@ -6,8 +6,8 @@ use crate::transport::Host;
 use crate::transport::connection::codec::{Reader, push_sized};
 
 /// Ranks share memory layouts and algorithms, so they must be the same release. The suffix tells apart builds that have
-/// the same version number and different rendezvous formats. Every format starts with this string.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+rendezvous.3");
+/// the same version number and different formats. Every rendezvous format starts with this string.
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+rendezvous.4");
 
 pub fn encode(host: &Host) -> Vec<u8> {
     let mut bytes = Vec::new();

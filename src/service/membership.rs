@@ -14,6 +14,8 @@ pub struct Membership {
     pub address_table: Arc<AddressTable>,
     /// True if the ranks on this machine, with their proxy threads, outnumber their CPUs.
     pub is_oversubscribed: bool,
+    /// False if the user has turned CPU balancing off, or if the CPUs are shared with ranks of a parent communicator.
+    pub may_balance_cpus: bool,
     /// True if some ranks cannot reach this rank's local sockets.
     pub spans_hosts: bool,
     /// What all ranks assume of the links between hosts, until they have measured them.

@@ -28,13 +28,19 @@ pub fn move_to(cpu: usize) {
         return;
     }
     // Linux has no call that only moves a thread. If it refuses, the thread is only slower.
-    if pin_to(cpu).is_ok() {
+    if pin_to(cpu).is_err() {
+        return;
+    }
+    // Linux remembers a mask that has been set, and then gives the thread no CPU that its cgroup gains later. So the old
+    // mask is set only if it was narrower than the cgroup's.
+    unpin();
+    if sched_getaffinity(None).ok() != Some(mask) {
         let _ = sched_setaffinity(None, &mask);
     }
 }
 
 /// Lets the calling thread run only on `cpu`.
-pub fn pin_to(cpu: usize) -> rustix::io::Result<()> {
+fn pin_to(cpu: usize) -> rustix::io::Result<()> {
     let mut mask = CpuSet::new();
     mask.set(cpu);
     sched_setaffinity(None, &mask)
@@ -42,9 +48,13 @@ pub fn pin_to(cpu: usize) -> rustix::io::Result<()> {
 
 /// Lets the calling thread run on every CPU of its cgroup, if it has inherited a mask of only one.
 pub fn leave_single_cpu() {
-    if allowed().len() > 1 {
-        return;
+    if allowed().len() == 1 {
+        unpin();
     }
+}
+
+/// Lets the calling thread run on every CPU of its cgroup.
+fn unpin() {
     let mut all = CpuSet::new();
     for cpu in 0..CpuSet::MAX_CPU {
         all.set(cpu);
@@ -175,6 +185,17 @@ mod tests {
         // The scheduler may move the thread on at once, so one round in which it has not is enough.
         assert!((0..100).any(|_| cpus.iter().take(2).all(arrives_on)));
         assert_eq!(allowed(), cpus);
+    }
+
+    #[test]
+    fn a_move_does_not_widen_a_mask() {
+        let pinned = std::thread::spawn(|| {
+            let cpu = current();
+            pin_to(cpu).unwrap();
+            move_to(cpu);
+            assert_eq!(allowed(), [cpu]);
+        });
+        pinned.join().unwrap();
     }
 
     #[test]

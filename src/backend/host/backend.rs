@@ -34,7 +34,6 @@ pub struct HostBackend {
     has_fast_path: bool,
     stall_detector: StallDetector,
     wait_meter: WaitMeter,
-    /// It is there if all ranks are CPU ranks of one host, and outnumber its CPUs.
     cpu_balancer: Option<CpuBalancer>,
     /// What the next poll fails with, unless it makes progress.
     pending_error: Option<Error>,
@@ -55,7 +54,9 @@ impl HostBackend {
         let is_on_one_host = membership.fabric.network.is_none();
         let is_recorded = shared.trace_recorder().is_some() || shared.timeline().is_some();
         let may_spin = is_on_one_host && !membership.is_oversubscribed;
-        let balances_cpus = is_on_one_host && membership.is_oversubscribed && staging.is_none();
+        let runs_on_callers_thread = shared.is_blocking && staging.is_none();
+        let balances_cpus =
+            membership.may_balance_cpus && membership.is_oversubscribed && is_on_one_host && runs_on_callers_thread;
         Self {
             wait_meter: WaitMeter::new(segment.clone(), shared.ranks, may_spin),
             cpu_balancer: balances_cpus.then(CpuBalancer::default),
@@ -145,6 +146,18 @@ impl HostBackend {
         }
     }
 
+    /// Tells the CPU balancer of an idle poll in a blocking collective. Other polls may be the background thread's, whose
+    /// CPU is not the one that the rank computes on.
+    #[inline]
+    fn balance_cpus(&mut self, queue: &Queue) {
+        if let Some(cpu_balancer) = &mut self.cpu_balancer
+            && self.engines.collectives.is_in_call()
+            && !queue.has_requests()
+        {
+            cpu_balancer.note_idle(&self.segment);
+        }
+    }
+
     /// Wakes the peers that wait for this rank, and raises its progress count, by which they tell slow from stalled.
     #[inline]
     fn publish_progress(&mut self, queue: &Queue) {
@@ -190,8 +203,8 @@ impl Backend for HostBackend {
         let moved = self.engines.advance(queue)?;
         if moved {
             self.publish_progress(queue);
-        } else if let Some(cpu_balancer) = &mut self.cpu_balancer {
-            cpu_balancer.note_idle(&self.segment);
+        } else {
+            self.balance_cpus(queue);
         }
         self.time_waits(queue, moved);
         match pending_error {
@@ -219,7 +232,11 @@ impl Backend for HostBackend {
         if self.engines.staging.as_ref().is_some_and(|staging| staging.waits_for_gpu()) {
             return WaitStyle::for_gpu(self.is_oversubscribed());
         }
-        if self.is_oversubscribed() && self.engines.p2p.is_idle() && self.engines.collectives.awaits_only_other_cpus() {
+        if self.cpu_balancer.is_some()
+            && self.engines.p2p.is_idle()
+            && !queue.has_requests()
+            && self.engines.collectives.awaits_only_other_cpus()
+        {
             return WaitStyle::BriefSpin;
         }
         let of_child = match queue.call_of_current_collective() {

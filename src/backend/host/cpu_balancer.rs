@@ -3,8 +3,8 @@
 //! Linux is slow to move threads that never sleep, and can leave three ranks on one CPU and one on another for seconds.
 //! Every call then runs at the pace of the fuller CPU. So a rank that waits moves its own thread.
 //!
-//! The emptier CPU may be busy with another program, and a rank there would lose a time slice with each yield. That shows
-//! in waits that are long enough for a sleep. So a rank moves only after two checks with no sleep between them.
+//! The emptier CPU may be busy with another program, and a rank there would lose a time slice with each yield. Its peers
+//! then wait long enough to sleep. So a rank moves only after two checks with no sleep between them.
 
 use crate::sys::{clock, cpu};
 use crate::transport::shm::Segment;
@@ -22,20 +22,23 @@ pub struct CpuBalancer {
 }
 
 impl CpuBalancer {
-    /// Follows a poll that has found nothing to do. It may move the calling thread.
+    /// Follows a poll that has found nothing to do. It publishes the calling thread's CPU, and may move the thread.
     pub fn note_idle(&mut self, segment: &Segment) {
+        let published_cpu = &segment.own_slot().last_cpu;
+        published_cpu.set(cpu::current());
         let now = clock::coarse();
         if now < self.next_check {
             return;
         }
         self.next_check = now + CHECK_INTERVAL;
 
-        segment.publish_own_cpu();
         let cpu_of = |rank| segment.rank_slot(rank).last_cpu.get();
         let emptier = emptier_cpu(segment.rank, segment.ranks(), cpu_of);
         if let Some(target) = self.confirm(emptier) {
+            // The move waits for a turn on the target, and other ranks must not choose that CPU meanwhile.
+            published_cpu.set(target);
             cpu::move_to(target);
-            segment.publish_own_cpu();
+            published_cpu.set(cpu::current());
         }
     }
 
@@ -55,7 +58,7 @@ impl CpuBalancer {
 
 /// Returns the CPU with the fewest ranks, if the spread would be more even with `rank` there.
 ///
-/// Only the highest rank on a CPU gets one, so that they do not all leave at once. A CPU with no rank does not count: Linux
+/// Only the highest rank on a CPU moves, so that they do not all leave at once. A CPU with no rank does not count: Linux
 /// would have used it if it were idle.
 fn emptier_cpu(rank: usize, ranks: usize, cpu_of: impl Fn(usize) -> Option<usize>) -> Option<usize> {
     let own_cpu = cpu_of(rank)?;

@@ -196,6 +196,7 @@ impl Join {
             fabric,
             address_table,
             is_oversubscribed: self.peer_infos[self.rank].is_oversubscribed_by(&self.peer_infos),
+            may_balance_cpus: self.settings.balances_cpus,
             spans_hosts: self.spans_hosts,
             link_parameters: self.first_link_parameters(&endpoints),
             gpus: self.peer_infos.iter().map(|peer| peer.gpu.clone()).collect(),

@@ -174,7 +174,7 @@ pub struct RankSlot {
     step_headers: [StepHeader; HEADERS_PER_RANK as usize],
     /// Counts the steps that the rank has completed. Where collectives run over links, it counts whole calls instead.
     pub completed_steps: CachePadded<CompletedSteps>,
-    /// It is kept only where ranks outnumber their CPUs.
+    /// Only a rank that has a CPU balancer sets this.
     pub last_cpu: CachePadded<LastCpu>,
     /// Holds the status of this rank, which only `health` interprets.
     pub reserved: Reserved<RESERVED_BYTES_PER_RANK>,

@@ -10,7 +10,7 @@ use crate::counters::LiveCounters;
 use crate::error::{OrSystem, Result, ensure};
 use crate::schedule::shm::Geometry;
 use crate::sys::socket::Doorbell;
-use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut, cpu};
+use crate::sys::{Access, Mapping, MemoryFile, PAGE, ViewMut};
 use crate::transport::Traffic;
 use crate::types::MAX_RANKS;
 use std::ops::Range;
@@ -164,13 +164,6 @@ impl Segment {
     #[inline(always)]
     pub fn peers(&self) -> impl Iterator<Item = usize> + use<> {
         self.view().peers()
-    }
-
-    /// Returns the CPU that the calling thread runs on, and stores it in this rank's slot for the peers.
-    pub fn publish_own_cpu(&self) -> usize {
-        let own_cpu = cpu::current();
-        self.own_slot().last_cpu.set(own_cpu);
-        own_cpu
     }
 
     /// The communicator's rank for a local rank.

@@ -7,7 +7,7 @@
 
 use super::call_state::{OfferedBuffers, ShmCallState};
 use super::copy_tuning::CallClass;
-use super::cpu_sharing::are_missing_flags_on_other_cpus;
+use super::cpu_sharing::are_late_peers_on_other_cpus;
 use super::engine::{ShmEngine, steps_of_slowest_peer};
 use super::step::Step;
 use super::{one_shot, scatter};
@@ -107,7 +107,7 @@ impl ShmEngine {
             let _float_mode = DefaultFloatMode::enter_if(call.kernel.is_some());
             let pieces_per_writer = if is_scatter { segment.ranks() - 1 } else { 1 };
             let inline_bytes = if schedule.is_inline { pieces_per_writer * schedule.piece_bytes } else { 0 };
-            let may_spin = !is_oversubscribed || are_missing_flags_on_other_cpus(segment.segment, number);
+            let may_spin = !is_oversubscribed || are_late_peers_on_other_cpus(segment.segment, number);
             let max_spins = if may_spin { MAX_SPINS } else { 0 };
             if !spin_for_flags(step, history_hash, inline_bytes, max_spins) {
                 return FastPathOutcome::Published;
