@@ -31,8 +31,8 @@ pub fn move_to(cpu: usize) {
     if pin_to(cpu).is_err() {
         return;
     }
-    // Linux remembers a mask that has been set, and then gives the thread no CPU that its cgroup gains later. So the old
-    // mask is set only if it was narrower than the cgroup's.
+    // Setting the old mask again would keep the thread off any CPU that its cgroup gains later. So that is done only if
+    // the old mask was narrower than the cgroup's.
     unpin();
     if sched_getaffinity(None).ok() != Some(mask) {
         let _ = sched_setaffinity(None, &mask);

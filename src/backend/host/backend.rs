@@ -146,8 +146,8 @@ impl HostBackend {
         }
     }
 
-    /// Tells the CPU balancer of an idle poll in a blocking collective. Other polls may be the background thread's, whose
-    /// CPU is not the one that the rank computes on.
+    /// Tells the CPU balancer of an idle poll in a blocking collective. It skips other polls, because the background
+    /// thread may make them, and moving that thread would not move the rank's work.
     #[inline]
     fn balance_cpus(&mut self, queue: &Queue) {
         if let Some(cpu_balancer) = &mut self.cpu_balancer

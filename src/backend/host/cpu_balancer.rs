@@ -1,4 +1,4 @@
-//! Spreads ranks that outnumber their CPUs evenly over those CPUs.
+//! Evens out the number of ranks on each CPU, where there are more ranks than CPUs.
 //!
 //! Linux is slow to move threads that never sleep, and can leave three ranks on one CPU and one on another for seconds.
 //! Every call then runs at the pace of the fuller CPU. So a rank that waits moves its own thread.
@@ -15,7 +15,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct CpuBalancer {
-    /// It is a time of the coarse clock.
+    /// When the next check is due, by [`clock::coarse`].
     next_check: Duration,
     /// The emptier CPU that the last check has found, unless the rank has slept since.
     candidate: Option<usize>,
@@ -35,7 +35,7 @@ impl CpuBalancer {
         let cpu_of = |rank| segment.rank_slot(rank).last_cpu.get();
         let emptier = emptier_cpu(segment.rank, segment.ranks(), cpu_of);
         if let Some(target) = self.confirm(emptier) {
-            // The move waits for a turn on the target, and other ranks must not choose that CPU meanwhile.
+            // The target is published first, so that other ranks count this one there while it moves.
             published_cpu.set(target);
             cpu::move_to(target);
             published_cpu.set(cpu::current());
@@ -46,7 +46,7 @@ impl CpuBalancer {
         self.candidate = None;
     }
 
-    /// Takes the result of a check, and returns it if the check before has had the same.
+    /// Returns the emptier CPU if the previous check has found the same one.
     fn confirm(&mut self, emptier: Option<usize>) -> Option<usize> {
         if self.candidate == emptier {
             return self.candidate.take();

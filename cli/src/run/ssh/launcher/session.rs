@@ -138,7 +138,7 @@ impl Session {
         self.phase == Phase::LoggingIn && process_tree::is_prompting(self.pid)
     }
 
-    /// Takes note of a child that has been reaped, if it is this session's ssh.
+    /// Takes note of a child that has been reaped, if it is this ssh process.
     pub fn record_exit(&mut self, pid: Pid, status: ExitStatus) {
         if pid == self.pid && self.status.is_none() {
             self.status = Some(status);
